@@ -1,0 +1,1 @@
+"""Turn step logs into verdicts."""

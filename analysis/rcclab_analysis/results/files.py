@@ -1,0 +1,45 @@
+"""Read and write one record. A reader sees the old file or the new one, never a part of either."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from rcclab_analysis.errors import InputError
+
+T = TypeVar("T")
+
+
+class DamagedRecordError(InputError):
+    """A record's file is there, and does not hold that record."""
+
+
+def write_record(path: Path, record: object) -> None:
+    """Write `record` as JSON."""
+    write_whole(path, msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file beside its place, and rename it into place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # A node that dies after the rename must not leave an empty record.
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def read_record(path: Path, kind: type[T]) -> T | None:
+    """Return the record at `path`, or None if there is no such file."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise DamagedRecordError(f"{path} is damaged ({error})") from None

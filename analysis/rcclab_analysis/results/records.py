@@ -1,0 +1,127 @@
+"""What happened: the records that the driver writes. Times are seconds since the epoch."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Status = Literal["running", "ok", "failed", "invalid", "abandoned"]
+"""`invalid` ran, but not as its arm claims. `abandoned` lost its job before it ended."""
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One training step, as one rank printed it. Rates are for one device."""
+
+    step: int
+    seconds: float | None
+    tokens_per_second: float | None = None
+    tflops: float | None = None
+    samples_per_second: float | None = None
+    frames_per_second: float | None = None
+    loss: float | None = None
+    mfu_percent: float | None = None
+
+
+class Transfer(Struct, frozen=True, kw_only=True):
+    """One message size of an rccl-tests table: out of place where both are printed, with `wrong` over both."""
+
+    size: int
+    seconds: float
+    algorithm_bandwidth: float
+    bus_bandwidth: float
+    """GB/s."""
+    wrong: int | None = None
+
+
+class Library(Struct, frozen=True, kw_only=True):
+    """A collectives library that a rank's process had mapped."""
+
+    path: str
+    sha256: str | None = None
+    build_id: str | None = None
+
+
+class Rank(Struct, frozen=True, kw_only=True):
+    """One node's part of a run."""
+
+    rank: int
+    node: str = ""
+    exit_code: int | None = None
+    """Negative for a signal, and None when the rank never said."""
+    steps: tuple[Step, ...] = ()
+    transfers: tuple[Transfer, ...] = ()
+    libraries: tuple[Library, ...] = ()
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    """One claim about a run, such as `library` or `transport`, and what became of it."""
+
+    name: str
+    outcome: Literal["proved", "failed", "unchecked"]
+    detail: str
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """`run.json`: written when the run starts, and again when it ends."""
+
+    number: int
+    """From 1, in the order run within its cell."""
+    arm: str
+    pair: int
+    """From 1. A smoke run has 0, and never counts."""
+    allocation: str
+    """Runs make a pair only when they share `pair` and this."""
+    status: Status
+    cause: str | None = None
+    rank: int | None = None
+    """The rank to blame."""
+    detail: str = ""
+    """One sentence on why the run does not count."""
+    evidence: tuple[str, ...] = ()
+    advice: str | None = None
+    notes: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    log_format: str | None = None
+    resolution: float = 0.001
+    """The step, in seconds, to which the log rounds its times."""
+    transport: str | None = None
+    started: float = 0.0
+    ended: float | None = None
+    ranks: tuple[Rank, ...] = ()
+
+
+class Allocation(Struct, frozen=True, kw_only=True):
+    """One start of a cell's driver. A requeued job keeps its id, and is a new allocation."""
+
+    id: str
+    job: str
+    nodes: tuple[str, ...]
+    started: float
+
+
+class CellRecord(Struct, frozen=True, kw_only=True):
+    """`cell.json`: where a cell's driver stands, or how it ended."""
+
+    state: Literal["running", "done", "failed", "interrupted"]
+    cause: str | None = None
+    detail: str = ""
+    notes: tuple[str, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+
+
+class Build(Struct, frozen=True, kw_only=True):
+    """`arms/N.json`: what was built or copied for an arm."""
+
+    key: str
+    """A digest of all that affects the content."""
+    image: str | None = None
+    image_id: str | None = None
+    archive: str | None = None
+    """The image's file in the shared cache."""
+    library: str | None = None
+    """The library's file on the shared file system, for an arm that runs without an image."""
+    sha256s: tuple[str, ...] = ()
+    """The content of each copy of the library that the arm holds. The swap gives each its own search path."""
+    build_id: str | None = None
+    commit: str | None = None
+    fault_injection: bool | None = None
+    provenance: dict[str, str] = {}

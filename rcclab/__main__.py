@@ -1,0 +1,3 @@
+from rcclab.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,152 @@
+"""`launch.json`: the half of the resolved plan that says how to run it. Host paths are absolute, times in seconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Runtime = Literal["docker", "podman", "apptainer", "pyxis", "none"]
+
+
+class SlurmOptions(Struct, frozen=True, kw_only=True):
+    """What a job asks of Slurm, beside its node count. None leaves the choice to the site."""
+
+    seconds: int = 3600
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    constraint: str | None = None
+    nodelist: str | None = None
+    exclude: str | None = None
+    exclusive: bool = True
+    gpus_per_node: int | None = None
+    """None leaves the directive out, since a partition without GPU GRES rejects it."""
+    setup: tuple[str, ...] = ()
+    """Shell lines that the job runs first, such as `module load`."""
+    directives: tuple[tuple[str, str], ...] = ()
+    """Further sbatch options: the long name without its dashes, and the value, which is empty for a bare flag."""
+
+
+class Mount(Struct, frozen=True, kw_only=True):
+    source: str
+    target: str
+    read_only: bool = False
+
+
+class Container(Struct, frozen=True, kw_only=True):
+    """What a rank's container gets, in words that each runtime translates. It shares the host's network and IPC."""
+
+    mounts: tuple[Mount, ...] = ()
+    devices: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    capabilities: tuple[str, ...] = ()
+    privileged: bool = False
+    ulimits: dict[str, int] = {}
+    """By name, such as `nofile` and `memlock`. -1 is unlimited."""
+    args: tuple[str, ...] = ()
+    """Passed to the runtime as they are."""
+
+
+class Budgets(Struct, frozen=True, kw_only=True):
+    """How long the watchdog lets each phase take."""
+
+    image: float = 1800.0
+    startup: float = 1800.0
+    clique: float = 300.0
+    step: float | None = None
+    """None learns it from the run's own steps."""
+    shutdown: float = 120.0
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    """How to make an arm's image, or its library alone when there is no base image.
+
+    With `commit` the library is built, with `library` it is copied, and with neither it stays the stock one.
+    """
+
+    base_image: str | None = None
+    repo: str = "https://github.com/ROCm/rocm-systems.git"
+    commit: str | None = None
+    """A commit, branch or tag as typed. `submit` pins it to a whole hash."""
+    cmake: tuple[str, ...] = ()
+    gpu_targets: tuple[str, ...] = ()
+    library: str | None = None
+    rdma_core: str | None = None
+    rdma_core_repo: str = "https://github.com/linux-rdma/rdma-core.git"
+    primus: str | None = None
+    primus_repo: str = "https://github.com/AMD-AGI/Primus.git"
+    library_name: str = "librccl.so"
+
+
+class ArmLaunch(Struct, frozen=True, kw_only=True):
+    name: str
+    image: str | None = None
+    """The image to run as it is. With a recipe, the image that the recipe makes runs in its place."""
+    recipe: Recipe | None = None
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    """What each rank of one arm runs in one cell."""
+
+    argv: tuple[str, ...]
+    smoke_argv: tuple[str, ...] | None = None
+    """The same with only a few steps, when the sweep asks for a smoke run."""
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    append: dict[str, str] = {}
+    """Path variables: text to put after the value that the image or the host has, with a colon between."""
+    aliases: dict[str, str] = {}
+    """Further names for the variables that are known only at run time, such as `{"PET_NODE_RANK": "NODE_RANK"}`."""
+    varied: tuple[str, ...] = ()
+    """The names in `env` that differ between arms or cells, and so must be proved to arrive."""
+
+
+class CellLaunch(Struct, frozen=True, kw_only=True):
+    slurm: SlurmOptions = SlurmOptions()
+    programs: tuple[Program, ...]
+    """One for each arm, in order."""
+    budgets: Budgets = Budgets()
+    step_pattern: str | None = None
+    success_markers: tuple[str, ...] = ()
+    mpi: str | None = None
+    """srun's `--mpi` type, for a workload that finds its peers through PMI."""
+    gpu_ranks: int | None = None
+    """How many ranks the collectives library must report: nodes × GPUs."""
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """What the cluster profile says of its nodes."""
+
+    gpus: int = 0
+    gpu_vendor: Literal["amd", "nvidia"] | None = None
+    rdma: bool = False
+    """Whether a run on several nodes must use RDMA."""
+    interface: str | None = None
+    """The interface whose address the coordinator gets. None takes the address that Slurm has for the node."""
+    scratch: str | None = None
+    """A node-local folder. None takes the node's temporary folder."""
+    cache: str
+    """The shared folder of sources and images."""
+
+
+class BuildJob(Struct, frozen=True, kw_only=True):
+    slurm: SlurmOptions = SlurmOptions(seconds=4 * 3600)
+    proxy: str | None = None
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """`arms` and `cells` stand in the order of the plan's."""
+
+    runtime: Runtime = "none"
+    site: Site
+    container: Container = Container()
+    secrets: tuple[str, ...] = ()
+    """Names only. The values travel in the job's environment."""
+    library_name: str = "librccl.so"
+    same_library: bool = False
+    """A declared A/A test: the arms may map one library."""
+    max_parallel: int = 1
+    retries: int = 1
+    build: BuildJob = BuildJob()
+    arms: tuple[ArmLaunch, ...]
+    cells: tuple[CellLaunch, ...]
