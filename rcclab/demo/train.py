@@ -1,0 +1,96 @@
+"""A small data-parallel JAX training on CPU that prints MaxText's step lines.
+
+It is a plain script that imports nothing of rcclab, and finds its peers through the variables that every rank gets.
+"""
+
+import argparse
+import ctypes
+import ipaddress
+import os
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+WIDTH = 128
+LAYERS = 4
+BATCH = 512
+"""Examples a rank, in each update."""
+UPDATES = 8
+"""Updates a step. Each reduces the gradients over all ranks; several make a step long enough to time."""
+LEARNING_RATE = 0.05
+
+
+def join_peers() -> None:
+    """Start JAX on one CPU device, as one process of `NNODES`."""
+    jax.config.update("jax_platforms", "cpu")
+    ranks = int(os.environ.get("NNODES", "1"))
+    if ranks > 1:
+        address = os.environ["JAX_COORDINATOR_ADDRESS"]
+        jax.distributed.initialize(
+            address,
+            ranks,
+            int(os.environ["NODE_RANK"]),
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address if _is_loopback(address) else None,
+        )
+    # XLA does this on a GPU, even on one node. It makes the preloaded library print its banner.
+    if initialize := getattr(ctypes.CDLL(None), "ncclCommInitRank", None):
+        initialize()
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def loss_of(weights: jax.Array, inputs: jax.Array, targets: jax.Array) -> jax.Array:
+    """Return the squared error of a residual perceptron."""
+    for layer in weights:
+        inputs = inputs + jnp.tanh(inputs @ layer)
+    return jnp.mean((inputs - targets) ** 2)
+
+
+@jax.jit
+def update(weights: jax.Array, inputs: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Take one gradient step. The batch is split over the ranks, so XLA adds the all-reduce."""
+    loss, gradients = jax.value_and_grad(loss_of)(weights, inputs, targets)
+    return weights - LEARNING_RATE * gradients, loss
+
+
+def train(steps: int) -> None:
+    """Train, and print a line for each step."""
+    mesh = Mesh(np.array(jax.devices()), ("data",))
+
+    def place(values: np.ndarray, *axes: str) -> jax.Array:
+        sharding = NamedSharding(mesh, PartitionSpec(*axes))
+        return jax.make_array_from_process_local_data(sharding, values.astype(np.float32))
+
+    weights = place(np.random.default_rng(0).normal(0, WIDTH**-0.5, (LAYERS, WIDTH, WIDTH)))
+    examples = np.random.default_rng(1 + jax.process_index()).normal(size=(BATCH, WIDTH))
+    inputs, targets = place(examples, "data"), place(np.sin(examples), "data")
+    tokens = BATCH * UPDATES
+    teraflops = 6 * weights.size * tokens / 1e12
+    for step in range(steps):
+        start = time.perf_counter()
+        for _ in range(UPDATES):
+            weights, loss = jax.block_until_ready(update(weights, inputs, targets))
+        seconds = time.perf_counter() - start
+        print(
+            f"completed step: {step}, seconds: {seconds:.3f}, TFLOP/s/device: {teraflops / seconds:.3f}, "
+            f"Tokens/s/device: {tokens / seconds:.3f}, total_weights: {tokens * mesh.size}, loss: {float(loss):.3f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=20, help="how many steps to train (default: %(default)s)")
+    steps = parser.parse_args().steps
+    join_peers()
+    train(steps)
