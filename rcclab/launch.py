@@ -56,6 +56,8 @@ class Budgets(Struct, frozen=True, kw_only=True):
     step: float | None = None
     """None learns it from the run's own steps."""
     shutdown: float = 120.0
+    heartbeat: float = 60.0
+    """How long an agent may be silent."""
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -137,6 +139,8 @@ class BuildJob(Struct, frozen=True, kw_only=True):
 class Launch(Struct, frozen=True, kw_only=True):
     """`arms` and `cells` stand in the order of the plan's."""
 
+    directory: str = "/"
+    """The sweep file's folder, where the set-up lines run."""
     runtime: Runtime = "none"
     site: Site
     container: Container = Container()
