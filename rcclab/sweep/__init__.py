@@ -1,0 +1,78 @@
+"""A sweep file and its cluster profile, checked and multiplied out into a plan. It needs no Slurm or network."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rcclab.launch import Launch
+from rcclab.sweep.cells import expand, name_cells, select
+from rcclab.sweep.keys import SWEEP, check_keys, without_anchors
+from rcclab.sweep.overrides import apply_override
+from rcclab.sweep.parsing import parse_file, read_text
+from rcclab.sweep.plan import make_launch, make_plan
+from rcclab.sweep.resolve import read_shared, resolve_cell
+from rcclab.sweep.site import default_cache, read_profile
+from rcclab.sweep.tree import Node
+from rcclab_analysis.results.plan import Plan
+
+__all__ = ["Sweep", "default_cache", "load"]
+
+_REQUIRED = {
+    "arms": "arms: {A: {library: stock}, B: {library: ./librccl.so}}",
+    "workload": "workload: {command: [python, train.py], steps: 50}",
+    "cells": "cells: [{nodes: 2}]",
+}
+
+
+class Sweep(Struct, frozen=True, kw_only=True):
+    plan: Plan
+    launch: Launch
+    text: str
+    """The file as it was read, without the overrides."""
+    warnings: tuple[str, ...] = ()
+
+
+def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Sweep:
+    """Read a sweep file. `overrides` are `KEY=VALUE` settings, and `only` names the cells to keep.
+
+    Raises InputError, with the file, the line and the likely fix.
+    """
+    file = Path(path).expanduser()
+    text = read_text(file)
+    root = _checked(parse_file(file, text), _several(overrides))
+    shared = read_shared(root, read_profile(root["cluster"]))
+    entries = expand(root["cells"])
+    cells = [resolve_cell(entry, shared) for entry in entries]
+    names = name_cells(entries, [cell.model for cell in cells])
+    plan, launch = make_plan(shared, cells, names, file.stem), make_launch(shared, cells)
+    kept = select(entries, names, _several(only))
+    return Sweep(
+        plan=replace(plan, cells=tuple(replace(plan.cells[old], index=new) for new, old in enumerate(kept))),
+        launch=replace(launch, cells=tuple(launch.cells[old] for old in kept)),
+        text=text,
+    )
+
+
+def _several(texts: Sequence[str]) -> Sequence[str]:
+    """A string is a sequence of strings too, and its letters are never what the caller meant."""
+    return [texts] if isinstance(texts, str) else texts
+
+
+def _checked(root: Node, overrides: Sequence[str]) -> Node:
+    if not root:
+        raise root.error("the file is empty. A sweep needs arms, workload and cells; 'rcclab init' writes one.")
+    if not isinstance(root.value, dict):
+        raise root.error("not a sweep: expected the keys arms, workload and cells. 'rcclab init' writes one.")
+    if "built_models" in root.value:
+        raise root.error("this is a madengine manifest. Make a sweep of it with 'rcclab init --from-manifest'.")
+    root = without_anchors(root)
+    for setting in overrides:
+        root = apply_override(root, setting)
+    check_keys(root, SWEEP)
+    for key, example in _REQUIRED.items():
+        if not root[key]:
+            raise root[key].error(f"this key is required. Add it, such as: {example}")
+    return root

@@ -1,0 +1,112 @@
+"""Multiply the `cells` list out, name each cell, and pick those that `--only` asks for."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from rcclab.sweep import values
+from rcclab.sweep.env import Env, env_entries, read_variable
+from rcclab.sweep.tree import Node, suggest
+from rcclab_analysis.errors import InputError
+
+MAX_CELLS = 10_000
+MAX_NODES = 100_000
+
+
+@dataclass(frozen=True)
+class CellEntry:
+    """One combination of the lists in one item of `cells`."""
+
+    node: Node
+    nodes: int
+    env: Env
+
+
+def expand(cells: Node) -> list[CellEntry]:
+    if not (isinstance(cells.value, tuple) and cells.value):
+        fix = "Start each cell with a dash: '- {nodes: 2}'."
+        raise cells.error(f"the list is empty. {fix}") if cells.value == () else cells.wrong("a list of cells", fix)
+    entries: list[CellEntry] = []
+    for node in cells.items():
+        if not isinstance(node.value, dict):
+            raise node.wrong("a mapping such as {nodes: 2}")
+        counts = [values.count(item, 1, MAX_NODES) for item in _axis(node["nodes"])] if node["nodes"] else [1]
+        axes = {name: _axis(child) for name, child in env_entries(node["env"]).items()}
+        if len(entries) + len(counts) * math.prod(map(len, axes.values())) > MAX_CELLS:
+            raise node.error(f"this multiplies out to more than the limit of {MAX_CELLS:,} cells. Split the sweep.")
+        variables = [[read_variable(name, item) for item in axis] for name, axis in axes.items()]
+        for nodes, chosen in itertools.product(counts, itertools.product(*variables)):
+            entries.append(CellEntry(node, nodes, dict(zip(axes, chosen, strict=True))))
+    return entries
+
+
+def _axis(node: Node) -> list[Node]:
+    if not isinstance(node.value, tuple):
+        return [node]
+    if not node.value:
+        raise node.error("an empty list gives no cell. Add a value, or remove the key.")
+    typed = Counter(item.value for item in node.value if isinstance(item.value, str))
+    if repeated := [text for text, times in typed.items() if times > 1]:
+        raise node.error(f"{repeated[0]!r} is in the list twice. Remove one; for more runs, raise pairs.")
+    return node.items()
+
+
+def name_cells(entries: Sequence[CellEntry], models: Sequence[str]) -> list[str]:
+    """Name each cell from its own settings, so that adding or moving another leaves its history in one piece."""
+    wanted = [_own_name(entry, model) for entry, model in zip(entries, models, strict=True)]
+    times = Counter(wanted)
+    taken: dict[str, CellEntry] = {}
+    repeats: Counter[str] = Counter()
+    for entry, stem in zip(entries, wanted, strict=True):
+        if entry.node["name"] and stem in taken and taken[stem].node["name"]:
+            first = taken[stem].node["name"].place.label
+            raise entry.node["name"].error(f"the cell at {first} is also named {stem!r}. Rename one.")
+        if times[stem] > 1 and not entry.node["name"] and entry.node["workload"]:
+            stem += "-" + _digest(entry.node["workload"])
+        name = stem
+        while name in taken or (name != stem and name in times):
+            repeats[stem] += 1
+            name = f"{stem}-{repeats[stem] + 1}"
+        taken[name] = entry
+    return list(taken)
+
+
+def _own_name(entry: CellEntry, model: str) -> str:
+    node = entry.node
+    if node["name"]:
+        parts = [values.line(node["name"]), f"{entry.nodes}n" if isinstance(node["nodes"].value, tuple) else ""]
+        shown = [name for name in entry.env if isinstance(node["env"][name].value, tuple)]
+    else:
+        parts, shown = [_slug(model) if node["workload"] else "", f"{entry.nodes}n"], list(entry.env)
+    return "-".join(filter(None, [*parts, *(f"{name}={_slug(entry.env[name].shown)}" for name in sorted(shown))]))
+
+
+def _slug(text: str) -> str:
+    """Shorten a value to what a shell takes without quotes. The hash keeps two such values apart."""
+    slug = re.sub(r"[^A-Za-z0-9_.,:+-]+", "_", text)[:40]
+    return slug if slug == text else f"{slug[:24]}.{_hash(text)}"
+
+
+def _digest(workload: Node) -> str:
+    return _hash(repr(sorted((leaf.path.removeprefix(workload.path), leaf.text()) for leaf in workload.leaves())))
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:6]
+
+
+def select(entries: Sequence[CellEntry], names: Sequence[str], only: Sequence[str]) -> list[int]:
+    """Return the places of the cells that `only` names: exactly, by the name in the file, or by a glob."""
+    chosen: set[int] = set()
+    for wanted in only:
+        found = [index for index, name in enumerate(names) if wanted in (name, entries[index].node["name"].value)]
+        found = found or [index for index, name in enumerate(names) if fnmatchcase(name, wanted)]
+        if not found:
+            raise InputError(f"--only {wanted}: no cell has this name. {suggest(wanted, names)}")
+        chosen.update(found)
+    return sorted(chosen) if only else list(range(len(names)))

@@ -1,0 +1,87 @@
+"""Layers of environment variables, each of which remembers where it was set."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from rcclab.sweep import values
+from rcclab.sweep.tree import Node
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+RANK_VARIABLES = ("NNODES", "NODE_RANK", "RCCLAB_SCRATCH")
+
+
+@dataclass(frozen=True)
+class Variable:
+    node: Node
+    value: str | None
+    """None leaves the value that the image or the host has."""
+    append: str | None = None
+
+    @property
+    def shown(self) -> str:
+        if self.append:
+            return f"...:{self.append}"
+        return "unset" if self.value is None else self.value
+
+
+Env = dict[str, Variable]
+
+
+def read_env(node: Node) -> Env:
+    return {name: read_variable(name, child) for name, child in env_entries(node).items()}
+
+
+def env_entries(node: Node) -> dict[str, Node]:
+    if node and not isinstance(node.value, dict):
+        raise node.error("expected a mapping. Write NAME: value, not NAME=value.")
+    return node.entries()
+
+
+def read_variable(name: str, node: Node) -> Variable:
+    if not _NAME.fullmatch(name):
+        shown = re.split(r"[=:]", name)[0]  # What follows may be a token.
+        raise Node(None, node.place).error(
+            f"env: {shown!r} does not start a 'NAME: value' entry. Put a colon and a space after the name,"
+            " and quotes around a value that holds a comma."
+        )
+    if name in RANK_VARIABLES:
+        raise node.error("rcclab sets this for each rank. Remove it; a cell's nodes gives the node count.")
+    if isinstance(node.value, tuple):
+        raise node.error("a list multiplies out only in a cell's env. Move it there, or quote the value as text.")
+    if isinstance(node.value, dict):
+        if list(node.value) != ["append"]:
+            raise node.wrong("a value or {append: PATH}", "If it is text that starts with a brace, put it in quotes.")
+        return Variable(node, None, ":".join(values.lines(node["append"])))
+    if node.value == "" and not node:
+        raise node.error(
+            'has no value. Write "" for an empty one, or null to drop it.'
+            " If it is the end of a value that holds a comma, put that value in quotes."
+        )
+    return Variable(node, node.text() if node else None)
+
+
+def defaults(variables: Mapping[str, str], node: Node) -> Env:
+    """Make a layer of what rcclab sets on behalf of `node`."""
+    return {name: Variable(node, value) for name, value in variables.items()}
+
+
+def layered(layers: Iterable[Env]) -> Env:
+    """Lay each layer over those before it. An `append` adds to what is below, and all else replaces it."""
+    env: Env = {}
+    for layer in layers:
+        for name, variable in layer.items():
+            below = env.get(name)
+            if variable.append and below:
+                variable = Variable(variable.node, below.value, ":".join(filter(None, (below.append, variable.append))))
+            if variable.append and variable.value is not None:
+                variable = Variable(variable.node, ":".join(filter(None, (variable.value, variable.append))))
+            env[name] = variable
+    return {name: variable for name, variable in env.items() if variable.value is not None or variable.append}
+
+
+def read_secrets(node: Node) -> tuple[str, ...]:
+    for item in node.items():
+        if not (isinstance(item.value, str) and _NAME.fullmatch(item.value)) or item.value.startswith("hf_"):
+            raise item.error("expected a variable's name alone, such as HF_TOKEN. Export its value before you submit.")
+    return tuple(dict.fromkeys(values.texts(node)))

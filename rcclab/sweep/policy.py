@@ -1,0 +1,36 @@
+"""The keys that a cell may set over the sweep's: `pairs`, `watchdog` and `gate`."""
+
+from msgspec.structs import replace
+
+from rcclab.launch import Budgets
+from rcclab.sweep import values
+from rcclab.sweep.tree import Node
+from rcclab_analysis.results.plan import Gate
+
+MAX_PAIRS = 1000
+
+_EVERY = ("night", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+def read_pairs(node: Node, below: tuple[int, int] = (2, 6)) -> tuple[int, int]:
+    """Return the least and the most pairs. A bound that is given pushes the other, inherited one along."""
+    if node and not isinstance(node.value, dict):
+        if isinstance(node.value, tuple):
+            raise node.wrong("a number, or {min: 2, max: 6}")
+        return (values.count(node, 1, MAX_PAIRS),) * 2
+    least, most = (values.count(node[key], 1, MAX_PAIRS) if node[key] else None for key in ("min", "max"))
+    if least and most and least > most:
+        raise node.error(f"min is {least}, above max, which is {most}. Lower min or raise max.")
+    return least or min(below[0], most or below[0]), most or max(below[1], least or below[1])
+
+
+def read_budgets(node: Node) -> Budgets:
+    given = {key: child for key, child in node.entries().items() if child and (key, child.value) != ("step", "auto")}
+    return replace(Budgets(), **{key: values.seconds(child) for key, child in given.items()})
+
+
+def read_gate(node: Node) -> Gate:
+    return Gate(
+        threshold_percent=values.optional(node["threshold"], values.percent) or Gate().threshold_percent,
+        every=values.choice(node["every"], _EVERY) if node["every"] else Gate().every,
+    )

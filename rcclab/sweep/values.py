@@ -1,0 +1,125 @@
+"""Readers that turn a node's text into a typed value, or say what was expected."""
+
+import getpass
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from rcclab.sweep.tree import Node, suggest
+
+T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
+
+_NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
+_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_UNITS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_SPAN = rf"({_NUMBER}) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s? ?"
+
+
+def optional(node: Node, read: Callable[[Node], T]) -> T | None:
+    return read(node) if node else None
+
+
+def line(node: Node) -> str:
+    """Read one line of text, as names and sbatch directives must be."""
+    text = node.text().strip()
+    if not text or not text.isprintable():
+        raise node.wrong("one line of text", "Remove line breaks, tabs and hidden characters.")
+    return text
+
+
+def prose(node: Node) -> str:
+    return " ".join(node.text().split()) if node else ""
+
+
+def texts(node: Node) -> tuple[str, ...]:
+    return tuple(item.text() for item in node.items())
+
+
+def lines(node: Node) -> tuple[str, ...]:
+    return tuple(line(item) for item in node.items())
+
+
+def words(node: Node) -> tuple[str, ...]:
+    """Read an argv. No shell splits it, so one string with spaces is a mistake."""
+    if node and isinstance(node.value, str) and len(node.value.split()) > 1:
+        raise node.wrong("a list of words", "Write [python, train.py], or [bash, -c, '...'] for a shell line.")
+    return texts(node)
+
+
+def count(node: Node, low: int = 1, high: int = 1_000_000_000) -> int:
+    if not (isinstance(node.value, str) and re.fullmatch(r"[0-9]{1,12}", node.value.strip())):
+        raise node.wrong("a whole number")
+    if not low <= int(node.value) <= high:
+        raise node.wrong(f"at least {low}" if int(node.value) < low else f"at most {high}")
+    return int(node.value)
+
+
+def flag(node: Node, default: bool = False) -> bool:
+    if not node:
+        return default
+    word = node.value.lower() if isinstance(node.value, str) else ""
+    if word not in ("true", "yes", "on", "false", "no", "off"):
+        raise node.wrong("true or false")
+    return word in ("true", "yes", "on")
+
+
+def choice(node: Node, choices: Sequence[Word]) -> Word:
+    for candidate in choices:
+        if candidate.lower() == node.text().lower():
+            return candidate
+    raise node.error(f"{node.text()!r} is not known. {suggest(node.text(), choices)}")
+
+
+def seconds(node: Node) -> float:
+    """Read `90s`, `0.5s`, `1h30m`, or Slurm's `12:00:00` and `1-12:00:00`."""
+    text = node.text().strip().lower()
+    if clock := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", text):
+        total = float(
+            sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+        )
+    elif re.fullmatch(f"(?:{_SPAN}){{1,5}}", text):
+        total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_SPAN, text))
+    elif re.fullmatch(_NUMBER, text):
+        raise node.error(f"{text} has no unit, so it is ambiguous. Write {text}s, {text}m or {text}h.")
+    else:
+        raise node.wrong("a time such as 90s, 30m, 1h30m or 12:00:00 (hours, minutes and seconds)")
+    if total <= 0:
+        raise node.wrong("a time above zero")
+    return total
+
+
+def percent(node: Node) -> float:
+    text = node.text().strip()
+    if re.fullmatch(_NUMBER, text):
+        raise node.error(f"{text} could be a fraction or a percentage. Write it with a sign, such as 2%.")
+    match = re.fullmatch(rf"({_NUMBER})\s?%", text)
+    if not match or float(match[1]) == 0:
+        raise node.wrong("a percentage above zero, such as 2%")
+    return float(match[1])
+
+
+def size(node: Node) -> int:
+    """Read a number of bytes. K, M and G are powers of 1024, as in rccl-tests."""
+    match = re.fullmatch(r"([1-9][0-9]{0,14}) ?(?:([KMG])(?:I?B)?|B)?", node.text().upper())
+    if not match:
+        raise node.wrong("a size such as 8, 64K, 128M or 8G")
+    return int(match[1]) << {None: 0, "K": 10, "M": 20, "G": 30}[match[2]]
+
+
+def host_path(node: Node, text: str | None = None) -> str:
+    """Make a path on the host absolute. `text` is the part of the node that is a path, if not all of it."""
+
+    def expand(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if name not in ("USER", "HOME"):
+            raise node.error(f"only ~, $HOME and $USER are expanded in a path, not ${name}. Write the path out.")
+        return str(Path.home()) if name == "HOME" else getpass.getuser()
+
+    typed = re.sub(r"\$(?:([A-Z_][A-Z0-9_]*)\b|\{(\w+)\})", expand, line(node) if text is None else text)
+    try:
+        return os.path.normpath(node.place.folder / Path(typed).expanduser())
+    except RuntimeError:
+        raise node.error(f"{typed!r} names a home folder that does not exist. Write the path out.") from None

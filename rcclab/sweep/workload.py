@@ -1,0 +1,94 @@
+"""The `workload` key: read it, and have its kind build the command."""
+
+from msgspec.structs import replace
+
+from rcclab.sweep import values
+from rcclab.sweep.tree import Node, merge
+from rcclab.workloads import KINDS
+from rcclab.workloads.spec import COMMON_KEYS, Command, Target, Workload, WorkloadError
+from rcclab_analysis.errors import InputError
+
+
+def cell_workload(shared: Node, own: Node) -> Node:
+    """Lay a cell's workload over the sweep's. One of another kind starts afresh, since the keys differ."""
+    if not own:
+        return shared
+    return own if own["kind"] and _kind(own) != _kind(shared) else merge(shared, own)
+
+
+def _kind(node: Node) -> str:
+    return values.choice(node["kind"], list(KINDS)) if node["kind"] else "command"
+
+
+def read_workload(node: Node, on_host: bool) -> Workload:
+    """With `on_host` there is no image, so a folder is the host's and relative to the sweep file."""
+    kind = _kind(node)
+    for key, child in node.entries().items():
+        if child and key not in (*COMMON_KEYS, *KINDS[kind].keys):
+            takers = " or ".join(name for name, other in KINDS.items() if key in other.keys)
+            raise child.error(f"kind {kind} does not take this key. Remove it, or set kind to {takers}.")
+    folder = values.host_path if on_host else values.line
+    workload = Workload(
+        kind=kind,
+        model=values.prose(node["model"]),
+        precision=values.optional(node["precision"], values.line),
+        steps=values.optional(node["steps"], values.count),
+        warmup=values.count(node["warmup"], 0) if node["warmup"] else None,
+        step_pattern=values.optional(node["step_pattern"], _step_pattern),
+        success=values.lines(node["success"]),
+        workdir=values.optional(node["workdir"], folder) or (str(node.place.folder) if on_host else None),
+        command=values.words(node["command"]),
+        args=values.words(node["args"]),
+        python=values.optional(node["python"], values.line),
+        config=values.optional(node["config"], values.line),
+        overrides=_overrides(node["overrides"]),
+        framework=values.optional(node["framework"], values.line),
+        suite=values.optional(node["suite"], values.line),
+        primus=values.optional(node["primus"], values.host_path),
+        sizes=tuple(values.size(item) for item in node["sizes"].items()),
+    )
+    if workload.steps and workload.warmup is not None and workload.warmup >= workload.steps:
+        raise node["warmup"].error(f"it drops all {workload.steps} steps. Lower warmup or raise steps.")
+    return workload
+
+
+def build_command(node: Node, workload: Workload, target: Target) -> Command:
+    try:
+        return KINDS[workload.kind].build(workload, target)
+    except WorkloadError as error:
+        raise node[error.key].error(str(error)) from None
+
+
+def smoke_argv(smoke: Node, node: Node, workload: Workload, target: Target) -> tuple[str, ...] | None:
+    if not smoke:
+        return None
+    steps = values.count(smoke)
+    if not KINDS[workload.kind].sets_steps:
+        raise smoke.error(f"rcclab cannot set the step count of kind {workload.kind}. Remove smoke.")
+    return build_command(node, replace(workload, steps=steps), target).argv
+
+
+def _step_pattern(node: Node) -> str:
+    from rcclab_analysis.logs.patterns import check_step_pattern
+
+    text = node.text().rstrip("\n")
+    try:
+        check_step_pattern(text)
+    except InputError as error:
+        raise node.error(str(error)) from None
+    return text
+
+
+def _overrides(node: Node) -> dict[str, str]:
+    """Flatten nested mappings to dotted keys. `null` drops an override that the sweep set for all cells."""
+    found: dict[str, str] = {}
+    for key, child in node.entries().items():
+        if not key or key.startswith("-") or "=" in key or " " in key:
+            raise child.error("expected 'key: value', with no dashes or equals sign in the key.")
+        if isinstance(child.value, dict):
+            found |= {f"{key}.{name}": value for name, value in _overrides(child).items()}
+        elif isinstance(child.value, tuple):
+            found[key] = f"[{','.join(values.texts(child))}]"
+        elif child or child.value == "":
+            found[key] = child.text()
+    return found

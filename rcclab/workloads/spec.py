@@ -1,0 +1,83 @@
+"""What a workload module is given, and what it gives back."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from rcclab.launch import Runtime
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.plan import Measure
+
+COMMON_KEYS = ("kind", "model", "precision", "workdir", "env")
+STEP_KEYS = ("steps", "warmup", "step_pattern", "success")
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    """One cell's `workload` key. Each kind reads the fields that it lists as its keys."""
+
+    kind: str
+    model: str = ""
+    precision: str | None = None
+    workdir: str | None = None
+    steps: int | None = None
+    warmup: int | None = None
+    step_pattern: str | None = None
+    success: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    python: str | None = None
+    config: str | None = None
+    overrides: dict[str, str] = {}
+    framework: str | None = None
+    suite: str | None = None
+    primus: str | None = None
+    sizes: tuple[int, ...] = ()
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """Where it runs."""
+
+    nodes: int
+    gpus: int = 0
+    """On each node."""
+    gpu: str | None = None
+    """The product, such as MI355X."""
+    gpu_vendor: str | None = None
+    runtime: Runtime = "none"
+    mpi: str | None = None
+
+    @property
+    def gpu_ranks(self) -> int | None:
+        return self.nodes * self.gpus or None
+
+
+class Command(Struct, frozen=True, kw_only=True):
+    argv: tuple[str, ...]
+    env: dict[str, str] = {}
+    """Defaults, which the sweep may override."""
+    aliases: dict[str, str] = {}
+    workdir: str | None = None
+    measure: Measure = "steps"
+    steps: int | None = None
+    model: str = ""
+    precision: str | None = None
+    framework: str | None = None
+    mpi: str | None = None
+    gpu_ranks: int | None = None
+
+
+class Kind(NamedTuple):
+    build: Callable[[Workload, Target], Command]
+    keys: tuple[str, ...]
+    """The keys that it takes beside the common ones."""
+    sets_steps: bool = False
+    """Whether the command carries the step count, so that a smoke run can lower it."""
+
+
+class WorkloadError(InputError):
+    """A mistake in one key of the workload. The caller adds where that key was typed."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
