@@ -30,7 +30,7 @@ _SITE: Keys = _plain("runtime scratch cache library_name env") | {
 _PER_CELL: Keys = _plain("time env") | {
     "workload": dict.fromkeys((*COMMON_KEYS, *(key for kind in KINDS.values() for key in kind.keys))),
     "pairs": _plain("min max"),
-    "watchdog": _plain("image startup clique step shutdown"),
+    "watchdog": _plain("image startup clique step shutdown heartbeat"),
     "gate": _plain("threshold every"),
 }
 PROFILE: Keys = _plain("base gpus gpu gpu_vendor rdma interface mpi multi_node_env") | _SITE

@@ -81,6 +81,7 @@ def make_launch(shared: Shared, cells: Sequence[ResolvedCell]) -> Launch:
     names = {name for env in (*shared.arm_envs, *(cell.own_env for cell in cells)) for name in env}
     varied = _differing([_shown(env, names & env.keys()) for cell in cells for env in cell.envs])
     return Launch(
+        directory=str(root.place.folder),
         runtime=shared.runtime,
         site=shared.site,
         container=shared.container,
