@@ -10,7 +10,7 @@ import pytest
 
 _PROGRAMS = {
     "slurm": ("slurmctld", "slurmd", "sbatch", "srun", "munged"),
-    "accounting": ("slurmdbd", "sacct", "sacctmgr", "mariadbd", "mariadb-install-db"),
+    "accounting": ("slurmdbd", "sacct", "sacctmgr", "mariadbd"),
 }
 
 

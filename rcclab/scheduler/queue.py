@@ -1,0 +1,66 @@
+"""The state of Slurm's jobs and nodes.
+
+Each function asks once, within a time limit, and raises SlurmUnavailableError when it gets no answer. So a job that is
+missing from a result is one that Slurm does not know.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from rcclab.scheduler import queue_commands
+from rcclab.scheduler.queue_records import Job, Listing, Node, SlurmUnavailableError
+from rcclab_analysis.errors import InputError
+
+__all__ = ["Job", "Node", "SlurmUnavailableError", "accounted", "config", "hostnames", "jobs", "nodes"]
+
+
+def jobs(ids: Iterable[str]) -> dict[str, Job]:
+    """Return the jobs that the controller knows, by the ids asked for. It forgets one some minutes after its end.
+
+    An id is `12_3` for an array's element, or a plain number, which means the one job that has it as SLURM_JOB_ID.
+    """
+    return _look_up(ids, queue_commands.jobs)
+
+
+def accounted(ids: Iterable[str]) -> dict[str, Job]:
+    """Return the same from accounting, which lags by seconds but does not forget. Empty on a site without it."""
+    return _look_up(ids, queue_commands.accounted)
+
+
+def nodes(names: Iterable[str] | None = None) -> list[Node]:
+    """Return the named nodes in the order given, or every node."""
+    known = {node.name: node for node in queue_commands.nodes()}
+    wanted = list(known if names is None else names)
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f"Slurm has no node named {', '.join(unknown)}. `sinfo --Node` lists the nodes.")
+    return [known[name] for name in wanted]
+
+
+def hostnames(nodelist: str) -> list[str]:
+    """Spell out a node list such as `n[1-2,4]`."""
+    return queue_commands.hostnames(nodelist) if nodelist else []
+
+
+def config() -> dict[str, str]:
+    """Return the controller's settings, such as `MaxArraySize`, as `scontrol show config` words them."""
+    return queue_commands.config()
+
+
+def _look_up(ids: Iterable[str], ask: Callable[[Sequence[str]], Listing]) -> dict[str, Job]:
+    wanted = list(ids)
+    for job_id in wanted:
+        if not re.fullmatch(r"[1-9][0-9]*(_[0-9]+)?", job_id):
+            raise InputError(f"{job_id!r} is not the id of a Slurm job, such as 12 or 12_3")
+    if not wanted:
+        return {}
+    listing = ask(sorted({job_id.partition("_")[0] for job_id in wanted}))
+    found = dict(listing) | {job.id: job for _, job in listing}
+    return {job_id: _tidy(found[job_id]) for job_id in wanted if job_id in found}
+
+
+def _tidy(job: Job) -> Job:
+    """Drop the values that Slurm prints though they mean nothing in the job's state."""
+    job = replace(job, reason="") if job.reason == "None" else job
+    return replace(job, exit_code=None) if job.active else replace(job, seconds_left=None)

@@ -1,0 +1,73 @@
+"""What Slurm says of a job or a node, whichever way it was asked."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from rcclab_analysis.errors import CheckError
+
+_ENDED = frozenset(
+    ["BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"]
+)
+
+
+class SlurmUnavailableError(CheckError):
+    """Slurm is absent or gave no answer. That says nothing about any job."""
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    id: str
+    """`12`, or `12_3` for an array's element."""
+    state: str
+    """Slurm's word with no suffix, such as `PENDING`, `COMPLETING` or `CANCELLED`."""
+    reason: str = ""
+    """Why it waits or ended, such as `Resources` or `TimeLimit`. It may be empty."""
+    nodes: str = ""
+    """A node list such as `n[1-2]`, empty until the job starts."""
+    restarts: int = 0
+    seconds_left: int | None = None
+    """Of its time limit. None without a limit, and once it has ended."""
+    exit_code: int | None = None
+    """As a shell gives it, so 128 + N for signal N. None until it has ended."""
+
+    @property
+    def active(self) -> bool:
+        """Whether it may still run. A state that is new to us counts as active, so that no live job is written off."""
+        return self.state not in _ENDED
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    address: str
+    """NodeAddr: an IP address, or a name that resolves to one. The node's own name need not resolve."""
+    host: str
+    state: str
+    """With its flags, such as `IDLE+DRAIN`."""
+    partitions: tuple[str, ...] = ()
+    gpus: int = 0
+    """As a generic resource. Some sites declare none on nodes that have GPUs."""
+    features: tuple[str, ...] = ()
+
+
+Listing = list[tuple[str, Job]]
+"""Jobs, each with its own number: the SLURM_JOB_ID inside it, which an array's element has beside `12_3`."""
+
+
+def exit_code(status: str) -> int:
+    """Read Slurm's `code:signal`, or the bare wait status that older releases of squeue print."""
+    if ":" in status:
+        code, signal = map(int, status.split(":"))
+    else:
+        code, signal = os.WEXITSTATUS(int(status) & 0xFFFF), int(status) & 0x7F
+    return 128 + signal if signal else code
+
+
+def elements(job_id: str) -> Iterator[str]:
+    """Spell out an id such as `12_[0,4-8:2%1]`, which is how Slurm keeps the elements that have not started."""
+    array, bracket, indexes = job_id.partition("_[")
+    if not bracket:
+        yield job_id
+    for first, last, step in re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", indexes.partition("%")[0]):
+        yield from (f"{array}_{index}" for index in range(int(first), int(last or first) + 1, int(step or 1)))

@@ -1,0 +1,63 @@
+"""Fixtures that tests of every area share."""
+
+import contextlib
+import os
+
+import pytest
+
+from support import images
+from support.cluster import Cluster
+from support.standin import compile_both
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _away_from_the_users_cluster(tmp_path_factory):
+    """Tests may be run on a real login node, or inside a job: none may reach that Slurm, or the user's cache."""
+    folder = tmp_path_factory.mktemp("session")
+    (folder / "slurm.conf").touch()  # Slurm's commands fail at once on an empty file, and retry on a missing one.
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("SLURM_", "SBATCH_", "SRUN_"))]:
+            patch.delenv(name)
+        patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        patch.setenv("RCCLAB_CACHE", str(folder / "cache"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("RCCLAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def make_cluster(monkeypatch):
+    """Start a cluster with the options of `Cluster`, and point SLURM_CONF at it."""
+    with contextlib.ExitStack() as stack:
+
+        def make(**options):
+            cluster = stack.enter_context(Cluster(**options))
+            monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
+            return cluster
+
+        yield make
+
+
+@pytest.fixture
+def cluster(make_cluster):
+    """A fresh cluster without accounting."""
+    return make_cluster()
+
+
+@pytest.fixture(scope="session")
+def base_image():
+    return images.base_image()
+
+
+@pytest.fixture
+def python_mounts():
+    return images.python_mounts()
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory):
+    """The paths of the stand-in library, as `.on` and `.off`."""
+    return compile_both(tmp_path_factory.mktemp("standin"))
