@@ -1,0 +1,174 @@
+"""What a log shows of the collectives library: which build ran, with which settings, over which transport."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from rcclab_analysis.logs.lines import Line
+from rcclab_analysis.logs.scan import Topic
+
+_BANNER = re.compile(r"[RN]CCL version\s*:?\s*(\d+\.\d+\.\d+)(?:\S{0,200}?:([0-9a-f]{7,40})(\+)?)?")
+_PATH = re.compile(r"Librccl path\s*:\s*(\S+)")
+_SETTING = re.compile(r"\b([A-Z][A-Z0-9_]{2,80}) set by environment to (.{0,500})")
+_ROUTE = re.compile(r"via NET/([\w .+-]{1,40})/\d+(?:\(\d+\))?(/GDRDMA)?")
+_NETWORK = re.compile(r"INFO Using network ([\w .+-]{1,40}?)\s*$")
+_RANKS = re.compile(r"\bn[rR]anks (\d{1,7})(?=\s)")
+_NODES = re.compile(r"\bnNodes (\d{1,7})\s")
+_PROCESSES = re.compile(r"(?:num_processes|process_count|Number of processes)\s*[=:]\s*(\d{1,7})\b")
+_DEVICE = re.compile(r"\(id=(\d{1,12})[,)]")
+_MOST_NAMES = 500
+
+
+class LibraryFacts(Struct, frozen=True, kw_only=True):
+    """None means that the log does not say. Most of these need NCCL_DEBUG=INFO."""
+
+    banner_version: str | None = None
+    banner_commit: str | None = None
+    banner_dirty: bool | None = None
+    library_path: str | None = None
+    settings: dict[str, str] = {}
+    """What the library says that it took from the environment."""
+    transport: str | None = None
+    nranks: int | None = None
+    """The size of the largest communicator."""
+    jax_processes: int | None = None
+    jax_devices: int | None = None
+    """How many devices JAX lists, over all processes."""
+    fault_wrappers: bool = False
+    """Whether the fault-injection wrappers were put on the network calls."""
+
+
+def slowest_transport(transports: Iterable[str | None]) -> str | None:
+    """A collective is as slow as its slowest link."""
+    order = {"socket": 0, "rdma": 2, "rdma-gpudirect": 3}
+    return min(filter(None, transports), key=lambda name: (order.get(name, 1), name), default=None)
+
+
+def _transport(network: str, gpudirect: bool) -> str:
+    if network == "Socket":
+        return "socket"
+    if re.search(r"\bIB", network):  # IB, IB-CAST, IBext_v8
+        return "rdma-gpudirect" if gpudirect else "rdma"
+    return network
+
+
+class Transport:
+    """Which network carried a log's traffic between nodes."""
+
+    def __init__(self) -> None:
+        self._routes: dict[str, bool] = {}
+        self._network: str | None = None
+        self._nodes = 0
+        self._local_channels = False
+        self.socket_lines: dict[str, Line] = {}
+        """The first line of each kind that shows sockets in use, or why."""
+
+    def topics(self) -> list[Topic]:
+        return [
+            Topic(("via NET/",), self._route, repetitive=True),
+            Topic(("NET/Socket/",), self._route, repetitive=True),  # Apart, so that no flood of good routes hides one.
+            Topic(("via P2P", "via SHM"), self._local, repetitive=True),
+            Topic(("Using network",), self._chosen, repetitive=True),
+            Topic(("nNodes ",), self._size, repetitive=True),
+            Topic(("No device found", "Unable to open device", "IB_DISABLE set"), self._reason, repetitive=True),
+        ]
+
+    def _route(self, line: Line) -> None:
+        if (match := _ROUTE.search(line.text)) and len(self._routes) < _MOST_NAMES:
+            # By default some GPUs use GPU-direct to receive but not to send, so one such channel counts.
+            self._routes[match[1]] = self._routes.get(match[1], False) or bool(match[2])
+            if match[1] == "Socket":
+                self.socket_lines.setdefault("route", line)
+
+    def _local(self, _line: Line) -> None:
+        self._local_channels = True
+
+    def _chosen(self, line: Line) -> None:
+        if match := _NETWORK.search(line.text):
+            self._network = "Socket" if self._network == "Socket" else match[1]
+            if match[1] == "Socket":
+                self.socket_lines.setdefault("network", line)
+
+    def _size(self, line: Line) -> None:
+        if match := _NODES.search(line.text):
+            self._nodes = max(self._nodes, int(match[1]))
+
+    def _reason(self, line: Line) -> None:
+        if "NET/IB" in line.text or "IB_DISABLE set by environment to 1" in line.text:
+            self.socket_lines.setdefault("reason", line)
+
+    @property
+    def name(self) -> str | None:
+        if self._routes:
+            return slowest_transport(_transport(*route) for route in self._routes.items())
+        # The library picks a network on one node too, and then sends nothing over it.
+        one_node = self._nodes == 1 or (self._local_channels and not self._nodes)
+        return None if one_node or self._network is None else _transport(self._network, False)
+
+
+class Facts:
+    """Collects the `LibraryFacts` of one log."""
+
+    def __init__(self) -> None:
+        self._transport = Transport()
+        self._banner: re.Match[str] | None = None
+        self._path: str | None = None
+        self._settings: dict[str, str] = {}
+        self._nranks = 0
+        self._processes: int | None = None
+        self._devices: int | None = None
+        self._wrappers = False
+
+    def topics(self) -> list[Topic]:
+        return [
+            *self._transport.topics(),
+            Topic(("CCL version", "Librccl path", "installed shims"), self._build, repetitive=True),
+            Topic(("set by environment",), self._setting, repetitive=True),
+            Topic(("nranks ", "nRanks "), self._communicator, repetitive=True),
+            Topic(("JAX global devices", "num_processes", "process_count"), self._jax, repetitive=True),
+        ]
+
+    def _build(self, line: Line) -> None:
+        # PyTorch prints a version of its own too, which has no commit.
+        if (banner := _BANNER.search(line.text)) and (banner[2] or not self._banner or not self._banner[2]):
+            self._banner = banner
+        if path := _PATH.search(line.text):
+            self._path = path[1]
+        self._wrappers |= "ops-fault: installed shims" in line.text
+
+    def _setting(self, line: Line) -> None:
+        if (
+            (match := _SETTING.search(line.text))
+            and len(self._settings) < _MOST_NAMES
+            and line.text.count(" INFO ") < 2
+        ):
+            self._settings[match[1]] = match[2].strip().removesuffix(".")  # Numbers are printed with a full stop.
+
+    def _communicator(self, line: Line) -> None:
+        if "CCL INFO" in line.text and (match := _RANKS.search(line.text + " " * line.ended)):
+            self._nranks = max(self._nranks, int(match[1]))
+
+    def _jax(self, line: Line) -> None:
+        if "JAX global devices" in line.text:
+            if (ids := _DEVICE.findall(line.text)) and line.text.rstrip().endswith(")]"):
+                self._devices = len(set(ids))
+                if "CpuDevice" in line.text:  # A CPU device's id holds its process. A GPU's does not.
+                    self._processes = len({int(device) >> 11 for device in ids})
+        elif "jax" in line.text.lower() and (match := _PROCESSES.search(line.text)):
+            self._processes = int(match[1])
+
+    def result(self) -> LibraryFacts:
+        version, commit, dirty = self._banner.groups() if self._banner else (None, None, None)
+        return LibraryFacts(
+            banner_version=version,
+            banner_commit=commit,
+            banner_dirty=bool(dirty) if commit else None,
+            library_path=self._path,
+            settings=self._settings,
+            transport=self._transport.name,
+            nranks=self._nranks or None,
+            jax_processes=self._processes,
+            jax_devices=self._devices,
+            fault_wrappers=self._wrappers,
+        )

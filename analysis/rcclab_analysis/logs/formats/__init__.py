@@ -1,0 +1,5 @@
+"""The step formats. A new one is a module here, and a name in `FORMATS`."""
+
+from rcclab_analysis.logs.formats import maxtext, megatron, metrics_file, torchtitan
+
+FORMATS = (maxtext.FORMAT, metrics_file.FORMAT, megatron.FORMAT, torchtitan.FORMAT)

@@ -1,0 +1,58 @@
+"""What a step format is."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from rcclab_analysis.logs.prefixes import Clock
+from rcclab_analysis.results.records import Step
+
+Setup = Mapping[str, str]
+"""What the log has said of its run so far. See `logs.setup`."""
+
+
+class StepLine(Struct, frozen=True, gc=False):
+    """One printing of one step."""
+
+    step: Step
+    resolution: float | None = None
+    nan: bool = False
+    final: bool = False
+    """The run planned no step after this one."""
+    clock: Clock | None = None
+    open_ended: bool = False
+    """The line ends in the time's digits, so it may have lost some."""
+
+
+class Format(NamedTuple):
+    name: Callable[[Setup], str]
+    title: str
+    literals: tuple[str, ...]
+    """Each step line holds one of these."""
+    parse: Callable[[str, Setup], Iterable[StepLine | None]]
+    """The steps in a line, with None for one too damaged to read."""
+    add_times: Callable[[Sequence[StepLine], Setup], Sequence[StepLine]] | None = None
+    """For a format that prints no times: work them out from one rank's steps, in order."""
+    accepts: Callable[[str], object] | None = None
+    """In the place of literals."""
+
+
+def number(text: str | float | None) -> float | None:
+    """A finite number, with or without thousands commas."""
+    try:
+        value = float(text.replace(",", "") if isinstance(text, str) else math.nan if text is None else text)
+    except (ValueError, OverflowError):
+        return None
+    return value if math.isfinite(value) else None
+
+
+def is_nan(text: str | None) -> bool:
+    return text is not None and text.lower().lstrip("+-") in ("nan", "inf", "infinity")
+
+
+def last_place(text: str) -> float:
+    """What one unit in the last printed digit of a number is worth."""
+    digits, _, exponent = text.lower().partition("e")
+    return float(f"1e{int(exponent or 0) - len(digits.partition('.')[2])}")

@@ -1,0 +1,105 @@
+"""TorchTitan: `step: 50  loss: 7.12345  memory: 120.50GiB(47.85%)  tps: 11,444  tflops: 1,300.32  mfu: 26.01%`.
+
+It prints no step time. One is worked out from time stamps where they have milliseconds, and from `tps` otherwise.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from rcclab_analysis.logs.formats.base import Format, Setup, StepLine, is_nan, number
+from rcclab_analysis.logs.prefixes import clock
+from rcclab_analysis.results.records import Step
+
+_STEP = re.compile(r"(validate )?\bstep:\s*(\d{1,12})\s+loss:\s*(-?[\d.]{1,30}|-?nan|-?inf)(?=\s)")
+_FIELD = re.compile(r"\s+([a-z][\w()/%]{0,30}):\s*(\S{1,40})")
+_RATE = re.compile(r"\d{1,3}(?:,?\d{3}){0,4}(?:\.\d\d)?")
+_PERCENT = re.compile(r"[\d.]+(?=%)")
+
+
+def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
+    end = 0
+    for match in _STEP.finditer(text):
+        prefix, fields, end = text[end : match.start()], {}, match.end()
+        while (field := _FIELD.match(text, end)) and field[1] != "step":
+            fields[field[1]], end = field[2], field.end()
+        if match[1]:
+            continue
+        if "mfu" not in fields:  # The last field. With it, those before are whole.
+            yield None
+            continue
+        rates = {key: number(value) for key, value in fields.items() if _RATE.fullmatch(value)}
+        mfu = _PERCENT.match(fields["mfu"])
+        step = Step(
+            int(match[2]),
+            None,
+            tokens_per_second=rates.get("tps", rates.get("wps")),
+            tflops=rates.get("tflops"),
+            loss=number(match[3]),
+            mfu_percent=number(mfu[0]) if mfu else None,
+        )
+        final = setup.get("steps") == match[2]
+        yield StepLine(step, nan=is_nan(match[3]), final=final, clock=clock(prefix[-300:]))
+
+
+def _add_times(lines: Sequence[StepLine], setup: Setup) -> Sequence[StepLine]:
+    if len(lines) > 1 and all(line.clock and line.clock.resolution <= 0.001 for line in lines):
+        return [lines[0], *(_since(before, line) for before, line in pairwise(lines))]
+    tokens, error = _stated_tokens(setup), 0.0
+    if not tokens:
+        tokens, error = _measured_tokens(lines)
+    return [_from_rate(line, tokens, error) for line in lines]
+
+
+def _since(before: StepLine, line: StepLine) -> StepLine:
+    assert before.clock
+    assert line.clock
+    steps = line.step.step - before.step.step
+    seconds = round((line.clock.seconds - before.clock.seconds) / steps, 6)
+    return _timed(line, seconds, line.clock.resolution / steps) if seconds > 0 else line
+
+
+def _from_rate(line: StepLine, tokens: float, error: float) -> StepLine:
+    rate = line.step.tokens_per_second
+    if not rate or not tokens:
+        return line
+    seconds = tokens / rate
+    return _timed(line, round(seconds, 6), seconds * max(1 / rate, error))  # The rate is rounded to a whole token.
+
+
+def _timed(line: StepLine, seconds: float, resolution: float) -> StepLine:
+    return replace(line, step=replace(line.step, seconds=seconds), resolution=resolution)
+
+
+def _stated_tokens(setup: Setup) -> float:
+    """Tokens for each GPU and step, from the batch and the mesh that the log states."""
+    if not setup.keys() >= {"local_batch", "mesh_names"} and not setup.keys() >= {"local_batch", "mesh"}:
+        return 0
+    if "mesh" in setup:
+        degrees = dict(re.findall(r"(\w+)=(\d{1,6})", setup["mesh"]))
+    else:
+        degrees = dict(
+            zip(re.findall(r"\w+", setup["mesh_names"]), re.findall(r"\d{1,6}", setup["mesh_sizes"]), strict=False)
+        )
+    sharing = math.prod(int(degrees.get(axis, 1)) for axis in ("pp", "cp", "tp"))
+    return math.prod(int(setup[key]) for key in ("local_batch", "accumulation", "sequence")) / max(sharing, 1)
+
+
+def _measured_tokens(lines: Sequence[StepLine]) -> tuple[float, float]:
+    """The same from coarse time stamps over the whole run, with the relative error that their rounding leaves."""
+    if len(lines) < 2 or not lines[0].clock or not lines[-1].clock:
+        return 0, 0
+    span = lines[-1].clock.seconds - lines[0].clock.seconds
+    rates = [line.step.tokens_per_second or 0 for line in lines[1:]]
+    if span < 10 * lines[0].clock.resolution or not all(rates):
+        return 0, 0
+    gaps = (line.step.step - before.step.step for before, line in pairwise(lines))
+    return span / sum(gap / rate for gap, rate in zip(gaps, rates, strict=True)), lines[0].clock.resolution / span
+
+
+FORMAT = Format(
+    name=lambda _: "torchtitan", title="TorchTitan", literals=("tps: ", "wps: "), parse=_parse, add_times=_add_times
+)

@@ -1,0 +1,161 @@
+"""Read a run's logs whole."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rcclab_analysis.logs.attempts import merge_steps
+from rcclab_analysis.logs.facts import Facts, LibraryFacts
+from rcclab_analysis.logs.formats.base import Format
+from rcclab_analysis.logs.lines import Line
+from rcclab_analysis.logs.patterns import step_formats
+from rcclab_analysis.logs.scan import Topic
+from rcclab_analysis.logs.setup import precision
+from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, rank_logs, run_logs, scan_log
+from rcclab_analysis.logs.steps import Printed, StepLog
+from rcclab_analysis.logs.tables import Table, merge_transfers
+from rcclab_analysis.results.records import Step, Transfer
+
+__all__ = ["LibraryFacts", "RankReading", "RunReading", "rank_logs", "read_run"]
+
+
+class RankReading(Struct, frozen=True, kw_only=True):
+    """What one rank printed. Ranks that share a file share its transfers, markers and facts."""
+
+    rank: int
+    steps: tuple[Step, ...] = ()
+    transfers: tuple[Transfer, ...] = ()
+    nan_loss: bool = False
+    markers: tuple[str, ...] = ()
+    facts: LibraryFacts = LibraryFacts()
+
+
+class RunReading(Struct, frozen=True, kw_only=True):
+    """What a run's logs say, merged over its ranks."""
+
+    format: str | None
+    resolution: float
+    """The step, in seconds, to which the times are rounded."""
+    steps: tuple[Step, ...]
+    transfers: tuple[Transfer, ...]
+    wrong_values: bool
+    bus_bandwidth: float | None
+    precision: str | None
+    gpu: str | None
+    warnings: tuple[str, ...]
+    ranks: tuple[RankReading, ...]
+
+
+class _Log:
+    """One file, read."""
+
+    def __init__(self, path: Path, formats: tuple[Format, ...], markers: Sequence[str], facts: bool) -> None:
+        self.path = path
+        self.steps, self.table, self._facts = StepLog(formats), Table(), Facts()
+        self._seen: set[str] = set()
+        topics = self.steps.topics() + self.table.topics() + (self._facts.topics() if facts else [])
+        topics += [Topic((marker,), partial(self._see, marker), repetitive=True) for marker in markers if marker]
+        self.warnings = scan_log(path, topics) + self.steps.warnings() + self.table.warnings()
+        self.printed = self.steps.printed()
+        self._markers = tuple(marker for marker in markers if marker in self._seen)
+
+    def _see(self, marker: str, _line: Line) -> None:
+        self._seen.add(marker)
+
+    def reading(self, rank: int, printed: Sequence[Printed]) -> RankReading:
+        return RankReading(
+            rank=rank,
+            steps=merge_steps(each.steps for each in printed),
+            transfers=self.table.transfers(),
+            nan_loss=any(each.nan for each in printed),
+            markers=self._markers,
+            facts=self._facts.result(),
+        )
+
+    def shared_readings(self) -> list[RankReading]:
+        labels = [each.origin.rank for each in self.printed]
+        ranks = range(len(labels)) if None in labels else [label or 0 for label in labels]
+        groups: dict[int, list[Printed]] = {}
+        for rank, each in zip(ranks, self.printed, strict=True):
+            groups.setdefault(rank, []).append(each)
+        return [self.reading(rank, printed) for rank, printed in groups.items()] or [self.reading(0, [])]
+
+
+def read_run(
+    paths: LogPaths, *, step_pattern: str | None = None, markers: Sequence[str] = (), facts: bool = True
+) -> RunReading:
+    """Read files or folders as the ranks of one run. `-` is standard input.
+
+    `markers` are texts to look for. Without `facts`, each rank's facts stay empty, and a big log reads faster.
+    """
+    formats = step_formats(step_pattern)
+    logs = [(rank, _Log(path, formats, markers, facts)) for rank, path in run_logs(paths)]
+    files = [log for _, log in logs]
+    if len(files) == 1 and named_rank(files[0].path) is None:
+        ranks = files[0].shared_readings()
+    else:
+        ranks = [log.reading(rank, log.printed) for rank, log in logs]
+    setup = {name: value for log in files for name, value in log.steps.setup.items()}
+    names = list(dict.fromkeys(form.name(setup) for log in files if (form := log.steps.format)))
+    steps, transfers = merge_steps(rank.steps for rank in ranks), _transfers(log.table for log in files)
+    places = (
+        [each.resolution for log in files for each in log.printed]
+        if steps
+        else [log.table.resolution() for log in files]
+    )
+    run = RunReading(
+        format=names[0] if names else "rccl-tests" if transfers else None,
+        resolution=max(filter(None, places), default=0.001),
+        steps=steps,
+        transfers=transfers,
+        wrong_values=any(log.table.wrong_values for log in files),
+        bus_bandwidth=next((log.table.bus_bandwidth for log in files if log.table.bus_bandwidth is not None), None),
+        precision=precision(setup),
+        gpu=setup.get("gpu"),
+        warnings=tuple(f"{log_name(log.path)}: {warning}" for log in files for warning in log.warnings),
+        ranks=tuple(ranks),
+    )
+    return replace(run, warnings=(*run.warnings, *_gaps(run, formats), *_disagreements(run, names, files)))
+
+
+def _transfers(tables: Iterable[Table]) -> tuple[Transfer, ...]:
+    sizes: dict[int, list[Transfer]] = {}
+    for table in tables:
+        for transfer in table.transfers():
+            sizes.setdefault(transfer.size, []).append(transfer)
+    return tuple(merge_transfers(sizes[size]) for size in sorted(sizes))
+
+
+def _gaps(run: RunReading, formats: tuple[Format, ...]) -> Iterable[str]:
+    if not run.steps and not run.transfers:
+        tried = "; ".join(form.title for form in formats)
+        yield f"no steps found. Tried: {tried}; rccl-tests and nccl-tests tables. For others, give a step pattern"
+    elif run.steps and all(step.seconds is None for step in run.steps):
+        yield "the steps have no times, and the log has too few time stamps and no batch size to work them out from"
+    strides = [after.step - before.step for before, after in pairwise(run.steps)]
+    if len(set(strides[1:])) > 1 or (strides[1:] and strides[0] > strides[1]):
+        yield f"steps are missing: {len(run.steps)} were found from {run.steps[0].step} to {run.steps[-1].step}"
+    if any(rank.nan_loss for rank in run.ranks):
+        yield "the loss became NaN, so the step times may not be those of real training"
+
+
+def _disagreements(run: RunReading, names: list[str], files: list[_Log]) -> Iterable[str]:
+    """Signs that the files are not the ranks of one run."""
+    if len(names) > 1:
+        yield f"the files are in different formats ({', '.join(names)}), but were merged as the ranks of one run"
+    if (tables := sum(bool(log.table.transfers()) for log in files)) > 1:
+        yield f"{tables} files hold a table, though one run prints only one; each size has the median over them"
+    ends = {rank.steps[-1].step for rank in run.ranks if rank.steps}
+    if len(ends) > 1 and len(files) > 1:
+        yield f"the ranks end at different steps, from {min(ends)} to {max(ends)}"
+    totals = [[step.seconds for step in rank.steps if step.seconds] for rank in run.ranks]
+    middles = [sorted(times)[len(times) // 2] for times in totals if len(times) >= 5]
+    if middles and max(middles) - min(middles) > max(0.1 * min(middles), 2 * run.resolution):
+        yield (
+            f"the ranks' median step times range from {min(middles):g} to {max(middles):g} s. "
+            "Ranks of one run keep pace, so these may be different runs"
+        )

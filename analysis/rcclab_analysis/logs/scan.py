@@ -1,0 +1,67 @@
+"""Hand each line of a log to the topics that want it, in one pass."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ahocorasick_rs import AhoCorasick
+
+from rcclab_analysis.logs.lines import Line, Sieve
+
+_FIRST_QUOTA = 5000
+_LATER_QUOTA = 200
+_STRETCH = 64 << 20
+
+
+class Topic(NamedTuple):
+    """Something to learn from a log: `take` gets each line that holds one of `literals`."""
+
+    literals: tuple[str, ...]
+    take: Callable[[Line], None]
+    repetitive: bool = False
+    """After thousands of such lines, samples of the rest will do. That keeps a flood of them from costing minutes."""
+    also: Callable[[str], object] | None = None
+    """For a topic with no literal: whether it wants a line. Every line then has to be decoded."""
+
+
+class Scan:
+    """Feed it a log's chunks, then close it. The topics that want a line get it in the order given."""
+
+    def __init__(self, topics: Sequence[Topic]) -> None:
+        self._topics = topics
+        self._owners = [index for index, topic in enumerate(topics) for _ in topic.literals]
+        self._literals = AhoCorasick([literal for topic in topics for literal in topic.literals])
+        self._unfiltered = {index for index, topic in enumerate(topics) if topic.also}
+        self._quotas = {index: _FIRST_QUOTA for index, topic in enumerate(topics) if topic.repetitive}
+        self._muted: set[int] = set()
+        self._stretch = 0
+        self._sieve = Sieve(self._wanted(), self._also if self._unfiltered else None)
+
+    def feed(self, chunk: bytes) -> None:
+        lines = self._sieve.feed(chunk)
+        self._hand_out(lines)
+        self._stretch += len(chunk)
+        if self._stretch >= _STRETCH:
+            self._stretch = 0
+            self._quotas = {index: max(left, _LATER_QUOTA) for index, left in self._quotas.items()}
+        if lines or not self._stretch:
+            muted = {index for index, left in self._quotas.items() if left <= 0}
+            if muted != self._muted:
+                self._muted = muted
+                self._sieve.look_for(self._wanted())
+
+    def close(self) -> None:
+        self._hand_out(self._sieve.close())
+
+    def _wanted(self) -> list[str]:
+        return [text for index, topic in enumerate(self._topics) if index not in self._muted for text in topic.literals]
+
+    def _also(self, text: str) -> bool:
+        return any(also(text) for index in self._unfiltered if (also := self._topics[index].also))
+
+    def _hand_out(self, lines: list[Line]) -> None:
+        for line in lines:
+            hits = self._literals.find_matches_as_indexes(line.text, overlapping=True)
+            for index in sorted({self._owners[hit[0]] for hit in hits} | self._unfiltered):
+                if index in self._quotas:
+                    self._quotas[index] -= 1
+                self._topics[index].take(line)

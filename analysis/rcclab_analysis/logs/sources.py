@@ -1,0 +1,100 @@
+"""Where a log's bytes come from: a file, a folder of rank logs, gzip or standard input."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.logs.scan import Scan, Topic
+
+LogPaths = Iterable[str | os.PathLike[str]]
+
+STDIN = Path("-")
+_CHUNK = 1 << 18  # Small enough to stay in the CPU's cache between the read and the searches.
+_RANK_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
+_NODE_NAME = re.compile(r"_node_(\d{1,6})\.")
+_LOG_NAME = re.compile(r"\.(log|out|err|txt)(\.\d+)?(\.gz)?$|^std(out|err)$")
+_ARCHIVES = {b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
+
+
+def named_rank(path: Path) -> int | None:
+    """The rank in a name such as `rank-3.log`, `rank-3/info.log` or `job_node_3.out`."""
+    match = _RANK_NAME.search(path.name) or _NODE_NAME.search(path.name) or _RANK_NAME.fullmatch(path.parent.name)
+    return int(match[1]) if match else None
+
+
+def rank_logs(run: Path) -> list[Path]:
+    """A run's logs: the file itself, or a folder's rank logs in rank order."""
+    if run == STDIN or not run.is_dir():
+        return [run]
+    files = [path for path in run.iterdir() if path.is_file() and not path.name.startswith(".")]
+    ours = [path for path in files if re.fullmatch(r"rank-\d+\.log(\.gz)?", path.name)]
+    logs = [path for path in files if _LOG_NAME.search(path.name)]
+    metrics = [path for path in files if path.name.endswith((".jsonl", ".jsonl.gz"))]
+    primus = [path for path in run.glob("rank-*/debug.log") if path.is_file()]
+    found = ours or logs or primus or metrics
+    if not found:
+        raise InputError(
+            f"{run} holds no logs (*.log, *.out, *.err, *.txt, *.jsonl). Name one run's folder or its files."
+        )
+    unpacked = {path.with_name(path.name + ".gz") for path in found}
+    return sorted(set(found) - unpacked, key=lambda path: (named_rank(path) or 0, _natural(path.name)))
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+def run_logs(paths: LogPaths) -> list[tuple[int, Path]]:
+    """Every log under `paths`, with its rank: from the names where each has one, or else by position."""
+    logs = list(dict.fromkeys(log for path in paths for log in rank_logs(Path(path))))
+    named = [rank for log in logs if (rank := named_rank(log)) is not None]
+    return list(zip(named, logs, strict=True) if len(named) == len(logs) else enumerate(logs))
+
+
+def log_name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def scan_log(path: Path, topics: Sequence[Topic]) -> list[str]:
+    """Read a whole log for `topics`, and return warnings about the file."""
+    scan, warnings = Scan(topics), []
+    try:
+        for chunk in _chunks(path):
+            scan.feed(chunk)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        warnings.append("the gzip data is cut or damaged, so only the part before that was read")
+    except OSError as error:
+        raise InputError(f"cannot read {log_name(path)}: {error.strerror or error}") from error
+    scan.close()
+    return warnings
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+        assert isinstance(file, io.BufferedReader)
+        head = file.peek(8)
+        for magic, kind in _ARCHIVES.items():
+            if head.startswith(magic):
+                raise InputError(f"{log_name(path)} is packed with {kind}. Unpack it, or pipe it in and name the log -")
+        stream = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
+        head = stream.peek(2)
+        chunks = iter(lambda: stream.read1(_CHUNK), b"")
+        if encoding := _wide_encoding(head):
+            decoder = codecs.getincrementaldecoder(encoding)("replace")
+            yield from (decoder.decode(chunk).encode() for chunk in chunks)
+        else:
+            yield from chunks
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """PowerShell saves redirected output as UTF-16. Two stray bytes can look like its mark, but bring no zeros."""
+    encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(head[:2])
+    return encoding if head[:64].count(0) > len(head[:64]) // 4 else None

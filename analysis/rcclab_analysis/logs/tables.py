@@ -1,0 +1,150 @@
+"""The table that rccl-tests and nccl-tests print."""
+
+import math
+import re
+from statistics import median
+from typing import NamedTuple
+
+from rcclab_analysis.logs.formats.base import last_place, number
+from rcclab_analysis.logs.lines import Line
+from rcclab_analysis.logs.scan import Topic
+from rcclab_analysis.results.records import Transfer
+
+ROW_LITERALS = ("float ", "float16 ", "half ", "double ", "int8 ", "int32 ", "int64 ", "e4m3 ", "e5m2 ")
+"""A row has no fixed text but the name of its data type."""
+
+_REAL = r"\d{1,12}(?:\.\d{1,6})?(?:e\+\d\d)?"
+_GROUP = rf"\s+({_REAL})\s+({_REAL})\s+({_REAL})\s+(N/A|\d{{1,12}}|\d(?:\.\d{{1,6}})?e[-+]\d\d)(\*?)(?!\S)"
+_HEAD = re.compile(
+    r"(?<![\w.])(\d{1,15})\s+\d{1,15}\s+(b?float(?:16)?|half|double|u?int(?:8|32|64)|\w{0,4}e[45]m[23])\s(?:\s*([a-z]+)\b)?"
+)
+_RESULTS = re.compile(rf"(?:\s*-?\d{{1,6}}(?=\s))?{_GROUP}(?:{_GROUP})?")
+_AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\d[\d.]{0,20}(?:e[-+]\d\d)?)(\s|$)")
+_BOUNDS = re.compile(r"Out of bounds values\s*:\s*\d+\s+FAILED")
+_MOST_REPEATS = 1000
+
+
+class Row(NamedTuple):
+    kind: str
+    """The data type and the operation."""
+    transfer: Transfer
+    resolution: float
+
+
+def parse_row(text: str) -> Row | None:
+    """The row in a line, if it is whole enough to trust."""
+    head = _HEAD.search(text)
+    results = _RESULTS.match(text, head.end() - (not head[3])) if head else None
+    if not head or not results:
+        return None
+    time, algorithm, bus = results.group(1, 2, 3)
+    size, seconds = int(head[1]), round(float(time) * 1e-6, 12)
+    # Cut short, a row's columns can shift by one and still look like a row. Then they no longer fit its size.
+    if not seconds or (
+        not results[6] and not math.isclose(size / seconds / 1e9, float(algorithm), rel_tol=0.02, abs_tol=0.011)
+    ):
+        return None
+    counts = [count for at in (4, 9) if results[at] and (count := _wrong(results[at], results[at + 1])) is not None]
+    transfer = Transfer(
+        size=size,
+        seconds=seconds,
+        algorithm_bandwidth=float(algorithm),
+        bus_bandwidth=float(bus),
+        wrong=sum(counts) if counts else None,
+    )
+    return Row(f"{head[2]} {head[3] or ''}".strip(), transfer, float(f"{last_place(time) * 1e-6:.0e}"))
+
+
+def _wrong(text: str, star: str) -> int | None:
+    """Old versions print the largest error here, and not a count. Those of rccl-tests star one that is too large."""
+    value = number(text)
+    if value is None or ("e" in text and not 1e6 <= value < 1e18):
+        return 1 if star else None
+    return int(value)
+
+
+class Table:
+    """The last table of one log."""
+
+    def __init__(self) -> None:
+        self.rows_seen = 0
+        self._tables = 0
+        self._start()
+
+    def _start(self) -> None:
+        self._rows: dict[int, list[Row]] = {}
+        self._kind = ""
+        self._other_kinds = False
+        self._damaged = 0
+        self.wrong_values = False
+        self.bus_bandwidth: float | None = None
+
+    def topics(self) -> list[Topic]:
+        return [
+            Topic(("nThread ",), self._header),
+            Topic(ROW_LITERALS, self._row),
+            Topic(("Avg bus bandwidth", "Out of bounds values"), self._footer),
+        ]
+
+    def _header(self, line: Line) -> None:
+        if "minBytes" in line.text:
+            self._start()
+
+    def _row(self, line: Line) -> None:
+        row = parse_row(line.text)
+        if row is None:
+            self._damaged += bool(_HEAD.search(line.text))
+            return
+        if self.bus_bandwidth is not None:
+            self._start()
+        self._tables += not self._rows
+        if self._rows and row.kind != self._kind:
+            self._rows, self._other_kinds = {}, True
+        self._kind = row.kind
+        self.rows_seen += 1
+        self.wrong_values |= bool(row.transfer.wrong)
+        repeats = self._rows.setdefault(row.transfer.size, [])
+        if len(repeats) < _MOST_REPEATS:
+            repeats.append(row)
+
+    def _footer(self, line: Line) -> None:
+        self.wrong_values |= bool(_BOUNDS.search(line.text))
+        if (average := _AVERAGE.search(line.text)) and (average[2] or line.ended or "." in average[1][:-3]):
+            self.bus_bandwidth = number(average[1])
+
+    def transfers(self) -> tuple[Transfer, ...]:
+        return tuple(merge_transfers([row.transfer for row in self._rows[size]]) for size in sorted(self._rows))
+
+    def resolution(self) -> float | None:
+        """That of the coarsest time: the column has a fixed width, so long times lose their decimals."""
+        return max((row.resolution for rows in self._rows.values() for row in rows), default=None)
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self._tables > 1 and self._rows:
+            found.append(f"holds {self._tables} tables, one after another; only the last was read")
+        elif self._tables and not self._rows:
+            found.append("its last test printed no rows; the tables of earlier tests were left out")
+        if self._other_kinds:
+            found.append(f"the table has several data types or operations; only the last ({self._kind}) was read")
+        if self._rows and self._damaged:
+            found.append(
+                f"left out {self._damaged} cut or spliced table row(s); NCCL_DEBUG_FILE keeps NCCL's lines apart"
+            )
+        if self._rows and self.bus_bandwidth is None:
+            found.append("the table has no footer, so the test did not finish or the log is cut")
+        if self.wrong_values:
+            found.append("the test found wrong values, so its times prove nothing")
+        return found
+
+
+def merge_transfers(repeats: list[Transfer]) -> Transfer:
+    """One size that was measured several times: the medians, and every wrong value."""
+    counts = [transfer.wrong for transfer in repeats if transfer.wrong is not None]
+    return Transfer(
+        size=repeats[0].size,
+        seconds=median(transfer.seconds for transfer in repeats),
+        algorithm_bandwidth=median(transfer.algorithm_bandwidth for transfer in repeats),
+        bus_bandwidth=median(transfer.bus_bandwidth for transfer in repeats),
+        wrong=sum(counts) if counts else None,
+    )

@@ -1,0 +1,30 @@
+"""XLA's warnings that a thread waits at a rendezvous, and that it got through."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+LITERALS = ("may be stuck", "is unstuck")
+
+_WAIT = re.compile(
+    r"(?:has been waiting for `?(?P<stuck>[^`]{1,8000}?)`? for \d[\w.]{0,20}(?: seconds)? and may be stuck"
+    r"|is unstuck(?: waiting for `(?P<unstuck>[^`]{1,8000})`)?)"
+)
+_LONGEST_KEY = 200
+
+
+class Wait(NamedTuple):
+    stuck: bool
+    key: str | None
+    """Pairs a warning with its own all-clear. Older versions name nothing in the all-clear."""
+    clique: bool
+    at: int
+
+
+def parse_waits(text: str) -> Iterator[Wait]:
+    """The waits in a line. Threads warn at the same moment, so one line may hold several."""
+    for match in _WAIT.finditer(text):
+        name = match["stuck"] or match["unstuck"]
+        # A name starts with its rank and run id, and goes on to list every device.
+        key = name[:_LONGEST_KEY] if name else None
+        yield Wait(bool(match["stuck"]), key, name is None or "clique" in name.lower(), match.start())

@@ -1,0 +1,44 @@
+"""Name why a run died: the first cause, its rank, the lines that show it, and the fix.
+
+Reads any run's logs, made by rcclab or not. Several files are the ranks of one run. Exits 0 whatever it finds.
+
+example:
+  rcclab diagnose slurm-1234.out
+  rcclab diagnose run/rank-*.log --json
+"""
+
+import argparse
+
+from rcclab.cli import say
+from rcclab.cli.steps import add_log_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_log_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    import textwrap
+
+    from msgspec import json
+
+    from rcclab_analysis.diagnosis import diagnose
+
+    found = diagnose(args.logs, step_pattern=args.step_pattern)
+    if args.json:
+        print(json.format(json.encode(found)).decode())
+        return 0
+    fields = {
+        "cause": [found.cause or "none found"],
+        "rank": [] if found.rank is None else [str(found.rank)],
+        "transport": [found.transport] if found.transport else [],
+        "log": [found.log] if found.log else [],
+        "evidence": list(found.evidence),
+        "advice": textwrap.wrap(found.advice or "", 88, break_on_hyphens=False),
+    }
+    for name, lines in fields.items():
+        for index, line in enumerate(lines):
+            print(f"{'' if index else name:<11}{line}")
+    for warning in found.warnings:
+        say(f"warning: {warning}")
+    return 0
