@@ -1,0 +1,1 @@
+"""Make the arms: read libraries, swap them into images and folders, and keep the shared cache."""

@@ -1,0 +1,67 @@
+"""Which image a base's name stands for. The cache remembers, so that every node and every arm get the same one."""
+
+from pathlib import Path
+
+from rcclab.overlay import images
+from rcclab.overlay.cache import ARCHIVE, Cache, filling, lock_file, locked
+from rcclab.overlay.engine import Engine, Image
+from rcclab_analysis.errors import CheckError
+from rcclab_analysis.results.files import read_record, write_record
+
+
+def known(name: str, cache: Cache) -> Image | None:
+    return read_record(cache.base_tag(name), Image)
+
+
+def follow(name: str, cache: Cache, engine: Engine) -> None:
+    """Move a known name on, if this machine has pulled or built a newer image under it."""
+    old = known(name, cache)
+    new = engine.image(name) if old and engine.answers() else None
+    if old and new and new.id != old.id and new.created >= old.created:
+        _store(name, new, cache, engine)
+
+
+def fetch(name: str, cache: Cache, engine: Engine) -> Path:
+    """Put this machine's image of that name in the cache, pulling it if neither has one. Return the archive."""
+    old = known(name, cache)
+    local = engine.image(name) if engine.answers() else None
+    if old and not local and (archive := cache.base(old.id) / ARCHIVE).is_file():
+        return archive
+    return _store(name, local or _pull(name, engine), cache, engine)
+
+
+def present(name: str, cache: Cache, engine: Engine) -> Image:
+    """Get the image that the name stands for into this machine's store."""
+    base = known(name, cache)
+    if base is None:
+        base = engine.image(name) or _pull(name, engine)
+        write_record(cache.base_tag(name), base)
+    elif (archive := cache.base(base.id) / ARCHIVE).is_file():
+        images.load(engine, base.id, archive)
+    elif not engine.image(base.id) and _pull(name, engine).id != base.id:
+        raise CheckError(
+            f"{name} is no longer the image that the cache's other builds stand on ({base.id[:19]}). "
+            "Run `rcclab overlay fetch SWEEP` to move every arm to the new one."
+        )
+    return base
+
+
+def _pull(name: str, engine: Engine) -> Image:
+    done = engine.attempt("pull", "--quiet", "--", name)
+    if image := engine.image(name):
+        return image
+    raise CheckError(
+        f"the base image {name} is not in the cache, and could not be pulled: "
+        f"{done.stderr.decode(errors='replace').strip()}\n"
+        "Check its name, or run `rcclab overlay fetch SWEEP` on a machine that can reach it."
+    )
+
+
+def _store(name: str, image: Image, cache: Cache, engine: Engine) -> Path:
+    entry = cache.base(image.id)
+    with locked(lock_file(entry)):
+        if not (entry / ARCHIVE).is_file():
+            with filling(entry) as folder, (folder / ARCHIVE).open("wb") as archive:
+                engine.run("save", image.id, stdout=archive)  # By id, so that loading it moves no tag on a node.
+        write_record(cache.base_tag(name), image)
+    return entry / ARCHIVE

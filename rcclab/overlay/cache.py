@@ -1,0 +1,140 @@
+"""Every file name of the shared cache, and how an entry gets there.
+
+An entry is a folder that is filled under another name and renamed into place, and the first to arrive stays. So the
+cache is right even where locks do not reach between nodes, and a lock only saves doing the work twice. No record holds
+the cache's own path, so a cache can be filled on one machine and copied to another.
+"""
+
+import errno
+import fcntl
+import hashlib
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rcclab_analysis.results.files import write_whole
+
+RECORD = "build.json"
+ARCHIVE = "image.tar"
+PARTIAL = ".partial"
+
+
+@dataclass(frozen=True)
+class Made:
+    """An image that was built for this cache, as `prune` must know it in a node's store."""
+
+    key: str
+    tag: str
+    image_id: str
+    base_id: str
+    base_size: int
+
+
+@dataclass(frozen=True)
+class Cache:
+    path: Path
+
+    def image(self, key: str) -> Path:
+        """An arm's image: RECORD and ARCHIVE."""
+        return self.path / "images" / key
+
+    def library(self, key: str) -> Path:
+        """A compiled library: RECORD and what its build installed."""
+        return self.path / "libraries" / key
+
+    def base(self, image_id: str) -> Path:
+        """A fetched base image: ARCHIVE."""
+        return self.path / "bases" / image_id.removeprefix("sha256:")
+
+    def checkout(self, commit: str, *, submodules: bool) -> Path:
+        return self.path / "checkouts" / (f"{commit}+submodules" if submodules else commit)
+
+    def entries(self) -> list[Path]:
+        """All of the four kinds above, whole or partial."""
+        kinds = ("images", "libraries", "bases", "checkouts")
+        found = (entry for kind in kinds for entry in self.path.glob(f"{kind}/*"))
+        return sorted(entry for entry in found if re.match(r"\.?[0-9a-f]{40}", entry.name) and entry.is_dir())
+
+    def base_tag(self, name: str) -> Path:
+        """The id that a base image's name stands for."""
+        return self.path / "tags" / f"{_named(name)}.json"
+
+    def mirror(self, repo: str) -> Path:
+        return self.path / "mirrors" / _named(repo)
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{_named(name)}.log"
+
+    @property
+    def made(self) -> Path:
+        """A `Made` for each image that was ever built here. It outlives the entry, as the nodes' copies do."""
+        return self.path / "made"
+
+    @property
+    def claims(self) -> Path:
+        return self.path / "claims"
+
+    def claim(self, results: Path) -> None:
+        """Keep `prune` from what a results folder's sweep needs, until that sweep has ended."""
+        folder = results.resolve()
+        write_whole(self.claims / _named(str(folder)), os.fsencode(folder))
+
+
+def lock_file(entry: Path) -> Path:
+    """Return the lock of an entry, which is also that of its partial folders."""
+    return entry.parent / ".locks" / entry.name.lstrip(".").partition(PARTIAL)[0]
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Hold a lock that ends with the process. Without `wait`, give False if another holds it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:  # NFS grants an exclusive lock only on a file that is open for writing.
+        held = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            held = wait
+            if wait:
+                logging.getLogger(__name__).warning("waiting for the process that holds %s", path)
+                fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # Lustre without flock, or no lockd.
+                raise
+        yield held
+
+
+@contextmanager
+def filling(entry: Path) -> Iterator[Path]:
+    """Give an empty folder that becomes `entry`, unless the block fails or another process gets there first."""
+    partial = partial_name(entry)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        try:
+            partial.rename(entry)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def partial_name(entry: Path) -> Path:
+    return entry.with_name(f".{entry.name.lstrip('.').partition(PARTIAL)[0]}{PARTIAL}-{os.urandom(4).hex()}")
+
+
+def mark_used(entry: Path) -> None:
+    """Move an entry to the back of the queue for `prune`, where the cache lets us."""
+    with suppress(OSError):
+        os.utime(entry)
+
+
+def _named(text: str) -> str:
+    tail = re.sub(r"[^A-Za-z0-9_=-]+", "-", text.rstrip("/").rpartition("/")[2])[:40]
+    return f"{tail}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:16]}"

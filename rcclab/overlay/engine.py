@@ -1,0 +1,132 @@
+"""The few things that overlays ask of docker or podman."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from rcclab_analysis.errors import CheckError
+
+_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    created: str
+    """UTC, to the second, in a form that sorts."""
+    size: int
+    user: str
+
+
+@dataclass(frozen=True)
+class Engine:
+    program: str
+
+    def answers(self) -> bool:
+        try:
+            return subprocess.run([self.program, "version"], capture_output=True, timeout=20).returncode == 0
+        except (OSError, subprocess.TimeoutExpired):
+            return False
+
+    def run(self, *words: str | Path, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
+        """Run one command and return its output, or raise CheckError with the engine's own words."""
+        done = self.attempt(*words, stdin=stdin, stdout=stdout)
+        if done.returncode:
+            raise CheckError(f"`{self.program} {words[0]}` failed: {os.fsdecode(done.stderr).strip()[-1000:]}")
+        return os.fsdecode(done.stdout or b"")
+
+    def attempt(
+        self, *words: str | Path, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        if not shutil.which(self.program):
+            raise CheckError(f"{self.program} is not installed on {os.uname().nodename}. Use a machine that has it.")
+        return subprocess.run(
+            [self.program, *words],
+            stdin=stdin or subprocess.DEVNULL,
+            stdout=stdout or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    def image(self, name: str) -> Image | None:
+        """Return what the store holds under a name or an id."""
+        done = self.attempt("image", "inspect", "--", name)
+        if done.returncode:
+            self.run("version")  # An engine that is down must not read as an image that is absent.
+            return None
+        found = json.loads(done.stdout)[0]
+        return Image(
+            id=_whole(found["Id"]),
+            created=found.get("Created", "")[:19],
+            size=found["Size"],
+            user=(found.get("Config") or {}).get("User", ""),
+        )
+
+    def images_in_use(self) -> set[str]:
+        """Return the image of every container, running or not."""
+        containers = self.run("ps", "--all", "--quiet").split()
+        # One that has gone since the listing fails the command, and the others are still printed.
+        found = self.attempt("container", "inspect", "--format", "{{.Image}}", *containers).stdout
+        return {_whole(image) for image in found.decode().split()}
+
+    def build(self, dockerfile: Path, context: Path, arguments: Mapping[str, str], job: "Job") -> str:
+        """Build a Dockerfile, and return the id of the image."""
+        shutil.copy(dockerfile, context / "Dockerfile")
+        id_file = context.with_name(f"{context.name}.id")
+        # Proxies go by name, since their values may hold a password.
+        passed = [*(f"{name}={value}" for name, value in arguments.items()), *_PROXIES, "no_proxy", "NO_PROXY"]
+        passed.append(f"BUILD={(token := os.urandom(8).hex())}")
+        options = ["--network=host", "--force-rm", "--no-cache", f"--iidfile={id_file}"]
+        try:
+            job.run([self.program, "build", *options, *(f"--build-arg={word}" for word in passed), str(context)])
+        except CheckError:  # The steps that passed leave an image with no name, which holds all the sources.
+            self.attempt("image", "prune", "--force", f"--filter=label=rcclab.build={token}")
+            raise
+        return _whole(id_file.read_text().strip())
+
+    @contextmanager
+    def held(self, image_id: str) -> Iterator[str]:
+        """Give an image a passing name, since BuildKit's FROM takes no id. If it has no other, it goes with it."""
+        name = f"localhost/rcclab-building:{os.urandom(8).hex()}"
+        self.run("tag", image_id, name)
+        try:
+            yield name
+        finally:
+            self.attempt("rmi", name)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Where a build's commands write, and how they reach the network."""
+
+    log: Path
+    proxy: str | None
+
+    def say(self, line: str) -> None:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a", errors="replace") as log:
+            print(f"rcclab: {line}", file=log)
+
+    def run(self, argv: list[str]) -> None:
+        self.say(" ".join(argv))
+        with self.log.open("ab") as log:
+            done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=with_proxy(self.proxy))
+        if done.returncode:
+            with self.log.open("rb") as log:
+                log.seek(max(0, self.log.stat().st_size - 4000))
+                tail = "\n".join(log.read().decode(errors="replace").splitlines()[-20:])
+            raise CheckError(f"the build failed with exit code {done.returncode}. The end of {self.log}:\n{tail}")
+
+
+def with_proxy(proxy: str | None) -> dict[str, str]:
+    """Return this process's environment, with `proxy` in the place of its own."""
+    return {**os.environ, **(dict.fromkeys(_PROXIES, proxy) if proxy else {})}
+
+
+def _whole(image_id: str) -> str:
+    return f"sha256:{image_id.removeprefix('sha256:')}"  # podman leaves the prefix out.

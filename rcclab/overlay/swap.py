@@ -1,0 +1,196 @@
+"""Put a library in the place of every copy in a tree, and check with the tree's loader that nothing broke."""
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
+
+from rcclab.overlay import elf, kernels
+from rcclab.overlay.elf import Facts, NotALibraryError, SearchPath
+from rcclab.overlay.trees import Tree
+from rcclab_analysis.errors import CheckError
+
+_AMD_SMI = "libamd_smi.so."
+_HIP = "libamdhip64.so"
+
+Listing = dict[PurePosixPath, bool]
+
+
+class Swapped(Struct, frozen=True, kw_only=True):
+    copies: dict[str, str]
+    """The sha256 of each replaced file, by path."""
+    bridges: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def swap(library: Path, tree: Tree, name: str, scratch: Path) -> Swapped:
+    """Swap `library` for each `name*` in the tree. After an error the caller must drop or undo the tree's changes."""
+    candidate, itself = elf.read(library), PurePosixPath(library.resolve())
+    listing = tree.find(f"{glob.escape(name)}*", f"{_AMD_SMI}*", f"{_HIP}*", "*.kpack")
+    targets, notes = copies(tree, name, listing)
+    targets = {path: facts for path, facts in targets.items() if tree.real(path) != itself}
+    if not targets:
+        raise CheckError(
+            f"{tree.name} holds no {name}* to replace; links do not count. Check the place, and the library's name."
+        )
+    before = {path: unresolved(tree, path) for path in targets}
+    if candidate.kpack:
+        _check_runtime(tree, listing)
+        _put_kernels(tree, kernel_files(library, candidate), candidate.kpack, targets, listing, scratch)
+    hashes = {}
+    for search_path in {facts.search_path for facts in targets.values()}:
+        patched = _with_search_path(library, candidate, search_path, scratch / "patched")
+        digest = elf.sha256(patched)
+        for path in (path for path, facts in targets.items() if facts.search_path == search_path):
+            tree.put(path, patched)
+            hashes[str(path)] = digest
+    after = {path: unresolved(tree, path) for path in targets}
+    if bridges := _bridge(tree, after, targets, listing):
+        after = {path: unresolved(tree, path) for path in targets}
+    if broken := [f"  {path}: {', '.join(sorted(new))}" for path in targets if (new := after[path] - before[path])]:
+        raise CheckError(
+            "\n".join([f"the swap was undone, since it leaves needs in {tree.name} newly unresolved:", *broken])
+            + "\nBuild the library against the same base, or add what it needs to the base."
+        )
+    notes += _differences(candidate, targets.values()) + _stray_links(tree, name, listing, itself)
+    return Swapped(copies=dict(sorted(hashes.items())), bridges=tuple(bridges), notes=tuple(notes))
+
+
+def copies(tree: Tree, name: str, listing: Listing | None = None) -> tuple[dict[PurePosixPath, Facts], list[str]]:
+    """Return each real copy of a library in the tree, and a note on each file that only has its name."""
+    found, notes = {}, []
+    for path, is_link in (tree.find(f"{glob.escape(name)}*") if listing is None else listing).items():
+        if path.name.startswith(name) and not is_link:
+            try:
+                found[path] = elf.read(tree.content(path), str(path))
+            except NotALibraryError:
+                notes.append(f"{path} is not a shared library, and was left alone")
+    return found, notes
+
+
+def unresolved(tree: Tree, path: PurePosixPath) -> set[str]:
+    """Return the sonames, and the symbol versions within them, that the loader cannot find for a library."""
+    done = tree.trace(path)
+    output = os.fsdecode(done.stdout + done.stderr)
+    missing = set(re.findall(r"^\s*(\S+) => not found$", output, re.MULTILINE))
+    versions = re.findall(r"([^/\s]+): version `(\S+)' not found", output)
+    if done.returncode and not versions:
+        raise CheckError(f"the loader of {tree.name} could not check {path}: {output.strip() or done.returncode}")
+    return missing | {f"{soname} version {version}" for soname, version in versions}
+
+
+def kernel_files(library: Path, facts: Facts) -> dict[str, Path]:
+    """Return the kpack files that must travel with a library, by their path from its folder."""
+    files = kernels.kpack_files(library, facts.kpack)
+    if facts.kpack and not files:
+        raise CheckError(
+            f"{library} is a kpack build, and its kernels are not beside it ({', '.join(facts.kpack)}). "
+            "Name the library inside its whole install tree."
+        )
+    return files
+
+
+def _with_search_path(library: Path, facts: Facts, wanted: SearchPath | None, patched: Path) -> Path:
+    if facts.search_path == wanted:
+        return library
+    shutil.copyfile(library, patched)
+    _patchelf("--remove-rpath", patched)
+    if wanted:
+        kind = ["--force-rpath"] if wanted.kind == "RPATH" else []
+        for value in [wanted.value] if wanted.value else ["/", ""]:  # patchelf will empty a tag, but not add one empty.
+            _patchelf(*kind, "--set-rpath", value, patched)
+    if (got := elf.read(patched).search_path) != wanted:
+        raise CheckError(f"patchelf gave the search path {got} in the place of {wanted}. Upgrade patchelf.")
+    return patched
+
+
+def _patchelf(*words: str | Path) -> None:
+    # Its wheel installs beside this Python, which a job or cron may not have on PATH.
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), *os.get_exec_path()]
+    program = shutil.which("patchelf", path=os.pathsep.join(folders))
+    if program is None:
+        raise CheckError("patchelf is not installed. Run `pip install patchelf`.")
+    done = subprocess.run([program, *words], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise CheckError(f"patchelf failed: {done.stderr.strip()}")
+
+
+def _bridge(
+    tree: Tree, missing: dict[PurePosixPath, set[str]], targets: dict[PurePosixPath, Facts], listing: Listing
+) -> list[str]:
+    """Link an amd_smi soname that is missing to the highest version present. No other library is known to bear it."""
+    numbered = re.compile(rf"{re.escape(_AMD_SMI)}(\d+(?:\.\d+)*)")
+    versions = {path: match[1] for path in listing if (match := numbered.fullmatch(path.name))}
+    ascending = sorted(versions, key=lambda path: [int(part) for part in versions[path].split(".")])
+    highest = {path.parent: path.name for path in ascending}
+    links: dict[PurePosixPath, str] = {}
+    for path, sonames in missing.items():
+        for soname in filter(numbered.fullmatch, sonames):
+            own = targets[path].search_path
+            entries = re.sub(r"\$ORIGIN|\$\{ORIGIN\}", "\0", own.value).split(":") if own else []
+            searched = {os.path.normpath(entry.replace("\0", str(path.parent))) for entry in entries}
+            # Off its own search path, only the loader knows which folder it reads.
+            folders = [folder for folder in highest if str(folder) in searched] or list(highest)
+            links |= {folder / soname: highest[folder] for folder in folders if folder / soname not in listing}
+    for link, target in links.items():
+        tree.link(link, target)
+    return [f"{link} -> {target}" for link, target in sorted(links.items())]
+
+
+def _check_runtime(tree: Tree, listing: Listing) -> None:
+    runtimes = [path for path, is_link in listing.items() if path.name.startswith(_HIP) and not is_link]
+    if runtimes and not any(b"kpack" in tree.content(path).read_bytes() for path in runtimes):
+        raise CheckError(
+            f"the library is a kpack build, and {runtimes[0]} is older than kpack and would crash on it. "
+            "Use a newer base, or a build that holds its own kernels."
+        )
+
+
+def _put_kernels(
+    tree: Tree,
+    files: dict[str, Path],
+    patterns: Iterable[str],
+    targets: Iterable[PurePosixPath],
+    listing: Listing,
+    scratch: Path,
+) -> None:
+    """Put the kernels where each copy will look. Stock kernels for other GPUs are emptied, or it would run those."""
+    empty = scratch / "empty"
+    empty.touch()
+    wanted: dict[PurePosixPath, Path] = {}
+    for folder in sorted({path.parent for path in targets}):
+        for pattern in patterns:
+            old = PurePosixPath(os.path.normpath(folder / pattern))
+            wanted = {path: empty for path in listing if path.parent == old.parent and path.match(old.name)} | wanted
+        wanted |= {PurePosixPath(os.path.normpath(folder / relative)): file for relative, file in files.items()}
+    for path, file in wanted.items():
+        tree.put(path, file)
+
+
+def _differences(candidate: Facts, targets: Iterable[Facts]) -> list[str]:
+    notes = set()
+    for old in targets:
+        if old.soname != candidate.soname:
+            notes.add(f"the soname changes from {old.soname} to {candidate.soname}")
+        for need in set(old.needs) - set(candidate.needs):
+            if need.startswith("librocm_smi64.so"):
+                notes.add(
+                    f"the old library brought in {need} and the new one does not. If importing torch fails on "
+                    f"rsmi_init, run `patchelf --add-needed {need}` on the new one"
+                )
+    return sorted(notes)
+
+
+def _stray_links(tree: Tree, name: str, listing: Listing, library: PurePosixPath) -> list[str]:
+    ends = {path: tree.real(path) for path, is_link in listing.items() if is_link and path.name.startswith(name)}
+    return [
+        f"the link {path} leads to {end}, which was not swapped"
+        for path, end in ends.items()
+        if end != library and not (end in listing and end.name.startswith(name))
+    ]
