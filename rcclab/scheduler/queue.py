@@ -1,19 +1,26 @@
 """The state of Slurm's jobs and nodes.
 
 Each function asks once, within a time limit, and raises SlurmUnavailableError when it gets no answer. So a job that is
-missing from a result is one that Slurm does not know.
+missing from a result is one that Slurm does not know. Jobs and nodes come through pyslurm where it works, and else
+through Slurm's commands.
 """
 
+import contextlib
+import functools
+import importlib.util
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from rcclab.scheduler import queue_commands
+from rcclab.scheduler import queue_commands, queue_pyslurm
 from rcclab.scheduler.queue_records import Job, Listing, Node, SlurmUnavailableError
 from rcclab_analysis.errors import InputError
 
 __all__ = ["Job", "Node", "SlurmUnavailableError", "accounted", "config", "hostnames", "jobs", "nodes"]
+
+_Answer = TypeVar("_Answer")
 
 
 def jobs(ids: Iterable[str]) -> dict[str, Job]:
@@ -21,7 +28,7 @@ def jobs(ids: Iterable[str]) -> dict[str, Job]:
 
     An id is `12_3` for an array's element, or a plain number, which means the one job that has it as SLURM_JOB_ID.
     """
-    return _look_up(ids, queue_commands.jobs)
+    return _look_up(ids, lambda numbers: _ask(lambda source: source.jobs(numbers)))
 
 
 def accounted(ids: Iterable[str]) -> dict[str, Job]:
@@ -31,7 +38,7 @@ def accounted(ids: Iterable[str]) -> dict[str, Job]:
 
 def nodes(names: Iterable[str] | None = None) -> list[Node]:
     """Return the named nodes in the order given, or every node."""
-    known = {node.name: node for node in queue_commands.nodes()}
+    known = {node.name: node for node in _ask(lambda source: source.nodes())}
     wanted = list(known if names is None else names)
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(f"Slurm has no node named {', '.join(unknown)}. `sinfo --Node` lists the nodes.")
@@ -46,6 +53,27 @@ def hostnames(nodelist: str) -> list[str]:
 def config() -> dict[str, str]:
     """Return the controller's settings, such as `MaxArraySize`, as `scontrol show config` words them."""
     return queue_commands.config()
+
+
+class _Source(Protocol):
+    def jobs(self, numbers: Sequence[str]) -> Listing: ...
+    def nodes(self) -> list[Node]: ...
+
+
+@functools.cache
+def _sources() -> list[_Source]:
+    return [queue_pyslurm, queue_commands] if importlib.util.find_spec("pyslurm") else [queue_commands]
+
+
+def _ask(question: Callable[[_Source], _Answer]) -> _Answer:
+    """Try each source, and keep to the one that answers: a pyslurm stops working when the site upgrades Slurm."""
+    *preferred, last = sources = _sources()
+    for source in preferred:
+        with contextlib.suppress(SlurmUnavailableError):
+            return question(source)
+    answer = question(last)
+    sources[:] = [last]
+    return answer
 
 
 def _look_up(ids: Iterable[str], ask: Callable[[Sequence[str]], Listing]) -> dict[str, Job]:

@@ -1,13 +1,21 @@
 """One contract for both ways of asking Slurm, held against a real cluster."""
 
+import importlib.util
 import signal
 
 import pytest
 
-from rcclab.scheduler import queue, queue_commands
+from rcclab.scheduler import queue, queue_commands, queue_pyslurm
 from rcclab.scheduler.queue import Job, Node, SlurmUnavailableError
 from rcclab_analysis.errors import InputError
 from support.cluster import wait_for
+
+
+@pytest.fixture(autouse=True, params=[queue_commands, queue_pyslurm], ids=["commands", "pyslurm"])
+def _source(request, monkeypatch):
+    if request.param is queue_pyslurm and not importlib.util.find_spec("pyslurm"):
+        pytest.skip("pyslurm is not installed; it has to be compiled for this release of Slurm")
+    monkeypatch.setattr(queue, "_sources", lambda: [request.param])
 
 
 def when(job_id, state, ask=queue.jobs):
@@ -111,6 +119,22 @@ def test_silent_controller_never_looks_like_a_gone_job(make_cluster):
 
 
 class TestCommandsOnly:
+    @pytest.fixture(autouse=True)
+    def _source(self):
+        queue._sources.cache_clear()
+        yield
+        queue._sources.cache_clear()
+
+    def test_broken_pyslurm_is_tried_once(self, cluster, monkeypatch, tmp_path):
+        tries = tmp_path / "tries"
+        (tmp_path / "pyslurm.py").write_text(f"open({str(tries)!r}, 'a').write('x')\nraise ImportError('libslurm.so')")
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        job_id = cluster.sbatch("true", "--hold")
+        assert queue.jobs([job_id])[job_id].state == "PENDING"
+        assert len(queue.nodes()) == 4
+        assert tries.read_text() == "x"
+
     def test_hostnames_and_config(self, make_cluster, monkeypatch):
         make_cluster(MaxArraySize=7)
         monkeypatch.setenv("SLURM_JOB_NODELIST", "other")
