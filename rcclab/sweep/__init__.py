@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rcclab.launch import Launch
 from rcclab.sweep.cells import expand, name_cells, select
+from rcclab.sweep.checks import refuse_placeholders, run_checks
 from rcclab.sweep.keys import SWEEP, check_keys, without_anchors
 from rcclab.sweep.overrides import apply_override
 from rcclab.sweep.parsing import parse_file, read_text
@@ -43,7 +44,10 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
     file = Path(path).expanduser()
     text = read_text(file)
     root = _checked(parse_file(file, text), _several(overrides))
-    shared = read_shared(root, read_profile(root["cluster"]))
+    refuse_placeholders(root)
+    profile = read_profile(root["cluster"])
+    refuse_placeholders(profile)
+    shared = read_shared(root, profile)
     entries = expand(root["cells"])
     cells = [resolve_cell(entry, shared) for entry in entries]
     names = name_cells(entries, [cell.model for cell in cells])
@@ -53,6 +57,7 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
         plan=replace(plan, cells=tuple(replace(plan.cells[old], index=new) for new, old in enumerate(kept))),
         launch=replace(launch, cells=tuple(launch.cells[old] for old in kept)),
         text=text,
+        warnings=run_checks(cells, shared),
     )
 
 

@@ -22,13 +22,14 @@ _SLURM = _plain(
 _BUILD = _SLURM | _plain("time proxy")
 _CONTAINER = _plain("mounts args devices groups capabilities privileged ulimits")
 _OVERLAY = _plain("repo commit cmake gpu_targets rdma_core rdma_core_repo primus primus_repo")
+_WORKLOAD: Keys = dict.fromkeys((*COMMON_KEYS, *(key for kind in KINDS.values() for key in kind.keys)))
 _SITE: Keys = _plain("runtime scratch cache library_name env") | {
     "slurm": _SLURM,
     "build": _BUILD,
     "container": _CONTAINER,
 }
 _PER_CELL: Keys = _plain("time env") | {
-    "workload": dict.fromkeys((*COMMON_KEYS, *(key for kind in KINDS.values() for key in kind.keys))),
+    "workload": _WORKLOAD,
     "pairs": _plain("min max"),
     "watchdog": _plain("image startup clique step shutdown heartbeat"),
     "gate": _plain("threshold every"),
@@ -73,6 +74,8 @@ def check_keys(node: Node, keys: Keys) -> None:
 def _fix(name: str, child: Node, keys: Keys) -> str:
     if name.partition(":")[0] in keys:
         return "Put a space after the colon."
+    if "library" in keys and name in ("workload", *_WORKLOAD):
+        return "Arms run the same workload, for the same number of steps. Set it at the top level, or in a cell."
     if name.isupper() and name.lower() not in keys and "env" in keys:
         return "A variable goes under env."
     homes = sorted((path for path in paths(SWEEP) if path.rpartition(".")[2] == name), key=lambda p: p.count("."))

@@ -41,7 +41,7 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+        raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of 1 MiB. Is it the right file?")
     encoding = _encoding(data)

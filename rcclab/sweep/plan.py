@@ -51,7 +51,7 @@ def _cell(
         warmup=cell.workload.warmup,
         sizes=cell.workload.sizes,
         gpu=cell.target.gpu,
-        precision=cell.workload.precision or cell.command.precision,
+        precision=cell.command.precision or cell.workload.precision,
         min_pairs=least,
         max_pairs=most,
         gate=read_gate(merge(shared.root["gate"], node["gate"])),

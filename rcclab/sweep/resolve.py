@@ -1,6 +1,8 @@
 """Join the profile, the workload, a cell and the arms into what each rank runs."""
 
+import os
 from dataclasses import dataclass
+from functools import cached_property
 
 from rcclab.launch import Container, Runtime, Site
 from rcclab.sweep import values
@@ -9,7 +11,7 @@ from rcclab.sweep.cells import CellEntry
 from rcclab.sweep.env import Env, defaults, layered, read_env, read_secrets
 from rcclab.sweep.site import read_container, read_site
 from rcclab.sweep.tree import Node, merge
-from rcclab.sweep.workload import build_command, cell_workload, read_workload, smoke_argv
+from rcclab.sweep.workload import build_command, cell_workload, read_workload, smoke_argv, with_config_file
 from rcclab.workloads.spec import Command, Target, Workload
 
 
@@ -29,6 +31,13 @@ class Shared:
     multi_node_env: Env
     sweep_env: Env
     arm_envs: list[Env]
+
+    @cached_property
+    def readable(self) -> dict[str, str]:
+        """The host's folders that can be read here, by their path as a rank sees it."""
+        if self.runtime == "none":
+            return {"/": "/"}
+        return {mount.target: mount.source for mount in self.container.mounts if os.access(mount.source, os.R_OK)}
 
 
 @dataclass(frozen=True)
@@ -62,10 +71,17 @@ def read_shared(root: Node, profile: Node) -> Shared:
         library_name=library_name,
         secrets=read_secrets(root["secrets"]),
         arms=arms,
-        profile_env=read_env(profile["env"]),
+        profile_env=_interface_env(profile["interface"]) | read_env(profile["env"]),
         multi_node_env=read_env(profile["multi_node_env"]),
         sweep_env=read_env(root["env"]),
         arm_envs=[read_env(arm.node["env"]) for arm in arms],
+    )
+
+
+def _interface_env(node: Node) -> Env:
+    """The libraries must meet on the network that the coordinator is on."""
+    return (
+        defaults(dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), values.line(node)), node) if node else {}
     )
 
 
@@ -79,6 +95,7 @@ def _library_name(node: Node) -> str:
 def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
     node = cell_workload(shared.root["workload"], entry.node["workload"])
     workload = read_workload(node, on_host=shared.runtime == "none")
+    workload = with_config_file(node, workload, shared.readable)
     target = Target(
         nodes=entry.nodes,
         gpus=shared.site.gpus,
@@ -88,6 +105,8 @@ def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
         mpi=values.optional(shared.profile["mpi"], values.line),
     )
     command = build_command(node, workload, target)
+    if command.steps and (workload.warmup or 0) >= command.steps:
+        raise node["warmup"].error(f"it drops all {command.steps} steps. Lower warmup or raise steps.")
     own_env = read_env(entry.node["workload"]["env"]) | entry.env
     _refuse_overlap(own_env, shared)
     layers = [
@@ -121,7 +140,7 @@ def _refuse_reserved(cell: ResolvedCell, shared: Shared) -> None:
         for name, variable in env.items():
             if name in shared.secrets:
                 raise variable.node.error("this is a secret, and env is saved with the results. Remove it from env.")
-            if name in cell.command.aliases:
+            if cell.command.aliases.get(name) in ("NNODES", "NODE_RANK"):
                 raise variable.node.error(f"kind {cell.workload.kind} sets this for each rank. Remove it.")
 
 

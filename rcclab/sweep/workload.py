@@ -1,10 +1,15 @@
 """The `workload` key: read it, and have its kind build the command."""
 
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from rcclab.sweep import values
+from rcclab.sweep.primus_configs import read_config
 from rcclab.sweep.tree import Node, merge
-from rcclab.workloads import KINDS
+from rcclab.workloads import KINDS, primus
 from rcclab.workloads.spec import COMMON_KEYS, Command, Target, Workload, WorkloadError
 from rcclab_analysis.errors import InputError
 
@@ -28,7 +33,7 @@ def read_workload(node: Node, on_host: bool) -> Workload:
             takers = " or ".join(name for name, other in KINDS.items() if key in other.keys)
             raise child.error(f"kind {kind} does not take this key. Remove it, or set kind to {takers}.")
     folder = values.host_path if on_host else values.line
-    workload = Workload(
+    return Workload(
         kind=kind,
         model=values.prose(node["model"]),
         precision=values.optional(node["precision"], values.line),
@@ -42,13 +47,23 @@ def read_workload(node: Node, on_host: bool) -> Workload:
         python=values.optional(node["python"], values.line),
         config=values.optional(node["config"], values.line),
         overrides=_overrides(node["overrides"]),
-        framework=values.optional(node["framework"], values.line),
-        suite=values.optional(node["suite"], values.line),
-        primus=values.optional(node["primus"], values.host_path),
+        framework=values.choice(node["framework"], list(primus.STEP_SETTINGS)) if node["framework"] else None,
+        suite=values.choice(node["suite"], primus.SUITES) if node["suite"] else None,
         sizes=tuple(values.size(item) for item in node["sizes"].items()),
     )
-    if workload.steps and workload.warmup is not None and workload.warmup >= workload.steps:
-        raise node["warmup"].error(f"it drops all {workload.steps} steps. Lower warmup or raise steps.")
+
+
+def with_config_file(node: Node, workload: Workload, folders: Mapping[str, str]) -> Workload:
+    """Add what a Primus config says, if it lies in one of `folders`: the host's, by their path as a rank sees it."""
+    if workload.kind != "primus" or not workload.config:
+        return workload
+    inside = Path(os.path.normpath(Path(workload.workdir or primus.ROOT, workload.config)))
+    for folder in sorted(folders, key=len, reverse=True):
+        if inside.is_relative_to(folder):
+            try:
+                return replace(workload, config_file=read_config(folders[folder] / inside.relative_to(folder)))
+            except InputError as error:
+                raise node["config"].error(f"{error} 'rcclab configs' lists the configs that Primus ships.") from None
     return workload
 
 

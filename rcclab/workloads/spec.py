@@ -13,6 +13,17 @@ COMMON_KEYS = ("kind", "model", "precision", "workdir", "env")
 STEP_KEYS = ("steps", "warmup", "step_pattern", "success")
 
 
+class ConfigFile(Struct, frozen=True, kw_only=True):
+    """What a Primus config says of itself."""
+
+    framework: str
+    suite: str
+    precision: str | None = None
+    steps: int | None = None
+    env: dict[str, str] = {}
+    """Primus sets these over the process's own."""
+
+
 class Workload(Struct, frozen=True, kw_only=True):
     """One cell's `workload` key. Each kind reads the fields that it lists as its keys."""
 
@@ -31,7 +42,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     overrides: dict[str, str] = {}
     framework: str | None = None
     suite: str | None = None
-    primus: str | None = None
+    config_file: ConfigFile | None = None
+    """What `config` says, where it can be read without the image."""
     sizes: tuple[int, ...] = ()
 
 
@@ -81,3 +93,11 @@ class WorkloadError(InputError):
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(problem)
         self.key = key
+
+
+def override_words(overrides: dict[str, str], step_setting: str, steps: int | None) -> tuple[str, ...]:
+    """Return `key=value` arguments, with the step count under the framework's name for it."""
+    if step_setting in overrides:
+        raise WorkloadError("overrides", f"rcclab must know the step count. Set workload.steps, not {step_setting}.")
+    counted = overrides | ({step_setting: str(steps)} if steps else {})
+    return tuple(f"{key}={value}" for key, value in counted.items())

@@ -1,0 +1,246 @@
+"""Turn a madengine manifest into a sweep, and say what did not carry over."""
+
+import argparse
+import json
+import re
+import shlex
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from rcclab.sweep.checks import TOKEN_NAME
+from rcclab.sweep.env import RANK_VARIABLES
+from rcclab.sweep.parsing import read_text
+from rcclab.workloads.primus import STEP_SETTINGS, TAG
+from rcclab_analysis.errors import InputError
+
+_BUILD_ARGUMENTS = {
+    "RCCL_REPO": "repo",
+    "RCCL_BRANCH": "commit",
+    "RCCL_COMMIT": "commit",
+    "RCCL_CMAKE_OPTIONS": "cmake",
+    "BUILD_GPU_TARGETS": "gpu_targets",
+}
+_SLURM = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
+# madengine copies these from the host's block over the container's.
+_HOST_WINS = ("NCCL_IB_DISABLE", "NCCL_DEBUG", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+_CONTAINER_BLOCK, _HOST_BLOCK = "context.docker_env_vars", "deployment_config.env_vars"
+
+
+class _Fields:
+    """A part of the manifest. What is taken from it is removed, so what is left at the end is what was dropped."""
+
+    def __init__(self, data: Any, path: str) -> None:
+        if not isinstance(data, dict):
+            raise InputError(f"{path.rstrip('.') or 'the top level'} is not a JSON object.")
+        self._data, self._path = data, path
+
+    def names(self) -> list[str]:
+        return [name for name in self._data if not name.startswith("_comment")]
+
+    def part(self, key: str) -> "_Fields":
+        return _Fields(self._data.get(key) or {}, f"{self._path}{key}.")
+
+    def take(self, key: str) -> str:
+        value = self._data.pop(key, None)
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        return ",".join(item if isinstance(item, str) else json.dumps(item) for item in items)
+
+    def take_all(self) -> dict[str, str]:
+        return {name: self.take(name) for name in self.names()}
+
+    def dropped(self) -> list[str]:
+        left = [name for name in self.names() if self._data[name]]
+        own = [name for name in left if not isinstance(self._data[name], dict)]
+        below = [line for name in left if name not in own for line in self.part(name).dropped()]
+        return [f"dropped from {self._path.rstrip('.') or 'the top level'}: {', '.join(own)}"] * bool(own) + below
+
+
+def import_manifest(path: Path) -> tuple[str, list[str]]:
+    """Return the text of a sweep, and notes on what was dropped or had to be decided. The text holds them too."""
+    try:
+        data = json.loads(read_text(path), parse_float=str)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply to be a manifest.") from None
+    notes: list[str] = []
+    try:
+        manifest = _Fields(data, "")
+        sweep = _sweep(manifest, notes)
+        notes += manifest.dropped()
+    except InputError as error:
+        raise InputError(f"{path}: {error} Is it a madengine manifest?") from None
+    notes = ["".join(char if char.isprintable() else " " for char in note) for note in notes]
+    header = "".join(f"# {line}\n" for line in ("Made from a madengine manifest.", *(f"- {note}" for note in notes)))
+    return header + yaml.safe_dump(_pruned(sweep), sort_keys=False, allow_unicode=True, width=120), notes
+
+
+def _sweep(manifest: _Fields, notes: list[str]) -> dict[str, Any]:
+    keys = manifest.part("built_models").names()
+    if not keys:
+        raise InputError("it has no built_models.")
+    model, image = manifest.part("built_models").part(keys[0]), manifest.part("built_images").part(keys[0])
+    context, deployment = manifest.part("context"), manifest.part("deployment_config")
+    slurm, distributed = deployment.part("slurm"), deployment.part("distributed")
+    env, secrets = _env(context.part("docker_env_vars").take_all(), deployment.part("env_vars").take_all(), notes)
+    nodes, nnodes = slurm.take("nodes"), distributed.take("nnodes")
+    if nodes and nnodes and nodes != nnodes:
+        notes.append(f"slurm.nodes is {nodes} and distributed.nnodes is {nnodes}; took {nodes}")
+    gpus, vendor = slurm.take("gpus_per_node"), (context.take("gpu_vendor") or "amd").lower()
+    workload = _workload(model, distributed.part("primus"), notes)
+    time = slurm.take("time")
+    notes.append("a manifest describes one run; the sweep runs each arm 2 to 6 times in one job, so check its time")
+    return {
+        "name": model.take("name").replace("/", "_"),
+        "cluster": {
+            "gpus": distributed.take("nproc_per_node") or gpus,
+            "gpu_vendor": vendor,
+            "rdma": "NCCL_IB_HCA" in env,
+            "interface": slurm.take("network_interface"),
+        },
+        "slurm": _slurm(slurm, gpus),
+        "time": f"{time}m" if time.isdigit() else time,
+        **_arms(image, context.part("docker_build_arg"), workload, notes),
+        "container": _container(model.take("additional_docker_run_options"), context.part("docker_mounts"), vendor),
+        "secrets": secrets,
+        "workload": workload,
+        "env": env,
+        "cells": [{"nodes": nodes or nnodes or "1"}],
+    }
+
+
+def _slurm(slurm: _Fields, gpus: str) -> dict[str, Any]:
+    return {key: slurm.take(key) for key in _SLURM} | {
+        "exclusive": slurm.take("exclusive") != "false",
+        "gpus_per_node": "" if slurm.take("skip_gpus_directive") == "true" else gpus,
+        "setup": [f"module load {shlex.quote(module)}" for module in slurm.take("modules").split(",") if module],
+    }
+
+
+def _env(container: dict[str, str], host: dict[str, str], notes: list[str]) -> tuple[dict[str, str], list[str]]:
+    secrets = [name for name in container | host if TOKEN_NAME.search(name) or name.startswith("MAD_SECRETS")]
+    notes += [f"{name} is now passed by name: export it before you submit" for name in secrets]
+    skipped = {*secrets, *RANK_VARIABLES, "MASTER_ADDR", "MASTER_PORT"}
+    if ours := [name for name in container | host if name in skipped and name not in secrets]:
+        notes.append(f"dropped, since rcclab sets them for each rank: {', '.join(ours)}")
+    env = {name: value for name, value in container.items() if name not in skipped}
+    host = {name: value for name, value in host.items() if name not in skipped}
+    for name in (name for name in env if name in host and host[name] != env[name]):
+        winner = host if name in _HOST_WINS else env
+        values = f"{env[name]!r} in {_CONTAINER_BLOCK} and {host[name]!r} in {_HOST_BLOCK}"
+        notes.append(f"the env blocks disagree: {name} is {values}; took {winner[name]!r}, as madengine does")
+    env |= {name: host[name] for name in _HOST_WINS if name in host}
+    if host_only := [name for name in host if name not in env]:
+        notes.append(f"dropped, since only {_HOST_BLOCK} has them and no container saw them: {', '.join(host_only)}")
+    if unexpanded := [name for name, value in env.items() if re.search(r"\$\{?[A-Z]", value)]:
+        notes.append(f"rcclab expands no $VARIABLE in env, so write these out: {', '.join(unexpanded)}")
+    return env, list(dict.fromkeys(name.replace("MAD_SECRETS_HFTOKEN", "HF_TOKEN") for name in secrets))
+
+
+def _workload(model: _Fields, primus: _Fields, notes: list[str]) -> dict[str, Any]:
+    parser = _Options()
+    parser.add_argument("--config_path", default=primus.take("config_path"))
+    known, rest = parser.parse_known_args(_split(model.take("args")) + _split(primus.take("cli_extra")))
+    if not known.config_path:
+        notes.append("it runs a script of MAD's and names no Primus config, so its arguments are dropped")
+        return {"kind": "command", "command": ["<FILL_COMMAND>"], "precision": model.take("training_precision").upper()}
+    framework = primus.take("backend").lower().replace("-", "_")
+    overrides = _overrides(rest, notes)
+    return {
+        "kind": "primus",
+        "config": known.config_path,
+        "framework": framework if framework in STEP_SETTINGS else "<FILL_FRAMEWORK>",
+        "suite": "<FILL_SUITE: pretrain or posttrain>" if framework.startswith("megatron") else "",
+        "steps": overrides.pop(STEP_SETTINGS.get(framework, "steps"), ""),
+        "overrides": overrides,
+    }
+
+
+def _overrides(words: list[str], notes: list[str]) -> dict[str, str]:
+    """Read each spelling that Primus takes: `key=value`, `--key=value`, `--key value` and a bare `--flag`."""
+    overrides = {}
+    while words:
+        key, equals, value = (word := words.pop(0)).lstrip("-").partition("=")
+        if not equals and word.startswith("--"):
+            value = words.pop(0) if words and not words[0].startswith("--") else "true"
+        if TOKEN_NAME.search(key) or not (equals or word.startswith("--")):
+            notes.append(f"dropped the argument {key}")
+        else:
+            overrides[key] = value
+    return overrides
+
+
+def _arms(image: _Fields, arguments: _Fields, workload: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    build = {key: value for name, key in _BUILD_ARGUMENTS.items() if (value := arguments.take(name))}
+    if not build:
+        notes.append("it builds no RCCL, so fill in what to compare with the image's own")
+        candidate = {"overlay": {"commit": "<FILL_COMMIT>"}}
+        return {"image": image.take("docker_image") or "<FILL_IMAGE>", "arms": _against_stock(candidate)}
+    bases = (arguments.take("BASE_DOCKER"), image.take("base_docker"), "<FILL_IMAGE>")
+    base = next(filter(None, bases))
+    lacks_primus = workload["kind"] == "primus" and "primus" not in base
+    return {
+        "image": base,
+        "overlay": {"rdma_core": arguments.take("RDMA_CORE_VERSION"), "primus": TAG if lacks_primus else ""},
+        "arms": _against_stock({"overlay": {"commit": "develop"} | build}),
+    }
+
+
+def _against_stock(candidate: dict[str, Any]) -> dict[str, Any]:
+    return {"stock": {"library": "stock"}, "candidate": candidate}
+
+
+def _container(options: str, mounts: _Fields, vendor: str) -> dict[str, Any]:
+    """Add what madengine gives every container to the manifest's own options, in words that any runtime takes."""
+    amd = vendor == "amd"
+    parser = _Options()
+    parser.add_argument("--privileged", action="store_true")
+    parser.add_argument("--device", action="append", default=["/dev/kfd", "/dev/dri"] if amd else [])
+    parser.add_argument("--group-add", action="append", default=["video"] if amd else [])
+    parser.add_argument("--cap-add", action="append", default=["SYS_PTRACE", "SYS_ADMIN"])
+    parser.add_argument("--ulimit", action="append", default=[])
+    parser.add_argument("-v", "--volume", action="append", default=[])
+    for always_the_hosts in ("--network", "--net", "--ipc", "--shm-size"):
+        parser.add_argument(always_the_hosts)
+    known, rest = parser.parse_known_args(_split(options))
+    limits = (limit.partition("=") for limit in known.ulimit)
+    return {
+        "privileged": known.privileged,
+        "devices": known.device,
+        "groups": known.group_add,
+        "capabilities": known.cap_add,
+        "ulimits": {name: value.partition(":")[0] for name, _, value in limits},
+        # The manifest maps the container's path to the host's.
+        "mounts": [f"{host}:{inside}" for inside, host in mounts.take_all().items()] + known.volume,
+        "args": [_without_token(word) for word in rest] + ([] if amd else ["--gpus=all"]),
+    }
+
+
+def _without_token(word: str) -> str:
+    return re.sub(r"(\w+)=(?!\w+=).*", lambda match: match[1] if TOKEN_NAME.search(match[1]) else match[0], word)
+
+
+class _Options(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}.")
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise InputError("a quote in its arguments or Docker options is not closed.") from None
+
+
+def _pruned(mapping: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what is empty, but for the variables and overrides that the manifest sets so."""
+    nested = {
+        key: _pruned(value) if isinstance(value, dict) and key not in ("env", "overrides") else value
+        for key, value in mapping.items()
+    }
+    return {key: value for key, value in nested.items() if value not in ("", [], {})}

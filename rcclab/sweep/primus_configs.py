@@ -1,0 +1,89 @@
+"""Read what a Primus config says of itself, and list the configs of a checkout."""
+
+import re
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rcclab.sweep.parsing import read_text
+from rcclab.workloads.models import precision_in
+from rcclab.workloads.primus import STEP_SETTINGS
+from rcclab.workloads.spec import ConfigFile
+from rcclab_analysis.errors import InputError
+
+_SUITES = {"pre_trainer": "pretrain", "post_trainer": "posttrain"}
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def read_config(path: Path) -> ConfigFile:
+    config = _extended(path.resolve(), ())
+    for module, suite in _SUITES.items():
+        if isinstance(framework := _at(config, f"modules.{module}.framework"), str):
+            settings = _at(config, f"modules.{module}.overrides")
+            steps = _at(settings, STEP_SETTINGS.get(framework, "steps"))
+            env = _at(config, "env")
+            return ConfigFile(
+                framework=framework,
+                suite=suite,
+                precision=_precision(settings, path.stem),
+                steps=steps if isinstance(steps, int) and steps > 0 else None,
+                env={str(name): str(value) for name, value in env.items()} if isinstance(env, dict) else {},
+            )
+    raise InputError(f"{path}: not a Primus config: no framework under modules.pre_trainer or modules.post_trainer.")
+
+
+def list_configs(checkout: Path) -> tuple[dict[str, ConfigFile], list[str]]:
+    """Return the configs that rcclab can run, by their path in the checkout, and why any other could not be read."""
+    if not (checkout / "primus-cli").is_file():
+        raise InputError(f"{checkout} has no primus-cli. Give the top folder of a Primus checkout, or a newer tag.")
+    configs, problems = {}, []
+    for path in sorted((checkout / "examples").glob("**/configs/**/*.y*ml")):
+        try:
+            config = read_config(path)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if config.framework in STEP_SETTINGS:
+            configs[path.relative_to(checkout).as_posix()] = config
+    return configs, problems
+
+
+def product_of(config: str) -> str | None:
+    """Return the GPU that a config is tuned for. Its folder alone says so, and two products share an architecture."""
+    match = re.search(r"(?:^|/)(MI\d{3})X?/", config)
+    return f"{match[1]}X" if match else None
+
+
+def _extended(path: Path, seen: tuple[Path, ...]) -> dict[Any, Any]:
+    if path in seen:
+        raise InputError(f"{path}: it extends itself.")
+    try:
+        config = yaml.load(read_text(path), _LOADER)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(str(error) if isinstance(error, InputError) else f"{path}: not valid YAML.") from None
+    if not isinstance(config, dict):
+        return {}
+    bases = config.get("extends") or []
+    paths = [(path.parent / str(base)).resolve() for base in (bases if isinstance(bases, list) else [bases])]
+    return reduce(_merged, [*(_extended(base, (*seen, path)) for base in paths), config])
+
+
+def _merged(lower: Any, upper: Any) -> Any:
+    if isinstance(lower, dict) and isinstance(upper, dict):
+        return lower | {key: _merged(lower.get(key), value) for key, value in upper.items()}
+    return upper
+
+
+def _at(config: Any, dotted: str) -> Any:
+    return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, dotted.split("."), config)
+
+
+def _precision(settings: Any, stem: str) -> str | None:
+    """What the config sets counts before what its name says."""
+    for key in ("fp4", "fp8"):
+        if _at(settings, key):
+            return precision_in(str(_at(settings, f"{key}_recipe"))) or key.upper()
+    named = (_at(settings, "quantization"), _at(settings, "precision_config"), stem)
+    return next(filter(None, (precision_in(str(text)) for text in named)), None)

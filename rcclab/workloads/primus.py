@@ -1,0 +1,96 @@
+"""`kind: primus`: one of Primus's configs, through `primus-cli direct`."""
+
+import re
+from pathlib import PurePosixPath
+
+from rcclab.workloads import maxtext, xla
+from rcclab.workloads.hardware import architecture_env
+from rcclab.workloads.models import precision_in
+from rcclab.workloads.spec import STEP_KEYS, Command, Kind, Target, Workload, WorkloadError, override_words
+from rcclab.workloads.torchrun import cache_env
+
+ROOT = "/workspace/Primus"
+TAG = "v26.7.0"
+"""The release that the examples install. A branch can be deleted, so it is a tag."""
+SUITES = ("pretrain", "posttrain")
+STEP_SETTINGS = {
+    "maxtext": "steps",
+    "maxdiffusion": "max_train_steps",
+    "megatron": "train_iters",
+    "megatron_bridge": "train_iters",
+    "torchtitan": "training.steps",
+}
+"""Each framework whose step lines rcclab reads, and its name for the step count."""
+
+
+def build(workload: Workload, target: Target) -> Command:
+    if not workload.config:
+        raise WorkloadError("config", "this key is required. 'rcclab configs' lists the configs that Primus ships.")
+    framework, suite = _framework(workload), _suite(workload)
+    stem, given = PurePosixPath(workload.config).stem, workload.overrides
+    model = given.get("model_name") or re.sub(r"[-_](pre|post)train$", "", stem)
+    precision = workload.precision or _precision(workload, stem)
+    defaults = xla.default_overrides(model, target) if framework == "maxtext" else {}
+    # The agent keeps the whole output, so Primus's own copy would only fill the container.
+    launcher = ("bash", "./primus-cli", "direct", "--log_file", "/dev/null", "--")
+    overrides = override_words(defaults | given, STEP_SETTINGS[framework], workload.steps)
+    return Command(
+        argv=(*launcher, "train", suite, "--config", workload.config, *overrides),
+        env=_env(framework, target, xla.autotune_level(model, precision)),
+        workdir=ROOT,
+        steps=workload.steps or (workload.config_file.steps if workload.config_file else None),
+        model=model,
+        precision=precision,
+        framework=framework,
+        gpu_ranks=target.gpu_ranks,
+    )
+
+
+def _framework(workload: Workload) -> str:
+    framework = _agreed("framework", workload.framework, workload.config_file and workload.config_file.framework)
+    if framework not in STEP_SETTINGS:
+        supported = ", ".join(STEP_SETTINGS)
+        raise WorkloadError("config", f"its framework is {framework}, not one of {supported}. Use kind command.")
+    return framework
+
+
+def _suite(workload: Workload) -> str:
+    if not (workload.config_file or workload.suite or _framework(workload).startswith("megatron")):
+        return "pretrain"  # Primus has no post-training for the others.
+    return _agreed("suite", workload.suite, workload.config_file and workload.config_file.suite)
+
+
+def _agreed(key: str, typed: str | None, read: str | None) -> str:
+    """A folder's name is no guide: Megatron's holds post-training configs, and others mix frameworks."""
+    if typed and read and typed != read:
+        raise WorkloadError(key, f"the config says {read}, not {typed}. Remove this key, or choose another config.")
+    if agreed := read or typed:
+        return agreed
+    raise WorkloadError(
+        key, f"the config is only in the image, so its {key} cannot be read here. Set it as 'rcclab configs' lists it."
+    )
+
+
+def _precision(workload: Workload, stem: str) -> str | None:
+    """An override of the precision must reach the row's label too."""
+    given = workload.overrides
+    if "quantization" in given:
+        return precision_in(given["quantization"] or "bf16")
+    if "fp8" in given:
+        return "BF16" if given["fp8"].lower() in ("", "null", "none") else "FP8"
+    return workload.config_file.precision if workload.config_file else precision_in(stem)
+
+
+def _env(framework: str, target: Target, autotune_level: str) -> dict[str, str]:
+    env = {"PRIMUS_SKIP_PIP": "1"} | architecture_env(target)
+    env |= {"GPUS_PER_NODE": str(target.gpus)} if target.gpus else {}
+    if not framework.startswith("max"):
+        return env | cache_env(target)
+    if framework == "maxtext":
+        env |= {"BACKEND": "MaxText", "XLA_GPU_AUTOTUNE_LEVEL": autotune_level}
+        if target.runtime != "none":  # The MaxText that Primus vendors does not match the image's kernels.
+            env |= {"MAXTEXT_PATH": maxtext.ROOT, "BACKEND_PATH": maxtext.ROOT}
+    return env | xla.NO_CACHE
+
+
+KIND = Kind(build, ("config", "framework", "suite", "overrides", *STEP_KEYS), sets_steps=True)
