@@ -1,1 +1,26 @@
-"""Turn step logs into verdicts."""
+"""Turn step logs into verdicts.
+
+The rank agent imports this package, so its exports are imported on first use: they need numpy, pandas and scipy.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from rcclab_analysis.errors import InputError
+
+if TYPE_CHECKING:
+    from rcclab_analysis.comparison import Comparison, compare
+
+__all__ = ["Comparison", "InputError", "compare"]
+
+_HOMES = {"Comparison": "comparison", "compare": "comparison"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

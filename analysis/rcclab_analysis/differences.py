@@ -1,0 +1,45 @@
+"""Every way in which the arms differ. The dry run imports this: no numpy."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from rcclab_analysis.results.plan import Plan
+from rcclab_analysis.results.records import Build
+
+
+class Difference(Struct, frozen=True):
+    """One setting that is not the same in every arm."""
+
+    key: str
+    values: dict[str, str | None]
+    """By arm name, in the plan's order. None where the arm does not set it."""
+
+
+def arm_differences(plan: Plan) -> list[Difference]:
+    """Return what the sweep file says differently of its arms."""
+    return _differences({arm.name: arm.settings for arm in plan.arms})
+
+
+def build_differences(plan: Plan, builds: Mapping[str, Build]) -> list[Difference]:
+    """Return how what was built for the arms differs. An arm with no build has none of these facts."""
+    return _differences({arm.name: _facts(builds[arm.name]) if arm.name in builds else {} for arm in plan.arms})
+
+
+def _facts(build: Build) -> dict[str, str]:
+    facts = {
+        **build.provenance,
+        "image": build.image,
+        "image_id": build.image_id,
+        "commit": build.commit,
+        "build_id": build.build_id,
+        "sha256": " ".join(build.sha256s),
+        "fault_injection": {True: "on", False: "off", None: None}[build.fault_injection],
+    }
+    return {f"build.{key}": value for key, value in facts.items() if value}
+
+
+def _differences(by_arm: Mapping[str, Mapping[str, str]]) -> list[Difference]:
+    keys = dict.fromkeys(key for settings in by_arm.values() for key in settings)
+    every = (Difference(key, {arm: settings.get(key) for arm, settings in by_arm.items()}) for key in keys)
+    return [difference for difference in every if len(set(difference.values.values())) > 1]

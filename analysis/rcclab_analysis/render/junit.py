@@ -1,0 +1,40 @@
+"""The report for a CI system: a test case for each row.
+
+`slower` is a failure, `invalid` an error, and `undecided` is skipped.
+"""
+
+from xml.etree import ElementTree
+
+from rcclab_analysis import wording
+from rcclab_analysis.report import Report
+from rcclab_analysis.rows import Row
+from rcclab_analysis.wording import printable
+
+_OUTCOMES = {"slower": "failure", "invalid": "error", "undecided": "skipped"}
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def render(report: Report) -> str:
+    plan = report.recorded.plan
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=printable(plan.name), tests=str(len(report.rows)))
+    if plan.label:
+        properties = ElementTree.SubElement(suite, "properties")
+        ElementTree.SubElement(properties, "property", name="label", value=printable(plan.label))
+    for row in report.rows:
+        name = printable(f"{row.cell}: {row.candidate} against {row.baseline}")
+        case = ElementTree.SubElement(suite, "testcase", classname=printable(plan.name), name=name)
+        text = "\n".join(printable(line) for line in (_summary(row), *row.notes, *report.warnings, plan.label) if line)
+        if row.verdict in _OUTCOMES:
+            ElementTree.SubElement(case, _OUTCOMES[row.verdict], message=_summary(row)).text = text
+        else:
+            ElementTree.SubElement(case, "system-out").text = text
+    for attribute, tag in _COUNTS.items():
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'
+
+
+def _summary(row: Row) -> str:
+    parts = wording.percent(row.delta_percent), wording.interval(row.low_percent, row.high_percent)
+    return f"{row.verdict}: {', '.join(filter(None, (*parts, wording.count(row.pairs, 'pair'))))}"

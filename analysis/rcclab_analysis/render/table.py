@@ -1,0 +1,97 @@
+"""The report for a terminal. No number is ever cut or wrapped to make it fit."""
+
+import textwrap
+
+from rich.cells import cell_len
+
+from rcclab_analysis.render.document import Column, Document, Table, document
+from rcclab_analysis.report import Report
+from rcclab_analysis.wording import printable
+
+_GAP = "  "
+_COLOURS = {"slower": "1;31", "faster": "1;32", "undecided": "33", "invalid": "1;35"}
+
+
+def render(report: Report, width: int | None = None, colour: bool = False) -> str:
+    """Without a `width`, as for a pipe, each row and each note is one line."""
+    page = document(report)
+    blocks = [
+        [printable(page.title), *_wrap(page.label, width)],
+        _deltas(page, width, colour),
+        [line for number, note in enumerate(page.footnotes, 1) for line in _wrap(note, width, f"[{number}] ")],
+        [line for text in (page.method, *page.warnings) for line in _wrap(text, width)],
+        *([printable(table.title), *_grid(table.columns)] for table in page.sizes),
+        _differences(page.differences) if page.differences else [],
+        ["What was proved", *(line for text in page.proof for line in _wrap(text, width, _GAP))] if page.proof else [],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
+    *columns, verdicts = page.deltas.columns
+    marked = [
+        f"{word} {marks}".replace(", ", ",") if marks else word
+        for word, marks in zip(verdicts.cells, page.marks, strict=True)
+    ]
+    columns.append(Column(verdicts.heading, marked))
+    heading, rule, *lines = _grid(columns)
+    names: list[str] = []
+    if width and cell_len(rule) > width:
+        # Too wide: what names a row goes on a line of its own, above its numbers.
+        split = max(index for index, column in enumerate(columns) if column.heading == "Delta" and column.numeric) - 2
+        names = [_name(columns[:split], index) for index in range(len(lines))]
+        heading, rule, *lines = _grid([column for column in columns[split:] if any(column.cells)])
+        rule = rule[:width]
+    if colour:
+        lines = [_paint(line, word) for line, word in zip(lines, verdicts.cells, strict=True)]
+    if names:
+        lines = [line for both in zip(names, lines, strict=True) for line in both]
+    return [heading, rule, *lines]
+
+
+def _name(columns: list[Column], index: int) -> str:
+    rest = [f"{column.heading.lower()}: {column.cells[index]}" for column in columns[1:] if column.cells[index]]
+    return printable(columns[0].cells[index] + (f" ({'; '.join(rest)})" if rest else ""))
+
+
+def _paint(line: str, verdict: str) -> str:
+    before, word, after = line.rpartition(verdict)
+    return f"{before}\x1b[{_COLOURS[verdict]}m{word}\x1b[0m{after}" if verdict in _COLOURS else line
+
+
+def _differences(table: Table) -> list[str]:
+    """Put each value on its own line, since digests are too long to stand side by side."""
+    keys, *arms = table.columns
+    columns = [
+        Column("", [key if arm is arms[0] else "" for key in keys.cells for arm in arms]),
+        Column("", [arm.heading for _ in keys.cells for arm in arms]),
+        Column("", [arm.cells[index] for index in range(len(keys.cells)) for arm in arms]),
+    ]
+    return [table.title, *(_GAP + line for line in _grid(columns)[2:])]
+
+
+def _grid(columns: list[Column]) -> list[str]:
+    padded = []
+    for column in columns:
+        heading, *cells = (printable(text) for text in (column.heading, *column.cells))
+        width = max(map(cell_len, (heading, *cells)))
+        padded.append([_pad(text, width, column.numeric) for text in (heading, "-" * width, *cells)])
+    return [_GAP.join(line).rstrip() for line in zip(*padded, strict=True)]
+
+
+def _pad(text: str, width: int, right: bool) -> str:
+    space = " " * (width - cell_len(text))
+    return space + text if right else text + space
+
+
+def _wrap(text: str, width: int | None, lead: str = "") -> list[str]:
+    if not (width and text):
+        return [lead + printable(text)] if text else []
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

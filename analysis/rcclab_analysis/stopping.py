@@ -1,0 +1,19 @@
+"""When a cell has run enough pairs."""
+
+from collections.abc import Sequence
+
+from rcclab_analysis.judgement import judge
+from rcclab_analysis.pairs import complete_pairs
+from rcclab_analysis.results.plan import Cell, Plan
+from rcclab_analysis.results.records import Run
+
+
+def wants_pair(plan: Plan, cell: Cell, runs: Sequence[Run]) -> bool:
+    """Say whether to run another round. `runs` holds every allocation's, since the cap counts across restarts."""
+    done = complete_pairs(plan, runs)
+    if done >= cell.max_pairs:
+        return False
+    verdicts = {judgement.verdict for judgement in judge(plan, cell, runs)}
+    if "invalid" in verdicts:
+        return False
+    return done < cell.min_pairs or (cell.measure != "markers" and "undecided" in verdicts)

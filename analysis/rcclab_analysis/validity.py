@@ -1,0 +1,100 @@
+"""Whether a row's runs were what their arms claim, and what became of those that failed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from rcclab_analysis import wording
+from rcclab_analysis.results.plan import Arm
+from rcclab_analysis.results.records import Run
+
+_CHOOSES_TRANSPORT = ("env.NCCL_IB_DISABLE", "env.NCCL_NET")
+_HANGS = ("clique-stall", "compile-stall", "startup-stall", "step-stall", "collective-timeout")
+_STRENGTH = ("failed", "unchecked", "proved")
+
+
+class ArmCheck(Struct, frozen=True, kw_only=True):
+    """One claim about an arm in one cell. It is `proved` only if it was in every run."""
+
+    arm: str
+    name: str
+    outcome: Literal["proved", "failed", "unchecked"]
+    detail: str
+
+
+def invalid_reasons(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
+    """Return why these two arms' runs can give no verdict, if they cannot."""
+    reasons = [_invalid(run) for run in runs if run.status == "invalid"]
+    old, new = ({transport == "socket" for transport in _transports(arm, runs)} for arm in (baseline, candidate))
+    asked = any(baseline.settings.get(key) != candidate.settings.get(key) for key in _CHOOSES_TRANSPORT)
+    if len(old | new) > 1 and not (asked and len(old) == len(new) == 1):
+        reasons.append(
+            f"The runs used different transports ({_transports_text(baseline, candidate, runs)}), so a delta would "
+            "measure the network. `rcclab diagnose` on a socket run's logs gives the fix."
+        )
+    return list(dict.fromkeys(reasons))
+
+
+def transport_note(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
+    """Tell of transports that differ in a way that leaves the row valid, such as RDMA with and without GPU-direct."""
+    if len({*_transports(baseline, runs), *_transports(candidate, runs)}) < 2:
+        return []
+    return [f"The delta includes a change of transport ({_transports_text(baseline, candidate, runs)})."]
+
+
+def failed_runs(arm: Arm, runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if run.arm == arm.name and run.status in ("failed", "abandoned")]
+
+
+def failure_notes(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
+    """Count each arm's failed runs, and point out an arm that hangs where the other ran well."""
+    if not (failed_runs(baseline, runs) or failed_runs(candidate, runs)):
+        return []
+    notes = [f"Failed runs: {_failures(baseline, runs)}; {_failures(candidate, runs)}."]
+    for arm, other in ((baseline, candidate), (candidate, baseline)):
+        ran_well = any(run.arm == other.name and run.status == "ok" for run in runs)
+        if _hung(arm, runs) and ran_well and not _hung(other, runs):
+            notes.append(f"{arm.name} hung where {other.name} did not. That is a finding, and no delta includes it.")
+    return notes
+
+
+def arm_checks(arm: Arm, runs: Sequence[Run]) -> list[ArmCheck]:
+    """Return each claim's weakest outcome over the arm's runs that ran to their end."""
+    ended = [
+        run for run in runs if run.arm == arm.name and (run.status == "invalid" or (run.status == "ok" and run.pair))
+    ]
+    checks = sorted((check for run in ended for check in run.checks), key=lambda check: _STRENGTH.index(check.outcome))
+    found = []
+    for name in dict.fromkeys(check.name for run in ended for check in run.checks):
+        weakest = next(check for check in checks if check.name == name)
+        outcome, detail = weakest.outcome, weakest.detail
+        if outcome == "proved" and not all(any(check.name == name for check in run.checks) for run in ended):
+            outcome, detail = "unchecked", "proved for some runs only"
+        found.append(ArmCheck(arm=arm.name, name=name, outcome=outcome, detail=detail))
+    return found
+
+
+def _invalid(run: Run) -> str:
+    cause = f" ({run.cause})" if run.cause else ""
+    return f"A run of {run.arm} is invalid{cause}: {run.detail.rstrip('.') or 'it did not run as its arm claims'}."
+
+
+def _transports(arm: Arm, runs: Sequence[Run]) -> list[str]:
+    return sorted({run.transport for run in runs if run.arm == arm.name and run.status == "ok" and run.transport})
+
+
+def _transports_text(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> str:
+    return "; ".join(f"{arm.name}: {', '.join(_transports(arm, runs)) or 'unknown'}" for arm in (baseline, candidate))
+
+
+def _hung(arm: Arm, runs: Sequence[Run]) -> bool:
+    return any(run.cause in _HANGS for run in failed_runs(arm, runs))
+
+
+def _failures(arm: Arm, runs: Sequence[Run]) -> str:
+    causes = Counter(run.cause or "unknown" for run in failed_runs(arm, runs))
+    ended = sum(run.arm == arm.name and run.status != "running" for run in runs)
+    listed = wording.some([cause if times == 1 else f"{times} {cause}" for cause, times in causes.items()])
+    return f"{causes.total()} of {ended} for {arm.name}" + (f" ({listed})" if causes else "")
