@@ -19,7 +19,7 @@
 
 /* Microseconds added to each send: in every build, and on top of that in a build with fault injection. */
 #define SEND_DELAY_US 0
-#define FAULT_DELAY_US 500
+#define FAULT_DELAY_US 4000
 
 #ifndef STANDIN_COMMIT
 #define STANDIN_COMMIT "Unknown"

@@ -16,19 +16,20 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 WIDTH = 128
 LAYERS = 4
-BATCH = 512
-"""Examples a rank, in each update."""
-UPDATES = 8
-"""Updates a step. Each reduces the gradients over all ranks; several make a step long enough to time."""
+BATCH = 8192
+"""Examples a rank: enough to make a step long enough to time."""
 LEARNING_RATE = 0.05
 
 
 def join_peers() -> None:
     """Start JAX on one CPU device, as one process of `NNODES`."""
+    os.environ["NPROC"] = "1"  # One XLA thread a rank: ranks that fight over cores give unsteady steps.
     jax.config.update("jax_platforms", "cpu")
     ranks = int(os.environ.get("NNODES", "1"))
     if ranks > 1:
         address = os.environ["JAX_COORDINATOR_ADDRESS"]
+        # Login nodes often name a web proxy, through which gRPC would try to reach the coordinator, and hang.
+        os.environ.update(no_grpc_proxy=address.rpartition(":")[0])
         jax.distributed.initialize(
             address,
             ranks,
@@ -69,21 +70,20 @@ def train(steps: int) -> None:
 
     def place(values: np.ndarray, *axes: str) -> jax.Array:
         sharding = NamedSharding(mesh, PartitionSpec(*axes))
-        return jax.make_array_from_process_local_data(sharding, values.astype(np.float32))
+        placed: jax.Array = jax.make_array_from_process_local_data(sharding, values.astype(np.float32))
+        return placed
 
     weights = place(np.random.default_rng(0).normal(0, WIDTH**-0.5, (LAYERS, WIDTH, WIDTH)))
     examples = np.random.default_rng(1 + jax.process_index()).normal(size=(BATCH, WIDTH))
     inputs, targets = place(examples, "data"), place(np.sin(examples), "data")
-    tokens = BATCH * UPDATES
-    teraflops = 6 * weights.size * tokens / 1e12
+    teraflops = 6 * weights.size * BATCH / 1e12
     for step in range(steps):
         start = time.perf_counter()
-        for _ in range(UPDATES):
-            weights, loss = jax.block_until_ready(update(weights, inputs, targets))
+        weights, loss = jax.block_until_ready(update(weights, inputs, targets))
         seconds = time.perf_counter() - start
         print(
             f"completed step: {step}, seconds: {seconds:.3f}, TFLOP/s/device: {teraflops / seconds:.3f}, "
-            f"Tokens/s/device: {tokens / seconds:.3f}, total_weights: {tokens * mesh.size}, loss: {float(loss):.3f}",
+            f"Tokens/s/device: {BATCH / seconds:.3f}, total_weights: {BATCH * mesh.size}, loss: {float(loss):.3f}",
             flush=True,
         )
 

@@ -7,11 +7,12 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from rcclab.demo import sweep
 from rcclab.demo.standin import compile_standin
 from rcclab.shipped import shipped
 from support.needs import need
 
-TRAINER = Path(__file__).resolve().parents[2] / "rcclab/demo/train.py"
+TRAINER = sweep.TRAINER
 """The demo's JAX training. Run it as `python TRAINER --steps N`."""
 
 
