@@ -4,6 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.files import read_record
+from rcclab_analysis.results.layout import Folder
+
 Runtime = Literal["docker", "podman", "apptainer", "pyxis", "none"]
 
 
@@ -154,3 +158,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     build: BuildJob = BuildJob()
     arms: tuple[ArmLaunch, ...]
     cells: tuple[CellLaunch, ...]
+
+
+def read_launch(folder: Folder) -> Launch:
+    if launch := read_record(folder.launch, Launch):
+        return launch
+    raise InputError(f"{folder.path} has no launch.json, so it can be read but not run. Submit its sweep.yaml anew.")

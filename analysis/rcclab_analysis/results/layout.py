@@ -53,6 +53,11 @@ class CellFolder:
     def progress(self) -> Path:
         return self.path / "progress.json"
 
+    @property
+    def reserve(self) -> Path:
+        """Space that a running driver keeps back, for its last words on a full disk."""
+        return self.path / ".reserve"
+
     def run(self, number: int, arm: str) -> RunFolder:
         return RunFolder(self.path / _numbered(number, arm))
 

@@ -1,0 +1,75 @@
+"""Give each arm of a results folder its build: from a copy, from the cache, or by building it in a job."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rcclab.launch import ArmLaunch, Launch, Recipe
+from rcclab_analysis.errors import InputError, RcclabError
+from rcclab_analysis.results.files import read_record, write_record, write_whole
+from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.records import Build
+
+
+def pin_arms(folder: Folder, launch: Launch) -> Launch:
+    """Fix what each arm is, so that a branch or a file that changes later changes no run."""
+    return replace(launch, arms=tuple(_pinned(folder, launch, index, arm) for index, arm in enumerate(launch.arms)))
+
+
+def unbuilt(folder: Folder, launch: Launch) -> dict[int, Recipe]:
+    arms = enumerate(launch.arms)
+    return {index: arm.recipe for index, arm in arms if arm.recipe and not folder.build(index).exists()}
+
+
+def take_from_cache(folder: Folder, launch: Launch) -> None:
+    """Record the builds that the cache has, and keep `overlay prune` off them while the sweep is unfinished."""
+    if not any(arm.recipe and (arm.recipe.base_image or arm.recipe.commit) for arm in launch.arms):
+        return
+    from rcclab.overlay.arms import find
+    from rcclab.overlay.cache import Cache
+
+    Cache(Path(launch.site.cache)).claim(folder.path)
+    for index in range(len(launch.arms)):
+        earlier = read_record(folder.build(index), Build)
+        if earlier and not Path(earlier.archive or earlier.library or "/").exists():
+            # Building it again would put another binary under the name of the one that earlier pairs measured.
+            raise InputError(
+                f"the build of {launch.arms[index].name} is gone from the cache. Submit the sweep anew, to another --out."
+            )
+    for index, recipe in unbuilt(folder, launch).items():
+        folder.build_failure(index).unlink(missing_ok=True)
+        if build := find(recipe, Path(launch.site.cache)):
+            write_record(folder.build(index), build)
+
+
+def build_missing(folder: Folder, launch: Launch) -> bool:
+    """Return whether every arm is built. The first failure ends it, and is put on record."""
+    from rcclab.overlay.arms import build
+
+    for index, recipe in unbuilt(folder, launch).items():
+        log = folder.build_log(index)
+        try:
+            log.parent.mkdir(exist_ok=True)
+            made = build(recipe, Path(launch.site.cache), engine=_engine(launch), proxy=launch.build.proxy, log=log)
+        except (RcclabError, OSError) as error:
+            write_whole(folder.build_failure(index), str(error).encode(errors="replace"))
+            return False
+        write_record(folder.build(index), made)
+    return True
+
+
+def _engine(launch: Launch) -> str:
+    return "podman" if launch.runtime == "podman" else "docker"
+
+
+def _pinned(folder: Folder, launch: Launch, index: int, arm: ArmLaunch) -> ArmLaunch:
+    if not (recipe := arm.recipe):
+        return arm
+    from rcclab.overlay.arms import copy_library, pin
+
+    if recipe.library:
+        copy = copy_library(Path(recipe.library), folder.libraries)
+        recipe = replace(recipe, library=copy.library)
+        if recipe.base_image is None:
+            write_record(folder.build(index), copy)
+    return replace(arm, recipe=pin(recipe, Path(launch.site.cache), engine=_engine(launch), proxy=launch.build.proxy))

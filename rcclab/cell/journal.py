@@ -1,0 +1,99 @@
+"""Everything that a driver writes: its cell's record, its runs' records and its progress."""
+
+import errno
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rcclab_analysis.results.files import write_record
+from rcclab_analysis.results.layout import CellFolder, Folder, RunFolder
+from rcclab_analysis.results.plan import Cell
+from rcclab_analysis.results.reading import abandon, read_cell
+from rcclab_analysis.results.records import Allocation, CellRecord, Run
+
+_RESERVE_BYTES = 256 << 10
+_PROGRESS_SECONDS = 2.0
+
+Outcome = Literal["done", "failed", "interrupted"]
+
+
+class Activity(Struct, frozen=True, kw_only=True):
+    """`progress.json`: what a running cell is doing."""
+
+    run: int
+    arm: str
+    pair: int
+    phase: str
+    step: int
+    steps: int | None
+
+
+class Journal:
+    def __init__(self, folder: Folder, cell: Cell) -> None:
+        self.files: CellFolder = folder.cell(cell.index, cell.name)
+        earlier = read_cell(folder, cell)
+        self.runs = list(earlier.runs)
+        self._record = earlier.record or CellRecord(state="running")
+        self._activity: Activity | None = None
+        self._activity_at = 0.0
+
+    def open(self, allocation: Allocation) -> None:
+        """Start an allocation's part of the record. Every start is a resume: Slurm requeues under the same job id."""
+        before = self._record
+        for index, run in enumerate(self.runs):
+            if run.status == "running":
+                self.runs[index] = abandon(run, before.cause or "unknown")
+                self._write(self.files.run(run.number, run.arm).record, self.runs[index])
+        notes = before.notes
+        if before.allocations and before.state != "done":
+            why = before.detail if before.state != "running" else "its driver was killed"
+            notes += (f"resumed on {', '.join(allocation.nodes[:8])} after an earlier job ended: {why}",)
+        self._record = CellRecord(state="running", notes=notes, allocations=(*before.allocations, allocation))
+        self._write(self.files.record, self._record)
+        with suppress(OSError):
+            self.files.reserve.write_bytes(b"\xff" * _RESERVE_BYTES)
+
+    def note(self, text: str) -> None:
+        if text not in self._record.notes:
+            self._record = replace(self._record, notes=(*self._record.notes, text))
+            self._write(self.files.record, self._record)
+
+    def begin_run(self, arm: str, pair: int) -> tuple[Run, RunFolder]:
+        number = max(self.files.runs(), default=0) + 1
+        allocation = self._record.allocations[-1].id
+        run = Run(number=number, arm=arm, pair=pair, allocation=allocation, status="running", started=time.time())
+        files = self.files.run(number, arm)
+        write_record(files.record, run)
+        return run, files
+
+    def end_run(self, run: Run) -> None:
+        self.runs.append(replace(run, ended=time.time()))
+        self._write(self.files.run(run.number, run.arm).record, self.runs[-1])
+
+    def show(self, activity: Activity) -> None:
+        now, last = time.monotonic(), self._activity
+        turned = last is None or (last.run, last.phase) != (activity.run, activity.phase)
+        if turned or (activity != last and now - self._activity_at > _PROGRESS_SECONDS):
+            self._activity, self._activity_at = activity, now
+            with suppress(OSError):
+                write_record(self.files.progress, activity)
+
+    def close(self, state: Outcome, cause: str | None = None, detail: str = "") -> None:
+        self.files.reserve.unlink(missing_ok=True)
+        self.files.progress.unlink(missing_ok=True)
+        self._record = replace(self._record, state=state, cause=cause, detail=detail)
+        self._write(self.files.record, self._record)
+
+    def _write(self, path: Path, record: object) -> None:
+        """On a full disk, give up the space that was kept back, so that the record can say what happened."""
+        try:
+            write_record(path, record)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self.files.reserve.unlink(missing_ok=True)
+            write_record(path, record)

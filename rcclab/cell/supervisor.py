@@ -1,0 +1,162 @@
+"""Carry one run from launch to clean-up: the thin layer between the agents and the watchdog."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from rcclab import protocol
+from rcclab.cell.coordinator import chosen_address, coordinator_address
+from rcclab.cell.watchdog import Ending, Watchdog
+from rcclab.protocol import Assignment
+from rcclab.scheduler.fanout import Fanout, Step
+from rcclab.text import ranks_named
+from rcclab_analysis.errors import CheckError
+from rcclab_analysis.results.layout import RunFolder
+
+_TICK_SECONDS = 0.25
+_LONGEST_TICK = 2.0
+_EVIDENCE_SECONDS = 3.5
+_LEAVING_SILENCE = 5.0
+_LEAVING_SECONDS = 900.0
+"""The most that an agent which still beats gets to remove its container and copy its scratch folder back."""
+_ROUTINE = (protocol.Beat, protocol.Progress, protocol.Sample)
+
+
+@dataclass
+class Observed:
+    """What the agents reported of a run."""
+
+    ending: Ending = field(default_factory=lambda: Ending("exited"))
+    finished: bool = False
+    hellos: dict[int, protocol.Hello] = field(default_factory=dict)
+    readies: dict[int, protocol.Ready] = field(default_factory=dict)
+    exit_codes: dict[int, int] = field(default_factory=dict)
+    notes: dict[str, list[int]] = field(default_factory=dict)
+    """Each text, with the ranks that sent it."""
+    messages: list[str] = field(default_factory=list)
+    """What srun and the agents wrote to stderr."""
+
+    def named(self, ranks: list[int]) -> str:
+        return ranks_named([(rank, self.hellos[rank].node if rank in self.hellos else "") for rank in sorted(ranks)])
+
+
+class Supervisor:
+    def __init__(self, fanout: Fanout, folder: RunFolder, assignment: Assignment, watchdog: Watchdog) -> None:
+        self._fanout, self._assignment, self._watchdog = fanout, assignment, watchdog
+        self._step: Step = fanout.start([sys.executable, "-P", "-m", "rcclab.rank", str(folder.path)], assignment.mpi)
+        self._observed = Observed(messages=self._step.messages)
+        self._now, self._read_at = 0.0, time.monotonic()
+        self._heard: dict[int, float] = {}
+        self._saved: set[int] = set()
+        self._left: set[int] = set()
+        self._started = self._looked = False
+
+    def run(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> Observed:
+        """Return once the run has ended and nothing of it is left running."""
+        observed = self._observed
+        try:
+            ending = self._watch(interrupted, on_tick)
+            observed.finished = self._watchdog.finished
+            observed.ending = self._with_evidence(ending) if self._started else ending
+        finally:
+            self._dismiss()
+        gone = [rank for rank in range(self._assignment.nodes) if rank not in self._left]
+        if observed.ending.kind == "lost" and observed.ending.rank is None and observed.hellos and gone:
+            whose = "the agents" if len(gone) == self._assignment.nodes > 1 else f"the agent of {observed.named(gone)}"
+            rank = gone[0] if len(gone) == 1 else None
+            observed.ending = replace(observed.ending, detail=f"{whose} died, or lost srun", rank=rank)
+        if gone and self._started and not interrupted():
+            self._fanout.run(
+                [sys.executable, "-P", "-m", "rcclab.rank.leftovers", self._assignment.runtime], timeout=30
+            )
+        return observed
+
+    def _watch(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> Ending:
+        judged = 0.0
+        while not interrupted():
+            events = self._read()
+            for event in events:
+                self._watchdog.observe(event, self._now)
+            if not self._looked and self._watchdog.has_progress:
+                self._looked = True
+                self._step.send(protocol.Look())
+            urgent = self._step.broken or not all(isinstance(event, _ROUTINE) for event in events)
+            if not urgent and self._now - judged < _TICK_SECONDS:
+                continue
+            judged = self._now
+            if ending := self._watchdog.verdict(self._now) or self._start_when_ready():
+                return ending
+            if self._step.broken:
+                return Ending("lost", "heartbeat-lost" if self._heard else "unknown", "no agent could be started")
+            on_tick(self._watchdog)
+        return Ending("interrupted")
+
+    def _start_when_ready(self) -> Ending | None:
+        """Ranks start together, so that one node's slow image load cannot use up the others' coordinator timeout."""
+        if self._started or not self._watchdog.all_ready:
+            return None
+        first, hellos = self._observed.readies[0], self._observed.hellos
+        named = chosen_address(self._assignment.program.env) or first.address
+        try:
+            hosts = [hello.host for hello in hellos.values()]
+            address = coordinator_address(named, hosts, lambda: self._fanout.address(hellos[0].node))
+        except CheckError as error:
+            return Ending("trouble", "coordinator-timeout", str(error), recurs=True)
+        self._step.send(protocol.Start(address, first.port or 0))
+        self._watchdog.start(self._now)
+        self._started = True
+        return None
+
+    def _with_evidence(self, ending: Ending) -> Ending:
+        if ending.kind not in ("stall", "shutdown-hang") and not (ending.kind == "lost" and ending.rank is not None):
+            return ending
+        self._step.send(protocol.SaveEvidence())
+        ended, awaited = self._now, self._assignment.nodes - (ending.kind == "lost")
+        while len(self._saved) < awaited and self._now - ended < _EVIDENCE_SECONDS and not self._step.broken:
+            for event in self._read():
+                if isinstance(event, protocol.Sample):
+                    self._watchdog.observe(event, self._now)
+        return self._watchdog.explain_stall(ended) if ending.kind == "stall" else ending
+
+    def _dismiss(self) -> None:
+        """End of input, then a deadline, then KILL."""
+        self._step.close_input()
+        began = self._now
+        while not self._step.ended and self._now - began < _LEAVING_SECONDS:
+            self._read()
+            last_word = max((heard for rank, heard in self._heard.items() if rank not in self._left), default=began)
+            if self._now - max(last_word, began) > _LEAVING_SILENCE:
+                break
+        step_ids = [hello.step_id for hello in self._observed.hellos.values()]
+        self._fanout.finish(self._step, step_ids[0] if step_ids else None)
+
+    def _read(self) -> list[protocol.Event]:
+        events = [event for event in self._step.read(_TICK_SECONDS) if 0 <= event.rank < self._assignment.nodes]
+        # Time in which the driver itself stood still (a suspended job, a stalled file system) is not the run's.
+        moment = time.monotonic()
+        self._now += min(moment - self._read_at, _LONGEST_TICK)
+        self._read_at = moment
+        for event in events:
+            self._heard[event.rank] = self._now
+            if not isinstance(event, _ROUTINE):
+                self._keep(event)
+        return events
+
+    def _keep(self, event: protocol.Event) -> None:
+        observed = self._observed
+        match event:
+            case protocol.Hello():
+                observed.hellos[event.rank] = event
+            case protocol.Ready():
+                observed.readies[event.rank] = event
+            case protocol.Exit():
+                observed.exit_codes[event.rank] = event.code
+            case protocol.Note():
+                observed.notes.setdefault(event.text, []).append(event.rank)
+            case protocol.EvidenceSaved():
+                self._saved.add(event.rank)
+            case protocol.Done():
+                self._left.add(event.rank)

@@ -1,0 +1,31 @@
+"""Submit the cells that still want pairs and have no job. Whole pairs are kept, and a half one is run anew.
+
+example:
+  rcclab resume results/fi --wait
+"""
+
+import argparse
+from pathlib import Path
+
+from rcclab.cli import say
+from rcclab.cli.submit import finish
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="the results folder")
+    parser.add_argument("--wait", action="store_true", help="wait for the jobs, then print the delta table")
+
+
+def run(args: argparse.Namespace) -> int:
+    from rcclab import submission
+    from rcclab.handle import SweepHandle
+    from rcclab.survey import survey
+    from rcclab.text import counted
+
+    cells = submission.resume(args.folder)
+    state = survey(args.folder)
+    if cells:
+        say(f"Resumed {counted(len(cells), 'cell')}: {', '.join(cell.name for cell in cells)}")
+    else:
+        say("Nothing to resume: every cell is decided, at its last pair, invalid, or has a job.")
+    return finish(SweepHandle(args.folder)) if args.wait or (cells and state.is_local) else 0

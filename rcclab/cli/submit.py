@@ -1,0 +1,66 @@
+"""Check a sweep, submit its cells as Slurm job arrays, and print the results folder.
+
+example:
+  rcclab submit sweep.yaml --dry-run
+  rcclab submit sweep.yaml --out results/fi --set slurm.partition=gpu
+"""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rcclab.cli import say
+
+if TYPE_CHECKING:
+    from rcclab.handle import SweepHandle
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweep", metavar="SWEEP", help="the sweep file")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="a new results folder (default: results/NAME-TIME)")
+    parser.add_argument("--local", action="store_true", help="run every rank on this machine, and wait")
+    parser.add_argument("--wait", action="store_true", help="wait for the jobs, then print the delta table")
+    parser.add_argument("--dry-run", action="store_true", help="print what would be run, and run nothing")
+    parser.add_argument("--only", metavar="CELL", action="append", default=[], help="run this cell only; repeatable")
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="change a key of the file; repeatable"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from rcclab import submission
+    from rcclab.handle import SweepHandle, load_for_submit
+    from rcclab.text import counted
+
+    sweep = load_for_submit(args.sweep, only=args.only, overrides=args.set, local=args.local)
+    for warning in sweep.warnings:
+        say(f"warning: {warning}")
+    if args.dry_run:
+        from rcclab.dry_run import dry_run
+
+        for line in dry_run(sweep):
+            print(line)
+        return 0
+    out = args.out or submission.default_out(sweep.plan)
+    handle = SweepHandle(submission.start(sweep, out, on_this_machine=args.local).path)
+    say(f"{'Running' if args.local else 'Submitted'} {counted(len(sweep.plan.cells), 'cell')}, with results in {out}")
+    if args.local or args.wait:
+        return finish(handle)
+    folder = shlex.quote(str(out))
+    say(f"Follow it with `rcclab status {folder}`, and read it with `rcclab report {folder}`.")
+    print(out)
+    return 0
+
+
+def finish(handle: "SweepHandle") -> int:
+    """Show progress until the sweep ends, print its delta table, and return the exit code."""
+    from rcclab.cli.progress import wait_showing_progress
+    from rcclab_analysis.render import render
+    from rcclab_analysis.report import build_report
+
+    state = wait_showing_progress(handle)
+    report = build_report(state.recorded)
+    print(render(report, "table"), end="")
+    valid = all(cell.pairs for cell in state.cells) and not any(row.verdict == "invalid" for row in report.rows)
+    return 0 if valid else 3

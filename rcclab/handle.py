@@ -1,0 +1,124 @@
+"""The Python calls: submit a sweep, and follow it."""
+
+import html
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rcclab import submission
+from rcclab.status_text import HEADINGS, footnotes, status_rows, status_text
+from rcclab.survey import CellStatus, Survey, survey
+from rcclab.sweep import Sweep, load
+from rcclab_analysis.errors import CheckError
+
+_UNANSWERED_SECONDS = 3600.0
+
+
+class Status:
+    """Where a sweep stood when it was asked. It prints as the table of `rcclab status`."""
+
+    def __init__(self, surveyed: Survey) -> None:
+        self._survey = surveyed
+
+    @property
+    def finished(self) -> bool:
+        return self._survey.finished
+
+    @property
+    def cells(self) -> tuple[CellStatus, ...]:
+        return self._survey.cells
+
+    def __repr__(self) -> str:
+        return status_text(self._survey)
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, texts: Sequence[str]) -> str:
+            return "".join(f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>' for text in texts)
+
+        rows = [row("th", HEADINGS), *(row("td", texts) for texts in status_rows(self._survey))]
+        table = "".join(f"<tr>{one}</tr>" for one in rows)
+        notes = html.escape("\n".join(footnotes(self._survey)).strip())
+        return f'<table class="tex2jax_ignore mathjax_ignore">{table}</table><pre>{notes}</pre>'
+
+
+@dataclass(frozen=True)
+class SweepHandle:
+    """A submitted sweep. It holds nothing but its folder, so `SweepHandle(path)` picks one up from anywhere."""
+
+    path: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser().absolute())
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def status(self) -> Status:
+        return Status(survey(self.path))
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Return once every cell has ended, well or not. Raise TimeoutError after `timeout` seconds."""
+        return Status(follow(self.path, timeout=timeout))
+
+    def cancel(self) -> Status:
+        """End the sweep's jobs, and wait for them to go. Finished runs stay."""
+        submission.cancel(self.path)
+        return self.wait()
+
+    def _repr_html_(self) -> str:
+        return f"<p><code>{html.escape(str(self.path))}</code></p>{self.status()._repr_html_()}"
+
+
+def submit(
+    sweep: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    local: bool = False,
+    only: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+) -> SweepHandle:
+    """Check a sweep file, submit it, and return at once.
+
+    `only` and `overrides` are `--only` and `--set`. A `local` sweep runs on this machine, and ends with this process.
+    """
+    import warnings
+
+    loaded = load_for_submit(sweep, only=only, overrides=overrides, local=local)
+    for warning in loaded.warnings:
+        warnings.warn(warning, stacklevel=2)
+    folder = Path(out) if out else submission.default_out(loaded.plan)
+    return SweepHandle(submission.start(loaded, folder, on_this_machine=local).path)
+
+
+def load_for_submit(
+    path: str | os.PathLike[str], *, only: Sequence[str], overrides: Sequence[str], local: bool
+) -> Sweep:
+    """Load a sweep, with the command that would submit it again in its plan."""
+    only, overrides = ([texts] if isinstance(texts, str) else texts for texts in (only, overrides))
+    sweep = load(path, only=only, overrides=overrides)
+    rerun = ["rcclab", "submit", os.fspath(path), *["--local"] * local]
+    rerun += [*(f"--only={name}" for name in only), *(f"--set={setting}" for setting in overrides)]
+    return replace(sweep, plan=replace(sweep.plan, rerun=tuple(rerun)))
+
+
+def follow(path: Path, on_survey: Callable[[Survey], None] | None = None, timeout: float | None = None) -> Survey:
+    """Survey a sweep until it has finished."""
+    began = answered = time.monotonic()
+    while True:
+        state, now = survey(path), time.monotonic()
+        if on_survey:
+            on_survey(state)
+        if state.finished:
+            return state
+        answered = answered if state.unanswered else now
+        if state.unanswered and (now - answered > _UNANSWERED_SECONDS or not state.can_ask):
+            raise CheckError(state.unanswered)
+        if timeout is not None and now - began >= timeout:
+            raise TimeoutError(f"{path} has not finished after {timeout:g} s. Its jobs go on.")
+        # The controller serves everyone, so the longer a sweep takes, the less often it is asked.
+        pause = 0.25 if state.is_local else min(0.5 + (now - began) / 30, 10)
+        time.sleep(pause if timeout is None else min(pause, began + timeout - now))

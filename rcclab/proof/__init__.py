@@ -1,0 +1,11 @@
+"""Prove that a run was what its arm claims. An A/B of a library against itself looks like a clean null result.
+
+Each module is a pure function from the claims and what was seen to findings.
+"""
+
+from rcclab.proof import library, network, settings
+from rcclab.proof.case import Case, Finding
+
+
+def prove(case: Case) -> list[Finding]:
+    return [*library.findings(case), *settings.findings(case), *network.findings(case)]

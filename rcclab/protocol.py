@@ -1,0 +1,157 @@
+"""What a cell's driver and its rank agents tell each other.
+
+The driver writes an `Assignment` to the run's folder, and sends `Command` lines to all agents on srun's stdin. The end
+of that input means "clean up and leave". Agents send `Event` lines on stdout, so short that srun never splices two.
+"""
+
+from msgspec import Struct
+
+from rcclab.launch import Container, Program, Runtime, Site
+from rcclab_analysis.results.records import Build, Library
+
+BEAT_SECONDS = 1.0
+TEXT_LIMIT = 400
+
+
+class Assignment(Struct, frozen=True, kw_only=True):
+    """All that an agent needs for one run. It holds the names of secrets, never their values."""
+
+    nodes: int
+    program: Program
+    runtime: Runtime
+    image: str | None = None
+    build: Build | None = None
+    container: Container = Container()
+    site: Site
+    secrets: tuple[str, ...] = ()
+    library_name: str = "librccl.so"
+    watched: tuple[str, ...] = ()
+    """The variables to look for in the trainer's own environment."""
+    step_pattern: str | None = None
+    success_markers: tuple[str, ...] = ()
+    mpi: str | None = None
+    remove_leftovers: bool = False
+
+
+class Probe(Struct, frozen=True, kw_only=True):
+    """What an agent saw of its workload's processes."""
+
+    libraries: tuple[Library, ...] = ()
+    training: bool = False
+    """Whether the processes could still be read once the run made steps. The two fields below need that."""
+    trainer_without_library: bool = False
+    env: dict[str, tuple[str | None, ...]] = {}
+    """Each watched variable's distinct values among the trainer's processes. None is unset."""
+
+
+class Start(Struct, frozen=True, tag=True):
+    address: str
+    port: int
+
+
+class Look(Struct, frozen=True, tag=True):
+    """The run has made its first step: see what the workload has mapped."""
+
+
+class SaveEvidence(Struct, frozen=True, tag=True):
+    pass
+
+
+Command = Start | Look | SaveEvidence
+
+
+class _Event(Struct, frozen=True, tag=True, omit_defaults=True):
+    rank: int
+
+
+class Hello(_Event, frozen=True):
+    node: str
+    host: str
+    step_id: str | None = None
+
+
+class Ready(_Event, frozen=True):
+    """The image is there. Rank 0 adds the coordinator's port, and its address if the site names an interface."""
+
+    image_id: str | None = None
+    port: int | None = None
+    address: str | None = None
+
+
+class Beat(_Event, frozen=True):
+    pass
+
+
+class Progress(_Event, frozen=True):
+    """A step, a table row or a success marker. `done` counts the steps so far."""
+
+    done: int = 0
+
+
+class Stuck(_Event, frozen=True):
+    key: str
+    line: str
+
+
+class Unstuck(_Event, frozen=True):
+    key: str | None = None
+
+
+class LibraryOutput(_Event, frozen=True):
+    """The first line from NCCL or RCCL."""
+
+
+class Sample(_Event, frozen=True):
+    """What /proc says of a workload that has gone quiet."""
+
+    busy: bool = False
+    stopped: bool = False
+    open_files: int | None = None
+    file_limit: int | None = None
+
+
+class Note(_Event, frozen=True):
+    text: str
+
+
+class Trouble(_Event, frozen=True):
+    """The agent knows that the run cannot count."""
+
+    cause: str
+    text: str
+    recurs: bool = False
+
+
+class Exit(_Event, frozen=True):
+    code: int
+    out_of_memory: bool = False
+
+
+class EvidenceSaved(_Event, frozen=True):
+    pass
+
+
+class Terminated(_Event, frozen=True):
+    """The agent got a signal to stop."""
+
+
+class Done(_Event, frozen=True):
+    """The agent has cleaned up, and leaves."""
+
+
+Event = (
+    Hello
+    | Ready
+    | Beat
+    | Progress
+    | Stuck
+    | Unstuck
+    | LibraryOutput
+    | Sample
+    | Note
+    | Trouble
+    | Exit
+    | EvidenceSaved
+    | Terminated
+    | Done
+)

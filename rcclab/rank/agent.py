@@ -1,0 +1,211 @@
+"""The agent's life: say hello, get ready, run the workload on command, and clean up when input ends."""
+
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from rcclab import protocol
+from rcclab.owner import is_dead, owner_name
+from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Note, Trouble
+from rcclab.rank import network, scratch
+from rcclab.rank.leftovers import kill_family, remove_leftovers
+from rcclab.rank.output import Pump, Redactor, unwritable
+from rcclab.rank.processes import family
+from rcclab.rank.task import rank_task
+from rcclab.rank.watcher import Watcher
+from rcclab.rank.workload import Workload
+from rcclab.runtimes import runtime_named
+from rcclab.runtimes.base import Image
+from rcclab_analysis.errors import RcclabError
+from rcclab_analysis.results.files import read_record, write_record, write_whole
+from rcclab_analysis.results.layout import RunFolder
+
+
+def send(event: Event) -> None:
+    """Tell the driver, if it is still there. One short write is atomic, so threads need no lock."""
+    if isinstance(event, Note | Trouble):
+        event = msgspec.structs.replace(event, text=event.text.encode(errors="replace").decode()[:TEXT_LIMIT])
+    with suppress(OSError):
+        os.write(sys.stdout.fileno(), msgspec.json.encode(event) + b"\n")
+
+
+def serve(folder: RunFolder, rank: int) -> None:
+    """Be one rank's agent until the driver's input ends."""
+    host = socket.gethostname()
+    node = host if "RCCLAB_LOCAL_RANK" in os.environ else os.environ.get("SLURMD_NODENAME", host)
+    send(protocol.Hello(rank, node, host, os.environ.get("SLURM_STEP_ID")))
+    if assignment := read_record(folder.assignment, Assignment):
+        Agent(folder, assignment, rank, node).run()
+    else:
+        text = f"cannot see {folder.path}. Put `--out` on a file system that all nodes share"
+        send(Trouble(rank, "unknown", text, recurs=True))
+    send(protocol.Done(rank))
+
+
+class Agent:
+    def __init__(self, folder: RunFolder, assignment: Assignment, rank: int, node: str) -> None:
+        self._folder, self._assignment, self._rank, self._node = folder, assignment, rank, node
+        self._runtime = runtime_named(assignment.runtime)
+        self._owner = owner_name() or ""
+        self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()  # None means "leave".
+        self._image = Image()
+        self._scratch: Path | None = None
+        self._workload: Workload | None = None
+        self._watcher: Watcher | None = None
+        self._exited = threading.Event()
+        self._leaving = False
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        for work in (self._beat, self._read_commands, self._prepare):
+            self._in_background(work)
+        try:
+            while command := self._inbox.get():
+                self._obey(command)
+        finally:
+            self._leave()
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        def reported() -> None:
+            try:
+                work()
+            except Exception as error:  # A thread that died in silence would leave the driver waiting.
+                send(Trouble(self._rank, "unknown", f"the agent failed: {error!r}"))
+                raise
+
+        threading.Thread(target=reported, daemon=True).start()
+
+    def _on_signal(self, *_: object) -> None:
+        send(protocol.Terminated(self._rank))
+        self._inbox.put(None)
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(protocol.BEAT_SECONDS)
+            send(protocol.Beat(self._rank))
+
+    def _read_commands(self) -> None:
+        with suppress(OSError):
+            for line in sys.stdin.buffer:
+                self._inbox.put(msgspec.json.decode(line, type=Command))
+        self._inbox.put(None)
+
+    def _prepare(self) -> None:
+        assignment, cause = self._assignment, "container-error"
+        try:
+            self._image = self._runtime.prepare(assignment, os.environ)
+            if assignment.remove_leftovers:
+                self._remove_leftovers()
+            cause = "unknown"
+            port = network.coordinator_port(assignment.program.env) if self._rank == 0 else None
+            interface = assignment.site.interface if self._rank == 0 and assignment.nodes > 1 else None
+            address = network.interface_address(interface) if interface else None
+        except (RcclabError, OSError) as error:
+            send(Trouble(self._rank, cause, str(error)))
+        else:
+            send(protocol.Ready(self._rank, self._image.id, port, address))
+
+    def _remove_leftovers(self) -> None:
+        for name in remove_leftovers(self._assignment.runtime):
+            send(Note(self._rank, f"removed the container {name}, which a killed job had left"))
+        for folder in scratch.dead_scratches(self._assignment.site.scratch, is_dead):
+            with suppress(RcclabError, OSError):
+                self._reclaim(folder)
+            scratch.remove_scratch(folder)
+
+    def _obey(self, command: Command) -> None:
+        if isinstance(command, protocol.Start):
+            self._start(command)
+        elif isinstance(command, protocol.SaveEvidence):
+            self._in_background(self._save_evidence)
+        elif self._watcher:
+            self._watcher.training_began()
+
+    def _start(self, command: protocol.Start) -> None:
+        assignment, log = self._assignment, self._folder.log(self._rank)
+        try:
+            pump = Pump(assignment, self._rank, log, self._on_output)
+            self._scratch = scratch.make_scratch(assignment.site.scratch, self._owner)
+        except OSError as error:
+            send(unwritable(self._rank, Path(error.filename or log), error))
+            return
+        task = rank_task(
+            assignment,
+            self._runtime,
+            rank=self._rank,
+            coordinator=(command.address, str(command.port)),
+            image=self._image,
+            owner=self._owner,
+            scratch=str(self._scratch),
+        )
+        try:
+            self._workload = workload = Workload(assignment.runtime, task, pump.write_end)
+        except OSError as error:
+            text = f"cannot start the workload: {error.filename}: {error.strerror}. Check its `command` and `workdir`"
+            send(Trouble(self._rank, "unknown", text, recurs=True))
+            return
+        for note in workload.notes:
+            send(Note(self._rank, note))
+        self._watcher = Watcher(assignment, self._rank, workload, send)
+        pump.start()
+        self._in_background(lambda: self._await_exit(workload, pump))
+
+    def _on_output(self, event: Event) -> None:
+        send(event)
+        if self._watcher:
+            self._watcher.notice(event)
+
+    def _await_exit(self, workload: Workload, pump: Pump) -> None:
+        code = workload.wait()
+        pump.drain()  # So that the last step reaches the driver before the exit does.
+        send(protocol.Exit(self._rank, code, not self._leaving and workload.ran_out_of_memory()))
+        self._exited.set()
+
+    def _save_evidence(self) -> None:
+        from rcclab.rank.evidence import gather_evidence
+
+        if self._workload and self._watcher:
+            send(self._watcher.sample())
+            title = f"Rank {self._rank} on {self._node}, at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}"
+            text = gather_evidence(
+                title, self._workload.processes(), self._workload.reader, self._folder.log(self._rank)
+            )
+            redactor = Redactor(os.environ.get(name, "") for name in self._assignment.secrets)
+            with suppress(OSError):
+                write_whole(self._folder.evidence(self._rank), redactor.feed(text.encode(errors="replace"), last=True))
+        send(protocol.EvidenceSaved(self._rank))
+
+    def _leave(self) -> None:
+        self._leaving = True
+        if self._workload and self._watcher:
+            self._workload.end()  # If this raises, the agent dies without its `Done`, and the driver cleans up.
+            self._exited.wait(10)
+            with suppress(OSError):
+                write_record(self._folder.probe(self._rank), self._watcher.finish())
+        else:
+            for child in family(os.getpid())[1:]:  # An image may be half loaded.
+                kill_family(child.id)
+        if self._scratch:
+            self._keep_output(self._scratch)
+
+    def _keep_output(self, folder: Path) -> None:
+        try:
+            self._reclaim(folder)
+            scratch.copy_back(folder, self._folder.output(self._rank))
+        except (RcclabError, OSError) as error:
+            send(Note(self._rank, f"its scratch folder was not copied back whole: {error}"))
+        scratch.remove_scratch(folder)
+
+    def _reclaim(self, folder: Path) -> None:
+        if scratch.holds_foreign_files(folder):
+            self._runtime.reclaim(self._image, folder)

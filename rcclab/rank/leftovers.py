@@ -1,0 +1,61 @@
+"""Remove what this user's dead agents left running on this node: processes and containers.
+
+As `python -m rcclab.rank.leftovers RUNTIME [OWNER]`, it is what an agent's guard runs when the agent dies, and what the
+driver runs on every node after an agent that never said that it had cleaned up.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from rcclab.owner import OWNER_VARIABLE, is_dead
+from rcclab.rank.processes import family
+from rcclab.runtimes import runtime_named
+from rcclab_analysis.errors import RcclabError
+
+
+def kill_family(root: int) -> None:
+    for process in family(root):
+        with suppress(OSError):
+            os.kill(process.id, signal.SIGKILL)
+
+
+def kill_owned(owned: Callable[[str], bool]) -> None:
+    """Kill the processes whose environment names such an owner. That finds one that has left its session, too."""
+    for _ in range(10):  # Again, for children that were born meanwhile.
+        found = [pid for pid, owner in _marked() if owned(owner)]
+        if not found:
+            return
+        for pid in found:
+            kill_family(pid)
+
+
+def remove_leftovers(runtime: str, known_dead: str | None = None) -> list[str]:
+    """Return the names of the containers that were removed."""
+
+    def dead(owner: str) -> bool:
+        return owner == known_dead or is_dead(owner)
+
+    kill_owned(dead)
+    return runtime_named(runtime).remove_leftovers(dead)
+
+
+def _marked() -> list[tuple[int, str]]:
+    marker, found = f"\0{OWNER_VARIABLE}=".encode(), []
+    for entry in os.scandir("/proc"):
+        with suppress(OSError):
+            if entry.name.isdecimal() and entry.stat().st_uid == os.getuid():
+                _, present, rest = (b"\0" + Path(entry.path, "environ").read_bytes()).partition(marker)
+                if present:
+                    found.append((int(entry.name), rest.partition(b"\0")[0].decode(errors="replace")))
+    return found
+
+
+if __name__ == "__main__":
+    try:
+        remove_leftovers(*sys.argv[1:])
+    except RcclabError as error:
+        sys.exit(f"rcclab: {error}")

@@ -1,0 +1,57 @@
+"""Rank 0's side of the coordinator: a port that is free, and the address of the site's interface."""
+
+import random
+import socket
+from collections.abc import Mapping
+
+from rcclab_analysis.errors import CheckError
+
+# Below the kernel's ephemeral range, so that no outgoing connection takes the port before the workload binds it.
+_PORTS = range(20000, 32768)
+
+
+def chosen_port(env: Mapping[str, str]) -> str | None:
+    """The port that the sweep sets, if it sets one."""
+    in_address = env.get("JAX_COORDINATOR_ADDRESS", "").rpartition(":")[2]
+    return env.get("JAX_COORDINATOR_PORT") or env.get("MASTER_PORT") or in_address or None
+
+
+def coordinator_port(env: Mapping[str, str]) -> int:
+    """Return the sweep's own port if it is free, or else any free one."""
+    chosen = chosen_port(env)
+    if chosen and not (chosen.isdecimal() and 0 < int(chosen) < 65536):
+        raise CheckError(f"the coordinator's port is {chosen!r}. Set a number from 1 to 65535, or leave it out.")
+    for port in [int(chosen)] if chosen else random.sample(_PORTS, 100):
+        if _is_free(port):
+            return port
+    if chosen:
+        raise CheckError(f"port {chosen} is in use. Leave the port out of `env`, and each run gets a free one.")
+    raise CheckError(f"no port from {_PORTS.start} to {_PORTS.stop - 1} is free. Set JAX_COORDINATOR_PORT in `env`.")
+
+
+def interface_address(interface: str) -> str:
+    """Return an interface's IPv4 address."""
+    import psutil
+
+    addresses = {
+        name: entry.address
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in reversed(entries)
+        if entry.family == socket.AF_INET
+    }
+    if interface not in addresses:
+        known = ", ".join(sorted(addresses))
+        raise CheckError(
+            f"interface {interface} has no IPv4 address. Set the cluster's `interface` to one of: {known}."
+        )
+    return addresses[interface]
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as trial:
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # The last run's closed connections do not count.
+        try:
+            trial.bind(("", port))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,145 @@
+"""Copy a workload's output to its log, and turn what it says into events."""
+
+import fcntl
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from rcclab.protocol import Assignment, Event, LibraryOutput, Progress, Stuck, Trouble, Unstuck
+from rcclab.step_count import StepCount
+from rcclab_analysis.logs.live import LiveScanner, Sign
+
+_PIPE_BYTES = 1 << 20
+_PAUSE_SECONDS = 0.1
+_MOST_WAITS = 256
+
+
+class Redactor:
+    """Blank the values of secrets in a stream, also one that two reads cut in half."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        # A value as short as "1" is no secret, and blanking it would rewrite the step times.
+        self._secrets = sorted((os.fsencode(value) for value in secrets if len(value) >= 8), key=len, reverse=True)
+        self._held = b""
+
+    def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
+        text = self._held + chunk
+        for secret in self._secrets:
+            text = text.replace(secret, b"[secret]")
+        begun = (size for secret in self._secrets for size in range(1, len(secret)) if text.endswith(secret[:size]))
+        cut = len(text) - (0 if last else max(begun, default=0))
+        self._held = text[cut:]
+        return text[:cut]
+
+
+class Reporter:
+    """Choose the events that the driver needs. A flood of lines makes no flood of events."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self._count = StepCount()
+        self._waits: set[str] = set()
+        self._said: set[str] = set()
+
+    def events(self, signs: Iterable[Sign]) -> list[Event]:
+        events: list[Event] = []
+        for sign in signs:
+            event = self._event(sign)
+            if isinstance(event, Progress) and events and isinstance(events[-1], Progress):
+                events.pop()
+            if event:
+                events.append(event)
+        return events
+
+    def _event(self, sign: Sign) -> Event | None:
+        if sign.kind in ("step", "transfer", "marker"):
+            if sign.kind == "step" and sign.step is not None and not self._count.add(sign.step):
+                return None
+            self._waits.clear()
+            return Progress(self._rank, self._count.done)
+        key = f"{hash(sign.key):x}" if sign.key else None  # A clique's name can run to kilobytes.
+        if sign.kind == "stuck" and len(self._waits) < _MOST_WAITS:
+            self._waits.add(key or "")
+            return Stuck(self._rank, key or "", sign.line)
+        if sign.kind == "unstuck" and self._waits:
+            self._waits.discard(key)
+            return Unstuck(self._rank, key)
+        if sign.kind not in ("nccl", "nan") or sign.kind in self._said:
+            return None
+        self._said.add(sign.kind)
+        if sign.kind == "nan":
+            return Trouble(self._rank, "nan-loss", f"the loss is not a number: {sign.line}", recurs=True)
+        return LibraryOutput(self._rank)
+
+
+class Pump:
+    """Owns the pipe that the workload writes to."""
+
+    def __init__(self, assignment: Assignment, rank: int, log: Path, send: Callable[[Event], None]) -> None:
+        self._rank, self._send, self._path = rank, send, log
+        self._log = log.open("wb", buffering=0)
+        self._scanner = LiveScanner(assignment.step_pattern, assignment.success_markers)
+        self._reporter = Reporter(rank)
+        self._redactor = Redactor(os.environ.get(name, "") for name in assignment.secrets)
+        self._read_end, self.write_end = os.pipe()
+        with suppress(OSError):
+            fcntl.fcntl(self._read_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._capacity = fcntl.fcntl(self._read_end, fcntl.F_GETPIPE_SZ)
+        self._exited = threading.Event()
+        self._thread = threading.Thread(target=self._copy, daemon=True)
+
+    def start(self) -> None:
+        os.close(self.write_end)
+        self._thread.start()
+
+    def drain(self) -> None:
+        """Read what is left once the workload has exited. A child that keeps the pipe open is not waited for."""
+        self._exited.set()
+        self._thread.join(timeout=30)
+
+    def _copy(self) -> None:
+        deadline = None
+        while deadline is None or time.monotonic() < deadline:
+            if self._exited.is_set():
+                deadline = deadline or time.monotonic() + 1  # Time for a `tee` to pass on the last lines.
+            if not select.select([self._read_end], [], [], 0.2)[0]:
+                continue
+            if not (chunk := os.read(self._read_end, _PIPE_BYTES)):
+                break
+            self._take(self._redactor.feed(chunk))
+            if len(chunk) < self._capacity // 64:
+                # Waking for every line would cost several times the CPU. The pipe is large enough to wait in.
+                self._exited.wait(_PAUSE_SECONDS * self._capacity / _PIPE_BYTES)
+        self._take(self._redactor.feed(b"", last=True))
+        self._report(self._scanner.close())
+        self._guarded(self._log.close)  # NFS may report a full disk only here.
+
+    def _take(self, chunk: bytes) -> None:
+        if not self._log.closed:
+            self._guarded(lambda: self._write(chunk))
+        self._report(self._scanner.feed(chunk))
+
+    def _write(self, chunk: bytes) -> None:
+        while chunk:
+            chunk = chunk[self._log.write(chunk) :]
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except OSError as error:
+            self._send(unwritable(self._rank, self._path, error))
+            with suppress(OSError):
+                self._log.close()
+
+    def _report(self, signs: Iterable[Sign]) -> None:
+        for event in self._reporter.events(signs):
+            self._send(event)
+
+
+def unwritable(rank: int, path: Path, error: OSError) -> Trouble:
+    text = f"cannot write {path.name}: {error.strerror}. Make room or fix the folder, then `rcclab resume`"
+    return Trouble(rank, "unknown", text, recurs=True)

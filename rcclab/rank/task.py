@@ -1,0 +1,73 @@
+"""One rank's command and variables. This is pure: the dry run prints it."""
+
+import ipaddress
+from pathlib import PurePath
+
+from rcclab.protocol import Assignment
+from rcclab.runtimes.base import Image, Runtime, Task
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return address == "localhost"
+
+
+def rank_task(
+    assignment: Assignment,
+    runtime: Runtime,
+    *,
+    rank: int,
+    coordinator: tuple[str, str],
+    image: Image,
+    owner: str,
+    scratch: str,
+) -> Task:
+    """Return what `rank` runs, given the coordinator's address and port."""
+    program = assignment.program
+    known = _rank_variables(rank, assignment.nodes, *coordinator) | {"RCCLAB_SCRATCH": runtime.scratch_inside(scratch)}
+    env = {alias: known[name] for alias, name in program.aliases.items()} | program.env | known
+    for name, tail in program.append.items():
+        env[name] = _joined(env.get(name, image.env.get(name)), tail)
+    if assignment.build and assignment.build.library and not assignment.build.image:
+        env |= _preload(PurePath(assignment.build.library), image.env | env)
+    return Task(
+        owner=owner,
+        argv=program.argv,
+        env=env,
+        secrets=assignment.secrets,
+        workdir=program.workdir,
+        image=image,
+        container=assignment.container,
+        scratch=scratch,
+        mpi=assignment.mpi is not None,
+    )
+
+
+def _rank_variables(rank: int, nodes: int, address: str, port: str) -> dict[str, str]:
+    endpoint = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    variables = {
+        "JAX_COORDINATOR_IP": address,
+        "JAX_COORDINATOR_PORT": port,
+        "JAX_COORDINATOR_ADDRESS": endpoint,
+        "MASTER_ADDR": address,
+        "MASTER_PORT": port,
+        "NNODES": str(nodes),
+        "NODE_RANK": str(rank),
+    }
+    if is_loopback(address):
+        variables["JAX_COORDINATOR_BIND_ADDRESS"] = endpoint  # Or JAX listens on every interface.
+    return variables
+
+
+def _preload(library: PurePath, env: dict[str, str]) -> dict[str, str]:
+    # LD_PRELOAD splits at spaces and has no quoting, so it gets the bare name, and the search path gets the folder.
+    return {
+        "LD_LIBRARY_PATH": _joined(str(library.parent), env.get("LD_LIBRARY_PATH")),
+        "LD_PRELOAD": _joined(library.name if " " in str(library) else str(library), env.get("LD_PRELOAD")),
+    }
+
+
+def _joined(*parts: str | None) -> str:
+    return ":".join(part for part in parts if part)  # An empty part would mean "the current folder".

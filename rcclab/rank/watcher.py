@@ -1,0 +1,67 @@
+"""Decide when to look at a workload's processes: while it starts, at its first step, and when it has gone quiet."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from rcclab.protocol import Assignment, Event, LibraryOutput, Probe, Progress, Sample, Stuck
+from rcclab.rank.probe import Prober
+from rcclab.rank.sampling import Sampler
+from rcclab.rank.workload import Workload
+
+_PROBE_SECONDS = 5
+"""A program may be gone by the time that its only result line is read, so it is probed early too."""
+
+
+class Watcher:
+    def __init__(self, assignment: Assignment, rank: int, workload: Workload, send: Callable[[Event], None]) -> None:
+        self._workload, self._send = workload, send
+        self._prober = Prober(assignment, workload.reader)
+        self._sampler = Sampler(rank, workload.reader)
+        self._wake = threading.Event()
+        self._busy = threading.Lock()
+        self._training = self._looked = self._stuck = self._ended = False
+        self._began = time.monotonic()
+        self._probe_until = self._began + _PROBE_SECONDS
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def notice(self, event: Event) -> None:
+        """Take note of an event that the workload's output gave."""
+        if isinstance(event, Progress):
+            self._stuck = False
+            self.training_began()
+        elif isinstance(event, Stuck):
+            self._stuck = True
+        elif isinstance(event, LibraryOutput):
+            self._probe_until = time.monotonic() + _PROBE_SECONDS
+
+    def training_began(self) -> None:
+        if not self._training:
+            self._training = True
+            self._wake.set()
+
+    def sample(self) -> Sample:
+        return self._sampler.sample(self._workload.processes())
+
+    def finish(self) -> Probe:
+        self._ended = True
+        self._busy.acquire(timeout=5)
+        return self._prober.finish()
+
+    def _watch(self) -> None:
+        while not self._ended:
+            # Soon at first, so that a short run is seen at all. Reading all of /proc is not free, so then seldom.
+            self._wake.wait(min(max(time.monotonic() - self._began, 0.25), 2))
+            self._wake.clear()
+            with self._busy:
+                if not self._ended and (self._stuck or not self._looked):
+                    self._look()
+
+    def _look(self) -> None:
+        training = self._training
+        processes = self._workload.processes()
+        if not self._looked and (training or time.monotonic() < self._probe_until):
+            self._prober.look(processes, training=training)
+            self._looked = training
+        if self._stuck or not training:
+            self._send(self._sampler.sample(processes))
