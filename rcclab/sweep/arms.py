@@ -32,9 +32,16 @@ def read_arms(root: Node, library_name: str) -> list[ArmEntry]:
         raise root["arms"].error(f"a sweep compares at least two arms, and this has {len(arms)}. Add another.")
     if len(arms) > MAX_ARMS:
         raise root["arms"].error(f"{len(arms)} arms are more than the limit of {MAX_ARMS}. Split the sweep.")
-    return [
-        _arm(values.line(Node(name, node.place, path="arms")), node, root, library_name) for name, node in arms.items()
-    ]
+    names = [values.line(Node(name, node.place, path="arms")) for name, node in arms.items()]
+    entries = [_arm(name, node, root, library_name) for name, node in zip(names, arms.values(), strict=True)]
+    bases = {entry.launch.image for entry in entries if entry.launch.image and entry.launch.recipe}
+    return [_on_same_base(entry, library_name) if entry.launch.image in bases else entry for entry in entries]
+
+
+def _on_same_base(arm: ArmEntry, library_name: str) -> ArmEntry:
+    """Give a stock arm the very image that the others are built on. A node's own copy of the tag may be another."""
+    recipe = arm.launch.recipe or Recipe(base_image=arm.launch.image, library_name=library_name)
+    return ArmEntry(arm.node, replace(arm.launch, recipe=recipe), arm.settings)
 
 
 def read_runtime(root: Node, profile: Node, arms: list[ArmEntry]) -> Runtime:

@@ -25,6 +25,8 @@ _MARKS = (
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _HINTS = (
     (r"^ *\t", "Indent with spaces, not tabs."),
+    ("\u00a0", "Retype the line: it holds a no-break space, as pasted text can."),
+    (r"^```", "Remove the Markdown fence lines."),
     (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict."),
     (r"[\[{].*\$\{", "Inside brackets, put a value that holds ${...} in quotes."),
     (r'".*\\', "Use single quotes around a value that holds a backslash."),

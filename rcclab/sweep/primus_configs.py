@@ -17,7 +17,8 @@ _SUITES = {"pre_trainer": "pretrain", "post_trainer": "posttrain"}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def read_config(path: Path) -> ConfigFile:
+def read_config(path: Path) -> ConfigFile | None:
+    """Return None for a file that names no trainer, such as one that other configs only include."""
     config = _extended(path.resolve(), ())
     for module, suite in _SUITES.items():
         if isinstance(framework := _at(config, f"modules.{module}.framework"), str):
@@ -31,13 +32,11 @@ def read_config(path: Path) -> ConfigFile:
                 steps=steps if isinstance(steps, int) and steps > 0 else None,
                 env={str(name): str(value) for name, value in env.items()} if isinstance(env, dict) else {},
             )
-    raise InputError(f"{path}: not a Primus config: no framework under modules.pre_trainer or modules.post_trainer.")
+    return None
 
 
 def list_configs(checkout: Path) -> tuple[dict[str, ConfigFile], list[str]]:
     """Return the configs that rcclab can run, by their path in the checkout, and why any other could not be read."""
-    if not (checkout / "primus-cli").is_file():
-        raise InputError(f"{checkout} has no primus-cli. Give the top folder of a Primus checkout, or a newer tag.")
     configs, problems = {}, []
     for path in sorted((checkout / "examples").glob("**/configs/**/*.y*ml")):
         try:
@@ -45,7 +44,7 @@ def list_configs(checkout: Path) -> tuple[dict[str, ConfigFile], list[str]]:
         except InputError as error:
             problems.append(str(error))
             continue
-        if config.framework in STEP_SETTINGS:
+        if config and config.framework in STEP_SETTINGS:
             configs[path.relative_to(checkout).as_posix()] = config
     return configs, problems
 
@@ -59,10 +58,11 @@ def product_of(config: str) -> str | None:
 def _extended(path: Path, seen: tuple[Path, ...]) -> dict[Any, Any]:
     if path in seen:
         raise InputError(f"{path}: it extends itself.")
+    text = read_text(path)
     try:
-        config = yaml.load(read_text(path), _LOADER)
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(str(error) if isinstance(error, InputError) else f"{path}: not valid YAML.") from None
+        config = yaml.load(text, _LOADER)
+    except (yaml.YAMLError, ValueError):
+        raise InputError(f"{path}: not valid YAML.") from None
     if not isinstance(config, dict):
         return {}
     bases = config.get("extends") or []

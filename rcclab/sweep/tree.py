@@ -68,7 +68,7 @@ class Node:
         if isinstance(self.value, str) and self.value:
             found = repr(self.value if len(self.value) <= 60 else self.value[:57] + "...")
         else:
-            found = {tuple: "a list", dict: "a mapping"}.get(type(self.value), "nothing")
+            found = {"tuple": "a list", "dict": "a mapping"}.get(type(self.value).__name__, "nothing")
         return self.error(f"expected {expected}, found {found}. {fix}".strip())
 
     def _mapping(self) -> dict[str, "Node"]:

@@ -10,7 +10,7 @@ from rcclab.sweep import values
 from rcclab.sweep.primus_configs import read_config
 from rcclab.sweep.tree import Node, merge
 from rcclab.workloads import KINDS, primus
-from rcclab.workloads.spec import COMMON_KEYS, Command, Target, Workload, WorkloadError
+from rcclab.workloads.spec import COMMON_KEYS, Command, ConfigFile, Target, Workload, WorkloadError
 from rcclab_analysis.errors import InputError
 
 
@@ -60,11 +60,19 @@ def with_config_file(node: Node, workload: Workload, folders: Mapping[str, str])
     inside = Path(os.path.normpath(Path(workload.workdir or primus.ROOT, workload.config)))
     for folder in sorted(folders, key=len, reverse=True):
         if inside.is_relative_to(folder):
-            try:
-                return replace(workload, config_file=read_config(folders[folder] / inside.relative_to(folder)))
-            except InputError as error:
-                raise node["config"].error(f"{error} 'rcclab configs' lists the configs that Primus ships.") from None
+            path = folders[folder] / inside.relative_to(folder)
+            return replace(workload, config_file=_config_file(node["config"], path))
     return workload
+
+
+def _config_file(node: Node, path: Path) -> ConfigFile:
+    try:
+        if config := read_config(path):
+            return config
+        problem = f"{path} names no framework under modules.pre_trainer or modules.post_trainer."
+    except InputError as error:
+        problem = str(error)
+    raise node.error(f"{problem} 'rcclab configs' lists the configs that Primus ships.")
 
 
 def build_command(node: Node, workload: Workload, target: Target) -> Command:
@@ -95,7 +103,7 @@ def _step_pattern(node: Node) -> str:
 
 
 def _overrides(node: Node) -> dict[str, str]:
-    """Flatten nested mappings to dotted keys. `null` drops an override that the sweep set for all cells."""
+    """Flatten nested mappings to dotted keys. `null` goes on as typed, since the frameworks know it."""
     found: dict[str, str] = {}
     for key, child in node.entries().items():
         if not key or key.startswith("-") or "=" in key or " " in key:
@@ -104,6 +112,6 @@ def _overrides(node: Node) -> dict[str, str]:
             found |= {f"{key}.{name}": value for name, value in _overrides(child).items()}
         elif isinstance(child.value, tuple):
             found[key] = f"[{','.join(values.texts(child))}]"
-        elif child or child.value == "":
+        else:
             found[key] = child.text()
     return found

@@ -47,7 +47,9 @@ def build(workload: Workload, target: Target) -> Command:
 
 
 def _framework(workload: Workload) -> str:
-    framework = _agreed("framework", workload.framework, workload.config_file and workload.config_file.framework)
+    framework = _agreed(
+        "framework", workload.framework, workload.config_file.framework if workload.config_file else None
+    )
     if framework not in STEP_SETTINGS:
         supported = ", ".join(STEP_SETTINGS)
         raise WorkloadError("config", f"its framework is {framework}, not one of {supported}. Use kind command.")
@@ -57,7 +59,7 @@ def _framework(workload: Workload) -> str:
 def _suite(workload: Workload) -> str:
     if not (workload.config_file or workload.suite or _framework(workload).startswith("megatron")):
         return "pretrain"  # Primus has no post-training for the others.
-    return _agreed("suite", workload.suite, workload.config_file and workload.config_file.suite)
+    return _agreed("suite", workload.suite, workload.config_file.suite if workload.config_file else None)
 
 
 def _agreed(key: str, typed: str | None, read: str | None) -> str:
