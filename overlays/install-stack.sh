@@ -20,14 +20,16 @@ install_primus() {
 
 install_rdma_tools() {
     local missing=() tool package
-    for tool in cmake make gcc pkg-config python3; do
+    for tool in cmake make gcc python3; do
         command -v "$tool" >/dev/null || missing+=("$tool")
     done
-    for package in $(sed -n 's/^ *\(libnl-3-dev\|libnl-route-3-dev\|libudev-dev\)\b.*/\1/p' rdma-core/debian/control); do
+    for package in pkg-config libnl-3-dev libnl-route-3-dev libudev-dev; do
+        grep -qs "$package" rdma-core/debian/control || continue # Only what this version asks for.
         dpkg -s "$package" >/dev/null 2>&1 || missing+=("$package")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
-    apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends libc6-dev "${missing[@]}" ||
+    apt-get update &&
+        DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends libc6-dev "${missing[@]}" ||
         fail "the base image lacks ${missing[*]}, and apt could not install them. Set the build's proxy."
     rm -rf /var/lib/apt/lists/*
 }

@@ -12,6 +12,7 @@ import logging
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -67,8 +68,8 @@ class Cache:
     def mirror(self, repo: str) -> Path:
         return self.path / "mirrors" / _named(repo)
 
-    def log(self, name: str) -> Path:
-        return self.path / "logs" / f"{_named(name)}.log"
+    def new_log(self, arm: str) -> Path:
+        return self.path / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{_named(arm)}.log"
 
     @property
     def made(self) -> Path:
