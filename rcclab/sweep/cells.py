@@ -60,20 +60,24 @@ def name_cells(entries: Sequence[CellEntry], models: Sequence[str]) -> list[str]
     """Name each cell from its own settings, so that adding or moving another leaves its history in one piece."""
     wanted = [_own_name(entry, model) for entry, model in zip(entries, models, strict=True)]
     times = Counter(wanted)
-    taken: dict[str, CellEntry] = {}
-    repeats: Counter[str] = Counter()
-    for entry, stem in zip(entries, wanted, strict=True):
-        if entry.node["name"] and stem in taken and taken[stem].node["name"]:
-            first = taken[stem].node["name"].place.label
-            raise entry.node["name"].error(f"the cell at {first} is also named {stem!r}. Rename one.")
-        if times[stem] > 1 and not entry.node["name"] and entry.node["workload"]:
-            stem += "-" + _digest(entry.node["workload"])
-        name = stem
-        while name in taken or (name != stem and name in times):
-            repeats[stem] += 1
-            name = f"{stem}-{repeats[stem] + 1}"
-        taken[name] = entry
-    return list(taken)
+    taken: dict[str, Node] = {}
+    for entry, name in zip(entries, wanted, strict=True):
+        if given := entry.node["name"]:
+            if name in taken:
+                raise given.error(f"the cell at {taken[name].place.label} is also named {name!r}. Rename one.")
+            taken[name] = given
+    names, repeats = [], Counter[str]()
+    for entry, name in zip(entries, wanted, strict=True):
+        if not entry.node["name"]:
+            if times[name] > 1 and entry.node["workload"]:
+                name += "-" + _digest(entry.node["workload"])
+            stem = name
+            while name in taken:
+                repeats[stem] += 1
+                name = f"{stem}-{repeats[stem] + 1}"
+            taken[name] = entry.node
+        names.append(name)
+    return names
 
 
 def _own_name(entry: CellEntry, model: str) -> str:

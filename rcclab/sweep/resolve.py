@@ -140,8 +140,8 @@ def _refuse_reserved(cell: ResolvedCell, shared: Shared) -> None:
         for name, variable in env.items():
             if name in shared.secrets:
                 raise variable.node.error("this is a secret, and env is saved with the results. Remove it from env.")
-            if cell.command.aliases.get(name) in ("NNODES", "NODE_RANK"):
-                raise variable.node.error(f"kind {cell.workload.kind} sets this for each rank. Remove it.")
+            if name in cell.command.reserved:
+                raise variable.node.error(cell.command.reserved[name])
 
 
 def _refuse_twins(cell: ResolvedCell, shared: Shared) -> None:

@@ -59,7 +59,8 @@ class Node:
         return self.value
 
     def says(self, problem: str) -> str:
-        return ": ".join(part for part in (self.place.label, self.path, problem) if part)
+        path = "" if self.place.label == f"--set {self.path}" else self.path
+        return ": ".join(part for part in (self.place.label, path, problem) if part)
 
     def error(self, problem: str) -> InputError:
         return InputError(self.says(problem))

@@ -54,6 +54,10 @@ def build(workload: Workload, target: Target) -> Command:
         argv=(*trainer, *override_words(defaults | given, "steps", steps)),
         env=_gpu_env(target, xla.autotune_level(model, precision)) | xla.NO_CACHE | _NO_CLOUD | quiet,
         aliases={} if "base_output_directory" in given else {"M_BASE_OUTPUT_DIRECTORY": "RCCLAB_SCRATCH"},
+        reserved={
+            f"M_{key.upper()}": f"MaxText refuses it beside the argument {key}=. Set that in the workload instead."
+            for key in (*defaults, *given, "steps")
+        },
         workdir=ROOT,
         steps=steps,
         model=model,

@@ -69,6 +69,8 @@ class Command(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     """Defaults, which the sweep may override."""
     aliases: dict[str, str] = {}
+    reserved: dict[str, str] = {}
+    """Variables that the sweep may not set, each with the reason and the fix."""
     workdir: str | None = None
     measure: Measure = "steps"
     steps: int | None = None

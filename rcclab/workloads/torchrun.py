@@ -22,6 +22,7 @@ def build(workload: Workload, target: Target) -> Command:
         argv=(*launcher, *options, *workload.args, *script.argv),
         env=architecture_env(target) | cache_env(target),
         aliases=_ALIASES,
+        reserved=dict.fromkeys(("PET_NNODES", "PET_NODE_RANK"), "rcclab sets this for each rank. Remove it."),
         measure=script.measure,
         steps=script.steps,
         gpu_ranks=target.gpu_ranks,

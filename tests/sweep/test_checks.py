@@ -1,0 +1,93 @@
+"""Each check fires on its trap, names its fix, is quiet once that is applied, and can be allowed."""
+
+import pytest
+
+from rcclab.sweep.checks import CHECKS
+
+BASE = (
+    "cluster: thor2",
+    "image: i",
+    "workload: {kind: primus, framework: maxtext, config: configs/MI355X/llama3_8B-fp8-pretrain.yaml}",
+    "cells: [{nodes: 4}]",
+)
+MIXTURE = "workload.config=mixtral_8x7B-nanoo_fp8-pretrain.yaml"
+PLAIN = "cells.0.workload.kind=maxtext"
+ERRORS = [
+    ("secret-in-env", ["env.WANDB_API_KEY=x"], "name it under secrets"),
+    ("autotune-name", ["env.XLA_AUTOTUNE_LEVEL=0"], "Rename it to XLA_GPU_AUTOTUNE_LEVEL"),
+    ("autotune-name", [PLAIN, "env.XLA_GPU_AUTOTUNE_LEVEL=0"], "Put --xla_gpu_autotune_level=0 in XLA_FLAGS"),
+    ("fp8-moe-autotune", [MIXTURE, "env.XLA_GPU_AUTOTUNE_LEVEL=0"], "Use level 4"),
+    ("rdma-disabled", ["arms.B.env.NCCL_IB_DISABLE=1"], "Set it to 0"),
+    ("rdma-disabled", ["env.NCCL_NET=Socket"], "Set it to IB"),
+    ("low-nofile", ["container.ulimits.nofile=1024"], "to 1048576"),
+    ("low-nofile", ["container.args=[--ulimit, nofile=1024]"], "nofile is 1024"),
+    ("xla-flag-case", ["env.XLA_FLAGS=--xla_gpu_own=True"], "Write --xla_gpu_own=true"),
+    ("primus-overwrites", ["env.XLA_FLAGS=--xla_gpu_autotune_level=0"], "set XLA_GPU_AUTOTUNE_LEVEL to 0"),
+    ("primus-overwrites", ["env.XLA_FLAGS=--xla_gpu_enable_triton_gemm=true"], "a copy of the Primus config"),
+    ("primus-overwrites", ["env.HIP_VISIBLE_DEVICES=0,1"], "set cluster.gpus"),
+    ("empty-quantization", ["workload.overrides.quantization="], "train in BF16"),
+    ("step-count", ["arms.B.env.MAX_STEPS=20"], "Set the count once"),
+    ("step-count", ["arms.A.env.EXTRA=a=1 steps=25", "arms.B.env.EXTRA=a=1 steps=50"], "Set the count once"),
+    ("compile-cache", ["arms.B.env.JAX_COMPILATION_CACHE_DIR=/c"], "only some arms"),
+]
+WARNINGS = [
+    ("autotune-stall", ["env.XLA_GPU_AUTOTUNE_LEVEL=4"], "Set the level to 0"),
+    ("autotune-stall", [PLAIN, "env.XLA_FLAGS=--xla_gpu_own=1"], "level 4 can compile for hours"),
+    ("autotune-stall", [MIXTURE], "Use fewer nodes"),
+    ("low-nofile", ["container.ulimits.nofile=null"], "left to docker"),
+    ("compile-cache", ["env.TRITON_CACHE_DIR=/c"], "share this compile cache"),
+    ("config-gpu", ["cluster.gpu=MI325X"], "tuned for MI355X"),
+]
+
+
+def test_every_check_is_tested():
+    assert {name for name, _, _ in ERRORS + WARNINGS} == set(CHECKS)
+
+
+@pytest.mark.parametrize(("name", "settings", "fix"), ERRORS)
+def test_errors(sweep, refusal, name, settings, fix):
+    message = refusal(*BASE, overrides=settings)
+    assert fix in message
+    assert f"allow: [{name}]" in message
+    assert sweep(*BASE, f"allow: [{name}]", overrides=settings).warnings == ()
+
+
+@pytest.mark.parametrize(("name", "settings", "fix"), WARNINGS)
+def test_warnings(sweep, name, settings, fix):
+    (warning,) = sweep(*BASE, overrides=settings).warnings
+    assert fix in warning
+    assert sweep(*BASE, f"allow: {name}", overrides=settings).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [],
+        ["cells.0.nodes=1", "env.NCCL_IB_DISABLE=1"],
+        ["cells.0.nodes=2", "container.ulimits.nofile=1024", "env.XLA_GPU_AUTOTUNE_LEVEL=4"],
+        ["env.XLA_FLAGS=--xla_gpu_own=true --xla_gpu_enable_triton_gemm=false"],
+        ["arms.A.env.MAX_STEPS=20", "arms.B.env.MAX_STEPS=20", "arms.B.env.WARMUP_STEPS=2"],
+        ["arms.A.env.TRITON_CACHE_DIR=/a", "arms.B.env.TRITON_CACHE_DIR=/b"],
+    ],
+)
+def test_sound_settings_pass_in_silence(sweep, settings):
+    assert sweep(*BASE, overrides=settings).warnings == ()
+
+
+def test_all_findings_come_at_once_and_each_once(refusal):
+    message = refusal("env:", "  NCCL_IB_DISABLE: 1", "  XLA_FLAGS: --a=False", "cells: [{nodes: [2, 4, 8]}]")
+    assert [line.split(": ")[:2] for line in message.splitlines()] == [
+        ["s.yaml:2", "env.NCCL_IB_DISABLE"],
+        ["s.yaml:3", "env.XLA_FLAGS"],
+    ]
+
+
+def test_placeholders_are_named_before_their_types(refusal):
+    assert refusal("pairs: <FILL_PAIRS>", "slurm: {qos: <FILL_QOS e.g. high>}").splitlines() == [
+        "s.yaml:1: pairs: <FILL_PAIRS> is a placeholder. Fill it in, or pass --set pairs=VALUE.",
+        "s.yaml:2: slurm.qos: <FILL_QOS> is a placeholder. Fill it in, or pass --set slurm.qos=VALUE.",
+    ]
+
+
+def test_a_mistyped_check_name(refusal):
+    assert "Did you mean 'low-nofile'?" in refusal("allow: [low_nofile]")
