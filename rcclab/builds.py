@@ -29,13 +29,11 @@ def take_from_cache(folder: Folder, launch: Launch) -> None:
     from rcclab.overlay.cache import Cache
 
     Cache(Path(launch.site.cache)).claim(folder.path)
-    for index in range(len(launch.arms)):
+    for index, arm in enumerate(launch.arms):
         earlier = read_record(folder.build(index), Build)
         if earlier and not Path(earlier.archive or earlier.library or "/").exists():
             # Building it again would put another binary under the name of the one that earlier pairs measured.
-            raise InputError(
-                f"the build of {launch.arms[index].name} is gone from the cache. Submit the sweep anew, to another --out."
-            )
+            raise InputError(f"the build of {arm.name} is gone from the cache. Submit the sweep to a new --out.")
     for index, recipe in unbuilt(folder, launch).items():
         folder.build_failure(index).unlink(missing_ok=True)
         if build := find(recipe, Path(launch.site.cache)):

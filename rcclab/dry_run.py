@@ -41,7 +41,7 @@ def _differences(sweep: Sweep) -> Iterator[str]:
     yield f"\nDifferences between the arms ({sweep.plan.arms[0].name} is the baseline)"
     differences = arm_differences(sweep.plan)
     for difference in differences:
-        yield f"  {difference.setting}"
+        yield f"  {difference.key}"
         yield from (f"    {arm}: {'(unset)' if value is None else value}" for arm, value in difference.values.items())
     if not differences:
         yield "  none: an A/A test"

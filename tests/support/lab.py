@@ -1,0 +1,109 @@
+"""Write a sweep of the scripted trainer, run rcclab's commands on it, and look at what is left."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import yaml
+
+from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.reading import read_folder
+from support import images
+from support.cluster import wait_for
+
+SCRIPTED = Path(__file__).with_name("scripted.py")
+RCCLAB = [sys.executable, "-m", "rcclab"]
+
+
+class Lab:
+    """Arm B's steps say 1.5 s and arm A's 1 s. `fault` is env for arm B alone."""
+
+    def __init__(self, folder):
+        self.folder, self.out, self.sweep = folder, folder / "out", folder / "sweep.yaml"
+
+    def write(self, fault=None, *, nodes=2, docker=False, **keys):
+        sweep = {
+            "arms": {"A": {}, "B": {"env": {"SECONDS_SAID": "1.500", **(fault or {})}}},
+            "workload": {"command": [sys.executable, str(SCRIPTED)], "steps": 5},
+            "cells": [{"nodes": nodes}],
+            "pairs": 2,
+            "retries": 0,
+        }
+        if docker:
+            mounts = [*images.python_mounts(), f"{SCRIPTED}:{SCRIPTED}:ro"]
+            sweep |= {"image": images.base_image(), "runtime": "docker"}
+            keys["container"] = {"mounts": mounts, **keys.get("container", {})}
+        keys["env"] = {"LAB": str(self.folder), **keys.get("env", {})}
+        self.sweep.write_text(yaml.safe_dump(sweep | keys, sort_keys=False))
+        return self
+
+    def rcclab(self, *words, expect=0, prefix=()):
+        done = subprocess.run([*prefix, *RCCLAB, *map(str, words)], capture_output=True, text=True, cwd=self.folder)
+        assert done.returncode == expect, done.stdout + done.stderr + self.job_logs()
+        assert "Traceback" not in done.stderr
+        return done
+
+    def submit(self, *flags, **options):
+        return self.rcclab("submit", self.sweep, "--out", self.out, *flags, **options)
+
+    def job_logs(self):
+        return "".join(log.read_text(errors="replace") for log in self.out.glob("slurm/*.out"))
+
+    def runs(self, cell=0):
+        return read_folder(self.out).cells[cell].runs
+
+    def outcomes(self, cell=0):
+        return [(run.arm, run.pair, run.status, run.cause) for run in self.runs(cell)]
+
+    def files(self, run, cell=0):
+        name = read_folder(self.out).plan.cells[cell].name
+        return Folder(self.out).cell(cell, name).run(run.number, run.arm)
+
+    def status(self):
+        return json.loads(self.rcclab("status", self.out, "--json").stdout)["cells"]
+
+    def report(self):
+        return json.loads(self.rcclab("report", self.out, "--format", "json").stdout)
+
+    def wait(self):
+        return json.loads(self.rcclab("status", self.out, "--watch", "--json").stdout)["cells"]
+
+    def wait_for_step(self, run, step=1):
+        """Wait until rank 0 of the first cell's run has printed a step."""
+        pattern = f"cells/000-*/{run:03d}-*/rank-0.log"
+        wait_for(lambda: any(f"step: {step}," in log.read_text() for log in self.out.glob(pattern)), 120)
+
+    def agents(self):
+        """This sweep's agents, by rank."""
+        found = {}
+        for process in self._processes(lambda p: p.cmdline()[1:4] == ["-P", "-m", "rcclab.rank"]):
+            if str(self.out) in process.cmdline()[-1]:
+                env = process.environ()
+                found[int(env.get("RCCLAB_LOCAL_RANK") or env["SLURM_PROCID"])] = process
+        return found
+
+    def workloads(self):
+        return self._processes(lambda process: process.environ().get("LAB") == str(self.folder))
+
+    def containers(self):
+        listed = subprocess.run(["docker", "ps", "-aq", "--filter=label=rcclab.user"], capture_output=True, text=True)
+        ask = ["docker", "inspect", "--format={{.Config.Env}}"]
+        envs = {
+            name: subprocess.run([*ask, name], capture_output=True, text=True).stdout for name in listed.stdout.split()
+        }
+        return [name for name, env in envs.items() if f"LAB={self.folder}" in env]
+
+    def assert_nothing_left(self, *, docker=False):
+        wait_for(lambda: not self.workloads() and not self.agents() and not (docker and self.containers()), 20)
+
+    def _processes(self, wanted):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.pid != os.getpid() and wanted(process):
+                    found.append(process)
+        return found

@@ -1,0 +1,149 @@
+"""A trainer that misbehaves on request. Its ranks keep step through the coordinator's port, as collectives would.
+
+FAULT names what rank FAULT_RANK does before step FAULT_STEP; with FAULT_ONCE, a path, only the first time.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+env = os.environ
+RANK, RANKS = int(env["NODE_RANK"]), int(env["NNODES"])
+STEPS, PAUSE = int(env.get("STEPS", 5)), float(env.get("PAUSE", 0.02))
+CLIQUE = f"[{RANK}] [rank={RANK}] [run_id=7] Initialize clique: devices=16:[0,1]; local_participants=8"
+XLA = "E0915 03:15:02.160012     395 rendezvous.cc:108] [id=6] This thread"
+
+
+def forever():
+    while True:
+        time.sleep(60)
+
+
+def warn():
+    print(f"{XLA} has been waiting for `{CLIQUE}` for 10 seconds and may be stuck.", file=sys.stderr)
+
+
+def clique():
+    warn()
+    forever()
+
+
+def unstuck():
+    warn()
+    time.sleep(0.3)
+    print(f"{XLA} is unstuck waiting for `{CLIQUE}` after 11.2s.", file=sys.stderr)
+    time.sleep(3)
+
+
+def exhaust():
+    warn()
+    with contextlib.suppress(OSError):
+        while True:
+            os.open(os.devnull, os.O_RDONLY)
+    forever()
+
+
+def spin():
+    while True:
+        pass
+
+
+def chatter():
+    while True:
+        print("still here")
+        time.sleep(0.01)
+
+
+def flood():
+    while True:
+        os.write(1, b"x" * (1 << 20))
+        time.sleep(0.02)
+
+
+def fill():
+    while True:
+        print("y" * 50_000)
+
+
+def daemon():
+    code = "import time; time.sleep(600)"
+    subprocess.Popen(
+        [sys.executable, "-c", code], start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+
+
+def oom():
+    sys.exit(
+        "jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes."
+    )
+
+
+FAULTS = {
+    function.__name__: function
+    for function in (forever, clique, unstuck, exhaust, spin, chatter, flood, fill, daemon, oom)
+}
+FAULTS |= {
+    "crash": lambda: os._exit(7),
+    "quit": lambda: os._exit(0),
+    "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "nan": lambda: env.update(LOSS="nan"),
+}
+
+
+def misbehave(step):
+    if (
+        "FAULT" not in env
+        or step != int(env.get("FAULT_STEP", 0))
+        or env.get("FAULT_RANK", "0") not in (str(RANK), "all")
+    ):
+        return
+    if once := env.get("FAULT_ONCE"):
+        if Path(once).exists():
+            return
+        Path(once).touch()
+    FAULTS[env["FAULT"]]()
+
+
+def connect():
+    address = (env["MASTER_ADDR"], int(env["MASTER_PORT"]))
+    if RANK == 0:
+        server = socket.create_server(address)
+        return [server.accept()[0] for _ in range(RANKS - 1)]
+    while True:
+        with contextlib.suppress(OSError):
+            return [socket.create_connection(address)]
+        time.sleep(0.02)
+
+
+def keep_step(peers):
+    """A rank whose peer is gone waits, as one does on a GPU."""
+    with contextlib.suppress(OSError):
+        if RANK:
+            peers[0].send(b".")
+        if all(peer.recv(1) for peer in peers) and (RANK or all(peer.send(b".") for peer in peers)):
+            return
+    forever()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # JAX does not leave on TERM either.
+    if "DUMP" in env:
+        Path(env["RCCLAB_SCRATCH"], "deep").mkdir(mode=0o700)
+        Path(env["RCCLAB_SCRATCH"], "deep/seen.json").write_text(
+            json.dumps({"argv": sys.argv[1:], "env": {k: v for k, v in env.items() if k != "HF_TOKEN"}})
+        )
+        print("token:", env.get("HF_TOKEN"), "of", len(env.get("HF_TOKEN", "")))
+    print(env.get("SAY", ""))
+    peers = connect()
+    for step in range(STEPS):
+        misbehave(step)
+        time.sleep(PAUSE)
+        keep_step(peers)
+        print(f"completed step: {step}, seconds: {env.get('SECONDS_SAID', '1.000')}, loss: {env.get('LOSS', '2.5')}")
+    misbehave(STEPS)
