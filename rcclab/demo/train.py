@@ -5,7 +5,6 @@ It is a plain script that imports nothing of rcclab, and finds its peers through
 
 import argparse
 import ctypes
-import ipaddress
 import os
 import time
 
@@ -35,19 +34,11 @@ def join_peers() -> None:
             ranks,
             int(os.environ["NODE_RANK"]),
             cluster_detection_method="deactivate",
-            coordinator_bind_address=address if _is_loopback(address) else None,
+            coordinator_bind_address=address,  # Or JAX listens on every interface.
         )
     # XLA does this on a GPU, even on one node. It makes the preloaded library print its banner.
     if initialize := getattr(ctypes.CDLL(None), "ncclCommInitRank", None):
         initialize()
-
-
-def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def loss_of(weights: jax.Array, inputs: jax.Array, targets: jax.Array) -> jax.Array:
@@ -66,6 +57,7 @@ def update(weights: jax.Array, inputs: jax.Array, targets: jax.Array) -> tuple[j
 
 def train(steps: int) -> None:
     """Train, and print a line for each step."""
+    print(f"JAX global devices: {jax.devices()}")
     mesh = Mesh(np.array(jax.devices()), ("data",))
 
     def place(values: np.ndarray, *axes: str) -> jax.Array:
@@ -82,7 +74,7 @@ def train(steps: int) -> None:
         weights, loss = jax.block_until_ready(update(weights, inputs, targets))
         seconds = time.perf_counter() - start
         print(
-            f"completed step: {step}, seconds: {seconds:.3f}, TFLOP/s/device: {teraflops / seconds:.3f}, "
+            f"completed step: {step}, seconds: {seconds:.5f}, TFLOP/s/device: {teraflops / seconds:.3f}, "
             f"Tokens/s/device: {BATCH / seconds:.3f}, total_weights: {BATCH * mesh.size}, loss: {float(loss):.3f}",
             flush=True,
         )
