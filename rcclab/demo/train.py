@@ -28,7 +28,8 @@ def join_peers() -> None:
     if ranks > 1:
         address = os.environ["JAX_COORDINATOR_ADDRESS"]
         # Login nodes often name a web proxy, through which gRPC would try to reach the coordinator, and hang.
-        os.environ.update(no_grpc_proxy=address.rpartition(":")[0])
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            del os.environ[name]
         jax.distributed.initialize(
             address,
             ranks,
