@@ -10,10 +10,11 @@ from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
     from rcclab_analysis.comparison import Comparison, compare
+    from rcclab_analysis.loading import Results, load
 
-__all__ = ["Comparison", "InputError", "compare"]
+__all__ = ["Comparison", "InputError", "Results", "compare", "load"]
 
-_HOMES = {"Comparison": "comparison", "compare": "comparison"}
+_HOMES = {"Comparison": "comparison", "compare": "comparison", "Results": "loading", "load": "loading"}
 
 
 def __getattr__(name: str) -> object:

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from rcclab_analysis import wording
 from rcclab_analysis.differences import Difference, arm_differences, build_differences
-from rcclab_analysis.options import Options, Statistic
+from rcclab_analysis.options import Options
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.rows import Row, cell_rows
-from rcclab_analysis.series import steady_values
+from rcclab_analysis.series import cell_warmup, steady_values
 
 
 class RunRow(Struct, frozen=True, kw_only=True):
@@ -38,17 +38,18 @@ class RunRow(Struct, frozen=True, kw_only=True):
 class Report(Struct, frozen=True, kw_only=True):
     recorded: Recorded
     """Under the plan as the options changed it."""
-    statistic: Statistic
+    original: Recorded
+    options: Options
     rows: tuple[Row, ...]
     runs: tuple[RunRow, ...]
     differences: tuple[Difference, ...]
     warnings: tuple[str, ...]
 
 
-def build_report(recorded: Recorded, options: Options | None = None) -> Report:
+def build_report(original: Recorded, options: Options | None = None) -> Report:
     """Analyse a sweep, finished or not."""
     options = options or Options()
-    recorded = options.apply(recorded)
+    recorded = options.apply(original)
     plan = recorded.plan
     rows: list[Row] = []
     runs: list[RunRow] = []
@@ -61,7 +62,8 @@ def build_report(recorded: Recorded, options: Options | None = None) -> Report:
         warnings.append("This analysis is not the one that the sweep stopped by. Trying several raises false alarms.")
     return Report(
         recorded=recorded,
-        statistic=options.statistic,
+        original=original,
+        options=options,
         rows=tuple(_with_controls(rows)),
         runs=tuple(_in_order_run(runs)),
         differences=(*arm_differences(plan), *build_differences(plan, recorded.builds)),
@@ -71,9 +73,9 @@ def build_report(recorded: Recorded, options: Options | None = None) -> Report:
 
 def _run_rows(results: CellResults, rows: Sequence[Row]) -> Iterator[RunRow]:
     counted = {number for row in rows for number in row.counted}
-    warmup = rows[0].warmup if rows else None
+    warmup = cell_warmup(results.cell, results.runs)
     for run in results.runs:
-        times = steady_values(run, warmup) if warmup is not None else {}
+        times = steady_values(run, warmup)
         yield RunRow(
             cell=results.cell.name,
             arm=run.arm,
@@ -115,6 +117,6 @@ def _with_controls(rows: Sequence[Row]) -> Iterator[Row]:
         control = controls.get((row.model, row.measure, row.candidate, row.verdict))
         if control and row.nodes != 1 and row.verdict in ("slower", "faster"):
             delta = wording.percent(control.delta_percent)
-            note = f"The one-node control {control.cell} is {row.verdict} too ({delta}), so not all of this is the network."
+            note = f"The one-node control {control.cell} is {row.verdict} too ({delta}): this is not the network alone."
             row = replace(row, notes=(*row.notes, note))
         yield row

@@ -110,18 +110,16 @@ def _method(report: Report) -> str:
     plan, measured = report.recorded.plan, [row for row in report.rows if row.delta_percent is not None]
     if not measured:
         return ""
-    parts = []
+    parts, statistic = [], report.options.statistic
     if warmups := sorted({row.warmup for row in measured if row.warmup is not None}):
         span = f"{warmups[0]} to " if len(warmups) > 1 else ""
-        parts.append(
-            f"Times are {report.statistic} step times after a warm-up of {span}{wording.count(warmups[-1], 'step')}."
-        )
+        parts.append(f"Times are {statistic} step times after a warm-up of {span}{wording.count(warmups[-1], 'step')}.")
     if any(row.sizes for row in measured):
         parts.append("An rccl-tests row gives the time of its largest message, unless a note names other sizes.")
     parts.append(f"Delta is against {plan.arms[0].name}.")
     if levels := {row.confidence_percent or 0 for row in measured if row.low_percent is not None}:
         looks = ", widened to allow for stopping early" if max(levels) > 95.01 else ""
-        parts.append(f"Intervals are 95 %{looks}; same means within ±{plan.margin_percent:g} %.")
+        parts.append(f"Intervals are 95 %{looks}; 'same' is within ±{plan.margin_percent:g} %.")
     return " ".join(parts)
 
 

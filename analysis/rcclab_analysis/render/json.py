@@ -12,7 +12,7 @@ def render(report: Report) -> str:
     content = {
         "name": plan.name,
         "label": plan.label or None,
-        "statistic": report.statistic,
+        "statistic": report.options.statistic,
         "margin_percent": plan.margin_percent,
         "rows": [row_fields(row) for row in report.rows],
         "runs": report.runs,

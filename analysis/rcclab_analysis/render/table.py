@@ -41,7 +41,6 @@ def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
         split = max(index for index, column in enumerate(columns) if column.heading == "Delta" and column.numeric) - 2
         names = [_name(columns[:split], index) for index in range(len(lines))]
         heading, rule, *lines = _grid([column for column in columns[split:] if any(column.cells)])
-        rule = rule[:width]
     if colour:
         lines = [_paint(line, word) for line, word in zip(lines, verdicts.cells, strict=True)]
     if names:

@@ -1,0 +1,69 @@
+"""What all plots share. Nothing here changes matplotlib's global settings."""
+
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
+
+from rcclab_analysis.loading import Results
+from rcclab_analysis.wording import printable
+
+SIZE = (6.4, 4.0)
+GREY = "#6b6b6b"
+SHADE = "#e9e9e9"
+
+_OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#b8a900")
+
+
+def colours(results: Results) -> dict[str, str]:
+    """Give each arm its colour, by its place in the sweep file, so that another baseline leaves it the same."""
+    names = dict.fromkeys(arm.name for report in results.reports.values() for arm in report.original.plan.arms)
+    return {name: _OKABE_ITO[index % len(_OKABE_ITO)] for index, name in enumerate(names)}
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # It picks a GUI backend, which a caller with its own Axes may not want.
+
+        ax = pyplot.figure(figsize=size, layout="constrained").add_subplot()
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def text(name: str, most: int = 44) -> str:
+    """Keep a user's text from being read as mathematics, and shorten it in the middle, where names differ least."""
+    name = printable(name)
+    if len(name) > most:
+        name = f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
+    return name.replace("$", r"\$")
+
+
+def title(ax: Axes, heading: str, labels: Sequence[str]) -> None:
+    """Set the title, with the sweep's caveat under it: a plot gets pasted without its report."""
+    lines = textwrap.wrap(" ".join(dict.fromkeys(labels)), 84, max_lines=2, placeholder=" …")
+    ax.set_title(heading, loc="left", fontsize="medium", fontweight="bold", pad=8 + 10 * len(lines))
+    if lines:
+        caveat = "\n".join(text(line, 200) for line in lines)
+        note = ax.annotate(
+            caveat, (0, 1), (0, 4), "axes fraction", "offset points", va="bottom", fontsize="x-small", color=GREY
+        )
+        note.set_in_layout(False)
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], columns: int = 1) -> None:
+    """Put the legend under the plot, where it hides no data."""
+    below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+    ax.legend(
+        [handle for handle, _ in entries],
+        [f" {label}" for _, label in entries],  # matplotlib drops a label that starts with an underscore.
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=below,
+        ncols=columns,
+        frameon=False,
+        fontsize="small",
+        borderaxespad=0,
+    )

@@ -1,0 +1,109 @@
+"""Print a sweep's delta table, with what differs between the arms and what was proved. It need not have finished.
+
+example:
+  rcclab report results/fi
+  rcclab report results/fi -o fi.html
+  rcclab report results/fi --format json --warmup 20 --statistic p95
+"""
+
+import argparse
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rcclab.cli import say
+from rcclab_analysis.render import FORMATS, render
+from rcclab_analysis.wording import printable
+
+if TYPE_CHECKING:
+    from rcclab_analysis.options import Options
+    from rcclab_analysis.report import Report
+
+_SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html", ".htm": "html", ".xml": "junit"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="the results folder")
+    add_report_arguments(parser)
+    parser.add_argument("--baseline", metavar="ARM", help="compare with this arm (default: the first)")
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments that `report` and `compare` share."""
+    parser.add_argument("--format", choices=FORMATS, help="default: by the suffix of FILE, or else table")
+    parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="write here, not to stdout")
+    parser.add_argument("--warmup", metavar="N", type=int, help="drop the first N steps of each run")
+    parser.add_argument(
+        "--statistic",
+        choices=("median", "mean", "p95", "p99"),
+        default="median",
+        help="of a run's steps (default: median)",
+    )
+    parser.add_argument("--margin", metavar="PERCENT", type=_percent, help="`same` is within this much (default: 1)")
+    parser.add_argument(
+        "--sizes", metavar="SIZES", type=_sizes, help="rccl-tests sizes to decide by, as 1M,8G (default: the largest)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from rcclab.survey import survey
+    from rcclab_analysis.report import build_report
+
+    options = read_options(args, baseline=args.baseline)
+    show(build_report(survey(args.folder).recorded, options), args.format, args.output)
+    return 0
+
+
+def read_options(args: argparse.Namespace, baseline: str | None = None) -> "Options":
+    from rcclab_analysis.options import Options
+
+    return Options(
+        warmup=args.warmup, statistic=args.statistic, margin_percent=args.margin, baseline=baseline, sizes=args.sizes
+    )
+
+
+def show(report: "Report", format: str | None = None, output: Path | None = None) -> None:
+    """Write a report to `output`, or else to stdout, where a table is fitted to a terminal."""
+    from rcclab_analysis.render import table
+
+    if output and output != Path("-"):
+        _write(output.expanduser(), render(report, format or _SUFFIXES.get(output.suffix.lower(), "table")).encode())
+    elif format not in (None, "table"):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(render(report, format).encode())  # These formats are UTF-8 in any locale.
+    elif sys.stdout.isatty():
+        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        print(table.render(report, shutil.get_terminal_size().columns, colour), end="")
+    else:
+        print(table.render(report), end="")
+    if format == "mad-csv":  # It has no column for them.
+        for note in dict.fromkeys(
+            [*report.warnings, *(f"{row.cell}: {note}" for row in report.rows for note in row.notes)]
+        ):
+            say(f"note: {printable(note)}")
+
+
+def _write(path: Path, content: bytes) -> None:
+    from rcclab_analysis.results.files import write_whole
+
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        path.write_bytes(content)  # A rename would replace the link, or /dev/stdout, with a file.
+    else:
+        write_whole(path, content)
+
+
+def _percent(text: str) -> float:
+    try:
+        return float(text.rstrip("% "))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 1 or 0.5%") from None
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    matches = [re.fullmatch(r"\s*(\d+)\s*(?:([KMG])i?)?B?\s*", size, re.IGNORECASE) for size in text.split(",")]
+    if not all(matches):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of sizes such as 1048576 or 1M,8G")
+    return tuple({int(match[1]) << 10 * " KMG".index((match[2] or " ").upper()): None for match in matches if match})
