@@ -74,6 +74,10 @@ def _cache(path: Path) -> Cache:
 def _check(recipe: Recipe) -> None:
     if recipe.commit and recipe.library:
         raise InputError("an arm gives both a commit to build and a prebuilt library. Keep one.")
+    if recipe.base_image and recipe.base_image.startswith("/"):
+        raise InputError(
+            f"an overlay cannot be built on the file {recipe.base_image}. Name the image it was made from."
+        )
     if not recipe.base_image and (recipe.rdma_core or recipe.primus):
         raise InputError("rdma_core and primus are installed in an image, and the arm has none. Give it an `image`.")
     if recipe.library and recipe.cmake:

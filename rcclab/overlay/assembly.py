@@ -18,7 +18,7 @@ from rcclab.overlay.elf import Facts
 from rcclab.overlay.engine import Engine, Image, Job
 from rcclab.overlay.trees import container_tree
 from rcclab.shipped import shipped
-from rcclab_analysis.errors import CheckError, InputError
+from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.records import Build
 
@@ -33,11 +33,7 @@ def stack_sources(recipe: Recipe, cache: Cache, proxy: str | None) -> dict[str, 
     if recipe.rdma_core:
         found["rdma-core"] = sources.checkout(recipe.rdma_core_repo, recipe.rdma_core, cache.path, proxy=proxy)
     if recipe.primus:
-        found["primus"] = primus = sources.checkout(recipe.primus_repo, recipe.primus, cache.path, proxy=proxy)
-        if not (primus / "primus-cli").is_file():
-            raise InputError(
-                f"Primus at {recipe.primus[:12]} has no primus-cli, which starts every run. Name a newer tag."
-            )
+        found["primus"] = sources.primus_checkout(recipe.primus_repo, recipe.primus, cache.path, proxy=proxy)
     return found
 
 

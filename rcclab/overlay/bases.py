@@ -1,5 +1,6 @@
 """Which image a base's name stands for. The cache remembers, so that every node and every arm get the same one."""
 
+import logging
 from pathlib import Path
 
 from rcclab.overlay import images
@@ -7,6 +8,9 @@ from rcclab.overlay.cache import ARCHIVE, Cache, filling, lock_file, locked
 from rcclab.overlay.engine import Engine, Image
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import read_record, write_record
+
+_SCHEME = "docker://"
+"""How a sweep for Apptainer names a registry's image."""
 
 
 def known(name: str, cache: Cache) -> Image | None:
@@ -16,15 +20,16 @@ def known(name: str, cache: Cache) -> Image | None:
 def follow(name: str, cache: Cache, engine: Engine) -> None:
     """Move a known name on, if this machine has pulled or built a newer image under it."""
     old = known(name, cache)
-    new = engine.image(name) if old and engine.answers() else None
+    new = _local(name, engine) if old and engine.answers() else None
     if old and new and new.id != old.id and new.created >= old.created:
+        logging.getLogger(__name__).warning("this machine has a newer %s; saving it in the cache", name)
         _store(name, new, cache, engine)
 
 
 def fetch(name: str, cache: Cache, engine: Engine) -> Path:
     """Put this machine's image of that name in the cache, pulling it if neither has one. Return the archive."""
     old = known(name, cache)
-    local = engine.image(name) if engine.answers() else None
+    local = _local(name, engine) if engine.answers() else None
     if old and not local and (archive := cache.base(old.id) / ARCHIVE).is_file():
         return archive
     return _store(name, local or _pull(name, engine), cache, engine)
@@ -34,7 +39,7 @@ def present(name: str, cache: Cache, engine: Engine) -> Image:
     """Get the image that the name stands for into this machine's store."""
     base = known(name, cache)
     if base is None:
-        base = engine.image(name) or _pull(name, engine)
+        base = _local(name, engine) or _pull(name, engine)
         write_record(cache.base_tag(name), base)
     elif (archive := cache.base(base.id) / ARCHIVE).is_file():
         images.load(engine, base.id, archive)
@@ -46,9 +51,13 @@ def present(name: str, cache: Cache, engine: Engine) -> Image:
     return base
 
 
+def _local(name: str, engine: Engine) -> Image | None:
+    return engine.image(name.removeprefix(_SCHEME))
+
+
 def _pull(name: str, engine: Engine) -> Image:
-    done = engine.attempt("pull", "--quiet", "--", name)
-    if image := engine.image(name):
+    done = engine.attempt("pull", "--quiet", "--", name.removeprefix(_SCHEME))
+    if image := _local(name, engine):
         return image
     raise CheckError(
         f"the base image {name} is not in the cache, and could not be pulled: "

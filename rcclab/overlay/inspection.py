@@ -70,7 +70,7 @@ def as_lines(inspection: Inspection) -> Iterator[str]:
             "soname": facts.soname,
             "build id": facts.build_id,
             "sha256": facts.sha256,
-            "search path": facts.search_path and f"{facts.search_path.kind} {facts.search_path.value}",
+            "search path": f"{facts.search_path.kind} {facts.search_path.value}" if facts.search_path else None,
             "needs": ", ".join(facts.needs),
             "unresolved": ", ".join(copy.unresolved),
             "markers": ", ".join(facts.markers),

@@ -40,6 +40,7 @@ class Needs:
     builds: tuple[Build, ...]
     unbuilt: bool
     """Whether one still waits for a build, which may take any source, base or image."""
+    sweeps: tuple[Path, ...]
 
 
 def total(items: Sequence[Item]) -> int:
@@ -72,6 +73,7 @@ def prune_cache(cache: Cache, limit: int, *, dry_run: bool) -> Iterator[str]:
             # Renamed first, so that no reader finds half an entry.
             shutil.rmtree(Path(item.name).rename(partial_name(Path(item.name))))
     yield from _account("the cache", items, dropped, limit, dry_run)
+    yield from (f"kept for the unfinished sweep {sweep}" for sweep in needs.sweeps)
 
 
 def prune_store(cache: Cache, engine: Engine, limit: int, *, dry_run: bool) -> Iterator[str]:
@@ -120,7 +122,7 @@ def readable(size: float) -> str:
 
 def _needs(cache: Cache) -> Needs:
     builds: list[Build] = []
-    unbuilt = False
+    unbuilt, sweeps = False, []
     for claim in cache.claims.glob("[!.]*"):
         folder = Folder(Path(os.fsdecode(claim.read_bytes())))
         try:
@@ -135,14 +137,21 @@ def _needs(cache: Cache) -> Needs:
             ) from None
         if _unfinished(folder, records, len(plan.arms)):
             builds += filter(None, found)
-            unbuilt |= not any(records) and not all(found)
-    return Needs(tuple(builds), unbuilt)
+            unbuilt |= not (any(records) or all(found) or _cancelled(folder))
+            sweeps.append(folder.path)
+    return Needs(tuple(builds), unbuilt, tuple(sorted(sweeps)))
 
 
 def _unfinished(folder: Folder, records: Iterable[CellRecord | None], arms: int) -> bool:
     if any(folder.build_failure(arm).exists() for arm in range(arms)):
         return False
     return not all(record and record.state in ("done", "failed") for record in records)
+
+
+def _cancelled(folder: Folder) -> bool:
+    """Whether nothing was submitted since the last `cancel`."""
+    last = max((file.stat().st_mtime for file in folder.submissions.glob("*")), default=0.0)
+    return folder.cancellation.exists() and folder.cancellation.stat().st_mtime >= last
 
 
 def _size(entry: Path) -> int:

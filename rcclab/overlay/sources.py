@@ -44,6 +44,21 @@ def checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = None, subm
     return entry
 
 
+def cached_checkout(repo: str, ref: str, cache: Path) -> Path | None:
+    """Return the tree that `checkout` made for the ref as the cache last saw it. It uses no network, and only reads."""
+    commit = ref if is_pinned(ref) else _lookup(Cache(cache).mirror(repo), ref)
+    entry = Cache(cache).checkout(commit, submodules=False) if commit else None
+    return entry if entry and entry.is_dir() else None
+
+
+def primus_checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = None) -> Path:
+    """Return a checkout of Primus that can start a run."""
+    folder = checkout(repo, ref, cache, proxy=proxy)
+    if not (folder / "primus-cli").is_file():
+        raise InputError(f"Primus at {ref} has no primus-cli, which starts every run. Name a newer tag.")
+    return folder
+
+
 def commits_between(repo: str, good: str, bad: str, cache: Path) -> list[str]:
     """Return the commits after `good` up to and with `bad`, oldest first, along first parents."""
     mirror = Cache(cache).mirror(repo)
