@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rcclab_analysis import gate
 from rcclab_analysis.judgement import judge
 from rcclab_analysis.pairs import complete_pairs
 from rcclab_analysis.results.plan import Cell, Plan
@@ -13,7 +14,7 @@ def wants_pair(plan: Plan, cell: Cell, runs: Sequence[Run]) -> bool:
     done = complete_pairs(plan, runs)
     if done >= cell.max_pairs:
         return False
-    verdicts = {judgement.verdict for judgement in judge(plan, cell, runs)}
+    verdicts = {gate.by_times(plan, cell, one) if plan.gate_rows else one.verdict for one in judge(plan, cell, runs)}
     if "invalid" in verdicts:
         return False
     return done < cell.min_pairs or (cell.measure != "markers" and "undecided" in verdicts)
