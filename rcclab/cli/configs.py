@@ -32,16 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab.overlay.sources import checkout
+    from rcclab.overlay.sources import primus_checkout
     from rcclab.sweep import default_cache
     from rcclab.sweep.primus_configs import list_configs, product_of
 
     repo = str(Path(args.repo).resolve()) if Path(args.repo).exists() else args.repo
-    folder = args.checkout or checkout(repo, args.ref, default_cache())
+    folder = args.checkout or primus_checkout(repo, args.ref, default_cache())
     if not (folder / "primus-cli").is_file():
-        if args.checkout:
-            raise InputError(f"{folder} has no primus-cli. Give the top folder of a Primus checkout.")
-        raise InputError(f"Primus at {args.ref} has no primus-cli, which starts every run. Name a newer tag.")
+        raise InputError(f"{folder} has no primus-cli. Give the top folder of a Primus checkout.")
     configs, problems = list_configs(folder)
     for problem in problems:
         say(f"warning: {problem}")

@@ -181,6 +181,8 @@ def _arms(image: _Fields, arguments: _Fields, workload: dict[str, Any], notes: l
     bases = (arguments.take("BASE_DOCKER"), image.take("base_docker"), "<FILL_IMAGE>")
     base = next(filter(None, bases))
     lacks_primus = workload["kind"] == "primus" and "primus" not in base
+    if lacks_primus:
+        notes.append(f"the base image has no Primus and the manifest names no release of it; took {TAG}")
     return {
         "image": base,
         "overlay": {"rdma_core": arguments.take("RDMA_CORE_VERSION"), "primus": TAG if lacks_primus else ""},
@@ -219,7 +221,9 @@ def _container(options: str, mounts: _Fields, vendor: str) -> dict[str, Any]:
 
 
 def _without_token(word: str) -> str:
-    return re.sub(r"(\w+)=(?!\w+=).*", lambda match: match[1] if TOKEN_NAME.search(match[1]) else match[0], word)
+    """Turn `-e NAME=value` into `-e NAME`, which takes the value from the environment."""
+    names = (match for match in re.finditer(r"\w+(?==)", word) if TOKEN_NAME.search(match[0]))
+    return next((word[: match.end()] for match in names), word)
 
 
 class _Options(argparse.ArgumentParser):

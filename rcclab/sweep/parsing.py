@@ -90,7 +90,9 @@ def check_characters(text: str, place: Callable[[int], Place]) -> None:
 def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str], place: Callable[[int], Place]) -> InputError:
     # The line itself is not shown, since it may hold a token.
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [0]
-    hints = ((line, hint) for pattern, hint in _HINTS for line in marks if re.search(pattern, lines[line][:500]))
+    # A line that lacks its ': ' reads as the start of a long value, and YAML objects only on the next.
+    suspects = [*marks, marks[0] - 1] if marks[0] and "mapping values" in str(error.problem) else marks
+    hints = ((line, hint) for pattern, hint in _HINTS for line in suspects if re.search(pattern, lines[line][:500]))
     line, hint = next(hints, (marks[0], "Check the indentation, and that every bracket and quote is closed."))
     context = f" {error.context} that starts on line {marks[-1] + 1}" if error.context and marks[-1] != line else ""
     return InputError(f"{place(line + 1).label}: not valid YAML: {error.problem}{context}. {hint}")

@@ -3,8 +3,10 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from rcclab.launch import Container, Runtime, Site
+from rcclab.overlay.sources import cached_checkout
 from rcclab.sweep import values
 from rcclab.sweep.arms import ArmEntry, read_arms, read_runtime
 from rcclab.sweep.cells import CellEntry
@@ -12,6 +14,7 @@ from rcclab.sweep.env import Env, defaults, layered, read_env, read_secrets
 from rcclab.sweep.site import read_container, read_site
 from rcclab.sweep.tree import Node, merge
 from rcclab.sweep.workload import build_command, cell_workload, read_workload, smoke_argv, with_config_file
+from rcclab.workloads import primus
 from rcclab.workloads.spec import Command, Target, Workload
 
 
@@ -37,7 +40,15 @@ class Shared:
         """The host's folders that can be read here, by their path as a rank sees it."""
         if self.runtime == "none":
             return {"/": "/"}
-        return {mount.target: mount.source for mount in self.container.mounts if os.access(mount.source, os.R_OK)}
+        mounted = {mount.target: mount.source for mount in self.container.mounts if os.access(mount.source, os.R_OK)}
+        recipe = self.arms[0].launch.recipe
+        if (
+            recipe
+            and recipe.primus
+            and (tree := cached_checkout(recipe.primus_repo, recipe.primus, Path(self.site.cache)))
+        ):
+            return {primus.ROOT: str(tree)} | mounted
+        return mounted
 
 
 @dataclass(frozen=True)
@@ -95,7 +106,8 @@ def _library_name(node: Node) -> str:
 def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
     node = cell_workload(shared.root["workload"], entry.node["workload"])
     workload = read_workload(node, on_host=shared.runtime == "none")
-    workload = with_config_file(node, workload, shared.readable)
+    if workload.kind == "primus":
+        workload = with_config_file(node, workload, shared.readable)
     target = Target(
         nodes=entry.nodes,
         gpus=shared.site.gpus,

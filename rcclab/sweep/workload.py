@@ -18,7 +18,12 @@ def cell_workload(shared: Node, own: Node) -> Node:
     """Lay a cell's workload over the sweep's. One of another kind starts afresh, since the keys differ."""
     if not own:
         return shared
-    return own if own["kind"] and _kind(own) != _kind(shared) else merge(shared, own)
+    if own["kind"] and _kind(own) != _kind(shared):
+        return own
+    if own["config"]:  # The sweep's labels describe the sweep's config, and would mislabel this row.
+        kept = {key: child for key, child in shared.entries().items() if key not in ("model", "precision")}
+        shared = Node(kept, shared.place, path=shared.path)
+    return merge(shared, own)
 
 
 def _kind(node: Node) -> str:
@@ -55,7 +60,7 @@ def read_workload(node: Node, on_host: bool) -> Workload:
 
 def with_config_file(node: Node, workload: Workload, folders: Mapping[str, str]) -> Workload:
     """Add what a Primus config says, if it lies in one of `folders`: the host's, by their path as a rank sees it."""
-    if workload.kind != "primus" or not workload.config:
+    if not workload.config:
         return workload
     inside = Path(os.path.normpath(Path(workload.workdir or primus.ROOT, workload.config)))
     for folder in sorted(folders, key=len, reverse=True):

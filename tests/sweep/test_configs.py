@@ -70,3 +70,15 @@ def test_products_of_one_architecture_are_told_apart(primus, capsys):
 def test_refusals(primus, capsys, words, expected):
     assert main(["configs", "--repo", primus, *words]) == 2
     assert expected in capsys.readouterr().err
+
+
+def test_a_sweep_reads_its_config_from_the_tag_once_that_is_fetched(primus, program, refusal):
+    lines = (
+        "image: i",
+        f"overlay: {{primus: v26.7.0, primus_repo: {primus}}}",
+        "workload: {kind: primus, config: examples/megatron/configs/MI355X/deep/lora.yaml, steps: 5}",
+    )
+    assert "cannot be read here" in refusal(*lines)
+    assert main(["configs", "--repo", primus]) == 0
+    assert {"posttrain", "train_iters=5"} <= set(program(*lines).argv)
+    assert "No such file" in refusal(*lines, overrides=["workload.config=examples/typo.yaml"])

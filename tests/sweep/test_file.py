@@ -129,6 +129,8 @@ def test_a_missing_file_is_an_input_error(tmp_path):
         (["slurm:", "\tpartition: a"], 2, "Indent with spaces"),
         (["name: a: b"], 1, "in quotes"),
         (["name: x", "time:\u00a02h"], 2, "no-break space"),
+        (["name:\u00a0x"], 1, "no-break space"),
+        (["name:x"], 1, "a space after the colon"),
         (["name: \u201cx\u201d"], 1, "Retype the quote"),
         (["name: *nowhere"], 1, "has no complete &nowhere"),
         (["x-a: &a [*a]"], 1, "has no complete &a"),

@@ -55,7 +55,7 @@ def manifest():
         "scripts": "scripts/jax-maxtext/run.sh",
         "args": "--config_path examples/llama-fp8.yaml --steps 25 remat_policy=full hf_access_token=hunter2",
         "additional_docker_run_options": "--privileged --ulimit nofile=1048576:1048576 -v /sys:/sys:ro --pid host"
-        " -e HF_TOKEN=hunter2",
+        " -e HF_TOKEN=hunter2==",
     }
     return {
         "built_images": {"m": {"docker_image": "mine:fi-on", "base_docker": "rocm/jax-training:1"}},

@@ -149,3 +149,12 @@ def test_rccl_tests(sweep):
 )
 def test_workloads_that_are_refused(refusal, lines, expected):
     assert expected in refusal(*lines)
+
+
+def test_a_cell_with_its_own_config_does_not_inherit_the_labels(sweep):
+    loaded = sweep(
+        "image: i",
+        "workload: {kind: primus, framework: maxtext, config: a.yaml, model: small, precision: FP8}",
+        "cells: [{}, {workload: {config: big-bf16.yaml}}]",
+    )
+    assert [(cell.model, cell.precision) for cell in loaded.plan.cells] == [("small", "FP8"), ("big-bf16", "BF16")]
