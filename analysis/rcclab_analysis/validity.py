@@ -70,7 +70,8 @@ def arm_checks(arm: Arm, runs: Sequence[Run]) -> list[ArmCheck]:
     for name in dict.fromkeys(check.name for run in ended for check in run.checks):
         weakest = next(check for check in checks if check.name == name)
         outcome, detail = weakest.outcome, weakest.detail
-        if outcome == "proved" and not all(any(check.name == name for check in run.checks) for run in ended):
+        everywhere = all(any(check.name == name for check in run.checks) for run in ended)
+        if outcome == "proved" and not everywhere and name != "distinct":  # A first run has no other to differ from.
             outcome, detail = "unchecked", "proved for some runs only"
         found.append(ArmCheck(arm=arm.name, name=name, outcome=outcome, detail=detail))
     return found

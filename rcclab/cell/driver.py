@@ -7,7 +7,7 @@ from msgspec import Struct
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
 from rcclab.cell.runner import Runner
-from rcclab.cell.schedule import arm_order, pair_seconds
+from rcclab.cell.schedule import arm_order, next_pair, pair_seconds
 from rcclab.launch import Launch
 from rcclab.proof.case import Case
 from rcclab.scheduler import ending
@@ -63,7 +63,7 @@ class Driver:
             # A new allocation always tries one pair: if that did not fit, no `resume` could ever finish the cell.
             if not first and (end := self._out_of_time()):
                 return end
-            first, pair = False, complete_pairs(plan, runs) + 1
+            first, pair = False, next_pair(plan, runs)
             if end := self._round(runner, arm_order(pair, len(plan.arms)), pair):
                 return end
         if invalid := next((run for run in runs if run.status == "invalid"), None):

@@ -13,6 +13,7 @@ from rcclab.proof.library import wrapper_note
 from rcclab.step_count import StepCount
 from rcclab_analysis.diagnosis import Diagnosis
 from rcclab_analysis.diagnosis.causes import ADVICE
+from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.reading import RunReading
 from rcclab_analysis.results.records import Rank, Run, Status
 
@@ -54,7 +55,7 @@ def judge(run: Run, case: Case, observed: Observed, reading: RunReading, diagnos
         checks=tuple(finding.check for finding in findings),
         log_format=reading.format,
         resolution=reading.resolution,
-        transport=_transport(case),
+        transport=slowest_transport(witness.facts.transport for witness in case.witnesses),
         ranks=tuple(
             Rank(
                 rank=witness.rank,
@@ -157,9 +158,3 @@ def _notes(case: Case, observed: Observed, reading: RunReading, *, counts: bool)
         rank, code = crashed[0]
         notes.append(f"it made all its steps, then {observed.named([rank])} {exit_described(code)} at shutdown")
     return [*notes, *reading.warnings, *filter(None, [wrapper_note(case)])]
-
-
-def _transport(case: Case) -> str | None:
-    """One rank on sockets sets the pace for all."""
-    used = [witness.facts.transport for witness in case.witnesses if witness.facts.transport]
-    return next((slow for slow in ("socket", "rdma") if slow in used), used[0] if used else None)

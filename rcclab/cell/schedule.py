@@ -1,7 +1,10 @@
 """Which run comes next, whether a failed one is tried again, and whether another pair fits. All of it is pure."""
 
 from collections.abc import Sequence
+from itertools import count
 
+from rcclab_analysis.pairs import complete_pairs
+from rcclab_analysis.results.plan import Plan
 from rcclab_analysis.results.records import Run
 
 RECURRING_CAUSES = frozenset(
@@ -23,6 +26,11 @@ RECURRING_CAUSES = frozenset(
 """The same command on the same nodes would end the same way, so another try only burns the allocation."""
 
 _TIME_MARGIN = 1.1
+
+
+def next_pair(plan: Plan, runs: Sequence[Run]) -> int:
+    """The first number with no whole pair. That is not the count plus one when a damaged record has left a gap."""
+    return next(pair for pair in count(1) if not complete_pairs(plan, (run for run in runs if run.pair == pair)))
 
 
 def arm_order(pair: int, arms: int) -> list[int]:

@@ -56,11 +56,11 @@ def run(args: argparse.Namespace) -> int:
 def finish(handle: "SweepHandle") -> int:
     """Show progress until the sweep ends, print its delta table, and return the exit code."""
     from rcclab.cli.progress import wait_showing_progress
-    from rcclab_analysis.render import render
+    from rcclab.cli.report import show
     from rcclab_analysis.report import build_report
 
     state = wait_showing_progress(handle)
     report = build_report(state.recorded)
-    print(render(report, "table"), end="")
+    show(report)
     valid = all(cell.pairs for cell in state.cells) and not any(row.verdict == "invalid" for row in report.rows)
     return 0 if valid else 3

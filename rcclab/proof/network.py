@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rcclab.proof.case import Case, Finding
+from rcclab.text import counted
 
 _ALONE_ADVICE = (
     "The workload must join its peers through JAX_COORDINATOR_ADDRESS (or MASTER_ADDR and MASTER_PORT), NNODES and "
@@ -22,17 +23,21 @@ def _peers(case: Case) -> Finding:
     for witness in case.witnesses:
         processes = witness.facts.jax_processes
         if processes is not None and processes < nodes:
-            detail = f"{witness.name} trained in a world of {processes} process(es), not across {nodes} nodes"
+            detail = f"{witness.name} trained in a world of size {processes}, not across {nodes} nodes"
             return Finding("peers", "failed", detail, rank=witness.rank, advice=_ALONE_ADVICE)
     facts = [witness.facts for witness in case.witnesses]
     joined = any(fact.jax_processes for fact in facts)
     # JAX's own list comes first: a mesh's largest communicator can be smaller than its world.
-    size = max((fact.jax_devices if joined else fact.nranks) or 0 for fact in facts)
-    if size and (size != expected if expected else size < nodes):
-        detail = f"the run had {size} rank(s), not {expected or f'one or more on each of {nodes} nodes'}"
+    size = max(fact.jax_devices or 0 for fact in facts) or (0 if joined else max(fact.nranks or 0 for fact in facts))
+    if size and expected and size != expected:
+        detail = f"the run had {counted(size, 'rank')}, not {expected}"
+        return Finding("peers", "failed", detail, advice=_ALONE_ADVICE)
+    on_one_node = size <= case.launch.site.gpus and not joined and not any(fact.transport for fact in facts)
+    if size and nodes > 1 and (size < nodes or on_one_node):
+        detail = f"the run had {counted(size, 'rank')} in one world, which does not span its {nodes} nodes"
         return Finding("peers", "failed", detail, advice=_ALONE_ADVICE)
     if joined or (size and (expected or size > case.launch.site.gpus > 0)):
-        return Finding("peers", "proved", f"{size or nodes} ranks on {nodes} node(s) formed one world")
+        return Finding("peers", "proved", f"{counted(size or nodes, 'rank')} formed one world")
     return Finding("peers", "unchecked", "the logs do not show that the ranks formed one world")
 
 

@@ -80,14 +80,14 @@ class Lab:
     def agents(self):
         """This sweep's agents, by rank."""
         found = {}
-        for process in self._processes(lambda p: p.cmdline()[1:4] == ["-P", "-m", "rcclab.rank"]):
+        for process in self.processes(lambda p: p.cmdline()[1:4] == ["-P", "-m", "rcclab.rank"]):
             if str(self.out) in process.cmdline()[-1]:
                 env = process.environ()
                 found[int(env.get("RCCLAB_LOCAL_RANK") or env["SLURM_PROCID"])] = process
         return found
 
     def workloads(self):
-        return self._processes(lambda process: process.environ().get("LAB") == str(self.folder))
+        return self.processes(lambda process: process.environ().get("LAB") == str(self.folder))
 
     def containers(self):
         listed = subprocess.run(["docker", "ps", "-aq", "--filter=label=rcclab.user"], capture_output=True, text=True)
@@ -100,7 +100,7 @@ class Lab:
     def assert_nothing_left(self, *, docker=False):
         wait_for(lambda: not self.workloads() and not self.agents() and not (docker and self.containers()), 20)
 
-    def _processes(self, wanted):
+    def processes(self, wanted):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):

@@ -1,0 +1,44 @@
+import pytest
+
+from rcclab.cell.coordinator import chosen_address, coordinator_address
+from rcclab.cell.schedule import RECURRING_CAUSES, arm_order
+from rcclab.step_count import StepCount
+from rcclab_analysis.diagnosis.causes import ADVICE
+from rcclab_analysis.errors import CheckError
+
+
+def test_pairs_alternate():
+    assert [arm_order(pair, 3) for pair in (1, 2, 3)] == [[0, 1, 2], [2, 1, 0], [0, 1, 2]]
+
+
+def test_recurring_causes_are_causes():
+    assert set(ADVICE) > RECURRING_CAUSES
+
+
+@pytest.mark.parametrize(
+    ("numbers", "done"),
+    [
+        ([], 0),
+        (range(50), 50),
+        (range(1, 51), 50),
+        (range(10, 51, 10), 50),
+        ([1, 10, 20, 30, 40], 40),
+        (range(1000, 1020), 20),
+        ([0, 0, 1, 1, 2], 3),
+    ],
+)
+def test_steps_are_counted_however_the_trainer_numbers_them(numbers, done):
+    assert StepCount(numbers).done == done
+
+
+@pytest.mark.parametrize(("named", "slurm"), [(None, "127.0.1.1"), (None, "localhost"), ("127.0.0.1", "192.0.2.1")])
+def test_a_loopback_coordinator_is_refused_for_different_hosts(named, slurm):
+    with pytest.raises(CheckError, match=r"loopback.*`interface`"):
+        coordinator_address(named, ["a", "b"], lambda: slurm)
+
+
+def test_the_coordinator_is_the_sweeps_choice_then_slurms_and_loopback_on_one_host():
+    named = chosen_address({"JAX_COORDINATOR_ADDRESS": "192.0.2.7:1234"})
+    assert coordinator_address(named, ["a", "b"], lambda: "192.0.2.1") == "192.0.2.7"
+    assert coordinator_address(None, ["a", "b"], lambda: "192.0.2.1") == "192.0.2.1"
+    assert coordinator_address(None, ["a", "a"], lambda: "192.0.2.1") == "127.0.0.1"

@@ -1,0 +1,81 @@
+"""The proofs that need hardware to go wrong for real: transports, GPU counts and RCCL's banner."""
+
+import pytest
+
+from rcclab.launch import CellLaunch, Launch, Program, Site
+from rcclab.proof import prove
+from rcclab.proof.case import Case, Witness
+from rcclab.protocol import Probe
+from rcclab_analysis.logs.facts import LibraryFacts
+from rcclab_analysis.results.plan import Arm, Cell, Plan
+from rcclab_analysis.results.records import Build, Library
+
+
+def outcomes(facts, *, build=None, probes=None, gpu_ranks=None, program=None, images=(None, None)):
+    cell = Cell(index=0, name="c", nodes=2)
+    spec = CellLaunch(programs=(program or Program(argv=()),), gpu_ranks=gpu_ranks)
+    case = Case(
+        plan=Plan(name="p", arms=(Arm(name="A"),), cells=(cell,)),
+        launch=Launch(site=Site(cache="/", gpus=8, rdma=True), arms=(), cells=(spec,)),
+        cell=cell,
+        arm=0,
+        builds=(build,),
+        witnesses=tuple(
+            Witness(rank=rank, name=f"rank {rank}", facts=LibraryFacts(**own), probe=probe, image_id=images[rank])
+            for rank, (own, probe) in enumerate(zip(facts, probes or [Probe()] * 2, strict=True))
+        ),
+    )
+    return {finding.name: (finding.outcome, finding.cause, finding.rank) for finding in prove(case)}
+
+
+def test_one_rank_on_sockets_is_a_fallback_and_silence_is_no_proof():
+    rdma = {"transport": "rdma-gpudirect"}
+    assert outcomes([rdma, {"transport": "socket"}])["transport"] == ("failed", "socket-fallback", 1)
+    assert outcomes([rdma, {}])["transport"][0] == "unchecked"
+    assert outcomes([rdma, rdma])["transport"][0] == "proved"
+
+
+@pytest.mark.parametrize(("varied", "outcome"), [((), "failed"), (("NCCL_IB_DISABLE",), "proved")])
+def test_sockets_are_fine_only_as_the_thing_that_is_compared(varied, outcome):
+    program = Program(argv=(), env={"NCCL_IB_DISABLE": "1"}, varied=varied)
+    assert outcomes([{"transport": "socket"}] * 2, program=program)["transport"][0] == outcome
+
+
+@pytest.mark.parametrize(
+    ("facts", "outcome"),
+    [
+        ({"nranks": 16}, "proved"),
+        ({"nranks": 8}, "failed"),
+        ({"jax_processes": 2, "jax_devices": 16, "nranks": 8}, "proved"),
+        ({"jax_processes": 2, "jax_devices": 2}, "failed"),
+        ({"jax_processes": 1, "jax_devices": 8}, "failed"),
+        ({}, "unchecked"),
+    ],
+)
+def test_the_world_must_be_nodes_times_gpus(facts, outcome):
+    assert outcomes([facts] * 2, gpu_ranks=16)["peers"][0] == outcome
+
+
+@pytest.mark.parametrize(
+    ("facts", "outcome"),
+    [({"nranks": 8}, "failed"), ({"nranks": 8, "transport": "rdma"}, "unchecked"), ({"nranks": 16}, "proved")],
+)
+def test_a_plain_command_whose_communicators_stay_on_one_node_trained_alone(facts, outcome):
+    assert outcomes([facts] * 2)["peers"][0] == outcome
+
+
+@pytest.mark.parametrize(("second", "outcome"), [("96a25b5", "proved"), ("1111111", "failed"), (None, "unchecked")])
+def test_every_banner_must_name_the_commit(second, outcome):
+    build = Build(key="k", commit="96a25b5" + "0" * 33)
+    assert outcomes([{"banner_commit": "96a25b5"}, {"banner_commit": second}], build=build)["banner"][0] == outcome
+
+
+def test_a_rank_that_was_not_seen_is_never_proved_and_one_without_the_library_fails():
+    build = Build(key="k", image="i", sha256s=("aa",))
+    mapped = Probe(training=True, libraries=(Library(path="/librccl.so.1", sha256="aa"),))
+    assert outcomes([{}] * 2, build=build, probes=[mapped, Probe()])["library"][0] == "unchecked"
+    assert outcomes([{}] * 2, build=build, probes=[mapped, Probe(training=True)])["library"][0] == "failed"
+
+
+def test_a_tag_that_differs_between_nodes_is_the_wrong_library():
+    assert outcomes([{}] * 2, images=("sha256:aa", "sha256:bb"))["image"] == ("failed", "wrong-library", 1)

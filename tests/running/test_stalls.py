@@ -1,0 +1,101 @@
+"""The watchdog, against real processes."""
+
+import os
+
+import pytest
+
+from support.lab import SCRIPTED
+from support.needs import need
+
+WITHOUT_PTRACE = ["setpriv", "--bounding-set=-sys_ptrace,-sys_admin,-dac_override,-dac_read_search,-fowner", "--"]
+"""Root without these sees another user's processes and files as an ordinary user does."""
+
+
+def failed_run(lab, *flags, **options):
+    lab.submit(*flags, expect=3, **options)
+    assert lab.runs()[0].status == "ok"
+    return lab.runs()[1]
+
+
+def test_a_hung_rank_in_docker_is_ended_as_a_clique_stall_with_nothing_left(lab, cluster):
+    lab.write({"FAULT": "clique", "FAULT_RANK": "2"}, nodes=4, docker=True, watchdog={"clique": "2s"})
+    run = failed_run(lab, "--wait")
+    assert (run.status, run.cause, run.rank) == ("failed", "clique-stall", 2)
+    assert "rank 2 (n3)" in run.detail
+    assert "Initialize clique" in run.evidence[0]
+    assert lab.workloads() == []
+    assert lab.containers() == []
+    assert lab.report()["runs"][1]["cause"] == "clique-stall"
+    assert "clique-stall" in lab.rcclab("status", lab.out).stdout
+    cluster.wait_until_empty()
+    assert "JobState=FAILED" in cluster.run("scontrol", "show", "job", lab.status()[0]["job"])
+
+
+def test_a_warning_that_clears_does_not_end_a_run(lab):
+    lab.write({"FAULT": "unstuck", "FAULT_RANK": "all"}, watchdog={"clique": "2s"}, pairs=1).submit("--local")
+    assert [run.status for run in lab.runs()] == ["ok", "ok"]
+
+
+def test_a_frozen_rank_is_named_and_evidence_is_saved(lab):
+    lab.write({"FAULT": "freeze", "FAULT_RANK": "1", "FAULT_STEP": "3"}, nodes=3, watchdog={"step": "3s"})
+    run = failed_run(lab, "--local")
+    assert (run.cause, run.rank) == ("step-stall", 1)
+    frozen, waiting = (lab.rcclab("logs", lab.out, "--evidence", "--rank", rank).stdout for rank in (1, 2))
+    assert "state T" in frozen
+    assert "completed step: 2" in frozen
+    assert "open files 4 of" in frozen
+    if os.geteuid() == 0:  # py-spy needs the right to trace.
+        assert "keep_step (scripted.py" in waiting
+    lab.assert_nothing_left()
+
+
+@pytest.mark.parametrize(
+    ("fault", "step", "cause"),
+    [
+        ("forever", 0, "startup-stall"),
+        ("spin", 0, "compile-stall"),
+        ("chatter", 2, "step-stall"),
+        ("flood", 2, "step-stall"),
+    ],
+)
+def test_silence_chatter_and_a_flood_all_end(lab, fault, step, cause):
+    lab.write({"FAULT": fault, "FAULT_STEP": step}, nodes=1, watchdog={"startup": "4s", "step": "2s"})
+    run = failed_run(lab, "--local")
+    assert run.cause == cause
+    assert ("AUTOTUNE" in run.advice) == (cause == "compile-stall")
+    lab.files(run).log(0).unlink()
+    lab.assert_nothing_left()
+
+
+@pytest.mark.parametrize("prefix", [[], WITHOUT_PTRACE], ids=["from-the-host", "from-inside"])
+def test_running_out_of_files_in_a_container_ends_long_before_the_budget(lab, prefix):
+    need("root", "setpriv")
+    container = {"ulimits": {"nofile": 64}, "args": ["--user=4321:0"], "mounts": [f"{SCRIPTED}:/scripted.py:ro"]}
+    lab.write(
+        {"FAULT": "exhaust", "FAULT_RANK": "1"},
+        docker=True,
+        container=container,
+        workload={"command": ["python3", "/scripted.py"], "steps": 5},
+        env={"DUMP": "1", "PAUSE": "0.4"},
+        retries=1,
+    )
+    run = failed_run(lab, "--local", prefix=prefix)
+    assert (run.cause, run.rank) == ("too-many-open-files", 1)
+    assert "64 files open, and its limit is 64" in run.detail
+    assert run.ended - run.started < 60  # The clique budget is 5 minutes.
+    assert len(lab.runs()) == 2
+    good = lab.runs()[0]
+    assert {check.outcome for check in good.checks if check.name.startswith("setting")} == {"proved"}
+    assert (lab.files(good).output(0) / "deep/seen.json").stat().st_uid == os.getuid()
+    lab.assert_nothing_left(docker=True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "note"), [("forever", "hung at shutdown"), ("crash", "exited with code 7 at shutdown")]
+)
+def test_a_run_that_made_its_steps_counts_with_a_note(lab, fault, note):
+    lab.write({"FAULT": fault, "FAULT_RANK": "1", "FAULT_STEP": "5"}, watchdog={"shutdown": "2s"}, pairs=1)
+    lab.submit("--local")
+    assert lab.runs()[1].status == "ok"
+    assert note in " ".join(lab.report()["rows"][0]["notes"])
+    lab.assert_nothing_left()
