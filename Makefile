@@ -4,6 +4,8 @@ MAXTEXT_PYTHON ?= python3.12
 PYTEST_ARGS ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 
 DEV := .venv-dev/bin
+# Outside a git checkout, ruff does not read .gitignore.
+LINTED := --config 'extend-exclude = [".venv-*"]' . sbatch/test-cluster
 
 .PHONY: demo test lint bench test-maxtext
 
@@ -14,8 +16,8 @@ test: .venv-dev/ready
 	PATH="$(CURDIR)/$(DEV):$$PATH" $(DEV)/pytest $(PYTEST_ARGS)
 
 lint: .venv-dev/ready
-	$(DEV)/ruff check . sbatch/test-cluster
-	$(DEV)/ruff format --check . sbatch/test-cluster
+	$(DEV)/ruff check $(LINTED)
+	$(DEV)/ruff format --check $(LINTED)
 	$(DEV)/mypy
 
 bench: .venv-dev/ready
