@@ -28,20 +28,24 @@ def rank_task(
     program = assignment.program
     known = _rank_variables(rank, assignment.nodes, *coordinator) | {"RCCLAB_SCRATCH": runtime.scratch_inside(scratch)}
     env = {alias: known[name] for alias, name in program.aliases.items()} | program.env | known
+    inside = {name: tail for name, tail in program.append.items() if runtime.appends_inside and name not in env}
     for name, tail in program.append.items():
-        env[name] = _joined(env.get(name, image.env.get(name)), tail)
+        if name not in inside:
+            env[name] = _joined(env.get(name, image.env.get(name)), tail)
     if assignment.build and assignment.build.library and not assignment.build.image:
         env |= _preload(PurePath(assignment.build.library), image.env | env)
     return Task(
         owner=owner,
         argv=program.argv,
         env=env,
+        append=inside,
         secrets=assignment.secrets,
         workdir=program.workdir,
         image=image,
         container=assignment.container,
         scratch=scratch,
         mpi=assignment.mpi is not None,
+        gpu_vendor=assignment.site.gpu_vendor,
     )
 
 

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rcclab.launch import Container
+from rcclab.launch import Container, Mount
 from rcclab.protocol import Assignment
 from rcclab_analysis.errors import CheckError
 
 SCRATCH_INSIDE = "/rcclab-scratch"
+# With SLURM_LOCALID in sight JAX takes one GPU a node, even when it is given a coordinator.
+SCHEDULER_PREFIXES = ("SLURM_", "SLURMD_", "SUBMITIT_", "PMI_", "PMIX_")
 
 
 class Image(Struct, frozen=True, kw_only=True):
@@ -21,6 +23,8 @@ class Image(Struct, frozen=True, kw_only=True):
     id: str | None = None
     env: dict[str, str] = {}
     """The variables that the workload has unless they are set, which path variables are appended to."""
+    workdir: str | None = None
+    """The image's own, for a runtime that would not start there by itself."""
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -29,6 +33,8 @@ class Task(Struct, frozen=True, kw_only=True):
     owner: str
     argv: tuple[str, ...]
     env: dict[str, str] = {}
+    append: dict[str, str] = {}
+    """Tails of path variables, for a runtime that learns the image's values only inside the container."""
     secrets: tuple[str, ...] = ()
     workdir: str | None = None
     image: Image = Image()
@@ -36,6 +42,7 @@ class Task(Struct, frozen=True, kw_only=True):
     scratch: str
     """The node-local folder, as the host names it."""
     mpi: bool = False
+    gpu_vendor: str | None = None
 
 
 class Invocation(Struct, frozen=True, kw_only=True):
@@ -49,6 +56,20 @@ class Invocation(Struct, frozen=True, kw_only=True):
 
 
 class Runtime(ABC):
+    appends_inside = False
+    """Whether it takes `Task.append`, in the place of giving `Image.env`."""
+    inherits_limits = True
+    """Whether the workload's limits are bounded by the job's."""
+    leaves_job = False
+    """Whether the workload runs outside the job's control group, where Slurm keeps it from no GPU."""
+
+    def check(self, host_env: Mapping[str, str]) -> None:  # noqa: B027
+        """Raise CheckError unless this node can start containers at all. It must be quick."""
+
+    def caveats(self, container: Container) -> list[str]:
+        """Name each setting that will not be honoured, or raise CheckError if a run would be wrong without it."""
+        return []
+
     @abstractmethod
     def prepare(self, assignment: Assignment, host_env: Mapping[str, str]) -> Image:
         """Make the arm's image ready on this node, or raise CheckError."""
@@ -83,10 +104,24 @@ class Runtime(ABC):
         return []
 
 
-def run_tool(argv: Sequence[str], timeout: float | None = 60) -> bytes:
+def unapplied_privileges(runtime: str, container: Container) -> list[str]:
+    """The caveat of a runtime whose workload has the user's own rights."""
+    asked = {"privileged": container.privileged, "groups": container.groups, "capabilities": container.capabilities}
+    keys = ", ".join(f"container.{key}" for key, value in asked.items() if value)
+    return [f"runtime {runtime} runs the workload with your own rights, so it does not apply {keys}"] if keys else []
+
+
+def mount_option(mount: Mount) -> str:
+    """`--mount` refuses a missing source, where `-v` would make an empty folder of it. Its value is one CSV record."""
+    fields = ["type=bind", f"source={mount.source}", f"target={mount.target}", *(["readonly"] * mount.read_only)]
+    quoted = ('"' + field.replace('"', '""') + '"' if set(field) & set(',"\n') else field for field in fields)
+    return "--mount=" + ",".join(quoted)
+
+
+def run_tool(argv: Sequence[str], timeout: float | None = 60, cwd: Path | None = None) -> bytes:
     """Return a runtime command's output, or raise CheckError with what it said."""
     try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=False)
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, cwd=cwd)
     except FileNotFoundError:
         raise CheckError(f"{argv[0]} is not on this node's PATH. Install it, or choose another `runtime`.") from None
     except subprocess.TimeoutExpired:

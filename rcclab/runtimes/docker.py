@@ -9,7 +9,8 @@ import msgspec
 
 from rcclab.launch import Container, Mount
 from rcclab.protocol import Assignment
-from rcclab.runtimes.base import SCRATCH_INSIDE, Image, Invocation, Runtime, Task, run_tool
+from rcclab.runtimes import grant
+from rcclab.runtimes.base import SCRATCH_INSIDE, Image, Invocation, Runtime, Task, mount_option, run_tool
 from rcclab_analysis.errors import CheckError
 
 _PREFIX = "rcclab-rank-"
@@ -17,13 +18,20 @@ _PREFIX = "rcclab-rank-"
 
 class Docker(Runtime):
     engine = "docker"
+    inherits_limits = False
+    leaves_job = True
+    engine_options: tuple[str, ...] = ()
+    """For every container of this engine."""
+
+    def check(self, host_env: Mapping[str, str]) -> None:
+        run_tool([self.engine, "version"], timeout=20)
 
     def prepare(self, assignment: Assignment, host_env: Mapping[str, str]) -> Image:
         if assignment.build:
             from rcclab.overlay.images import ensure_loaded
 
             return self._inspect(ensure_loaded(assignment.build, self.engine))
-        name = assignment.image or ""
+        name = (assignment.image or "").removeprefix("docker://")
         with suppress(CheckError):
             return self._inspect(name)
         run_tool([self.engine, "pull", "--quiet", "--", name], timeout=None)
@@ -32,13 +40,15 @@ class Docker(Runtime):
     def invocation(self, task: Task, host_env: Mapping[str, str]) -> Invocation:
         argv = [self.engine, "run", f"--name={_PREFIX}{task.owner}", f"--label={_user_label()}", "--pull=never"]
         # An image's ENTRYPOINT would take the command as its arguments. The agent alone keeps the log.
-        argv += ["--init", "--entrypoint=", "--log-driver=none", "--network=host", "--ipc=host"]
-        argv += [_mount(Mount(source=task.scratch, target=SCRATCH_INSIDE)), *self._options(task.container)]
+        argv += ["--init", "--entrypoint=", "--log-driver=none", "--network=host", "--ipc=host", *self.engine_options]
+        argv += [mount_option(Mount(source=task.scratch, target=SCRATCH_INSIDE)), *self._options(task.container)]
+        argv += self._gpu_options(task, host_env)
         argv += [f"--workdir={task.workdir}"] if task.workdir else []
         argv += [f"--env={name}={value}" for name, value in task.env.items()]
         argv += [f"--env={name}" for name in task.secrets]
         argv += [*task.container.args, "--", task.image.reference, *task.argv]
-        return Invocation(argv=tuple(argv), env=dict(host_env))
+        ulimits = task.container.ulimits if self.inherits_limits else {}
+        return Invocation(argv=tuple(argv), env=dict(host_env), ulimits=ulimits)
 
     def root_pid(self, task: Task, started: int) -> int | None:
         return int(self._state(task, "Pid") or 0) or None
@@ -55,9 +65,9 @@ class Docker(Runtime):
         self._remove(_PREFIX + task.owner)
 
     def reclaim(self, image: Image, folder: Path) -> None:
-        mount = _mount(Mount(source=str(folder), target=SCRATCH_INSIDE))
-        chown = ["chown", "-hR", f"{os.getuid()}:{os.getgid()}", SCRATCH_INSIDE]
-        options = ["--rm", "--network=none", "--user=0", "--entrypoint=", mount]
+        mount = mount_option(Mount(source=str(folder), target=SCRATCH_INSIDE))
+        chown = ["chown", "-hR", self._user_inside(), SCRATCH_INSIDE]
+        options = ["--rm", "--network=none", "--user=0", "--entrypoint=", *self.engine_options, mount]
         run_tool([self.engine, "run", *options, "--", image.reference, *chown])
 
     def remove_leftovers(self, is_dead: Callable[[str], bool]) -> list[str]:
@@ -68,18 +78,41 @@ class Docker(Runtime):
         return left
 
     def _options(self, container: Container) -> list[str]:
-        options = [_mount(mount) for mount in container.mounts]
+        options = [mount_option(mount) for mount in container.mounts]
         options += [f"--device={device}" for device in container.devices]
-        options += [f"--group-add={group}" for group in container.groups]
+        options += [f"--group-add={group}" for group in self._groups(container)]
         options += [f"--cap-add={capability}" for capability in container.capabilities]
         options += ["--privileged"] if container.privileged else []
-        return options + [f"--ulimit={name}={limit}:{limit}" for name, limit in container.ulimits.items()]
+        ulimits = {} if self.inherits_limits else container.ulimits
+        return options + [f"--ulimit={name}={limit}:{limit}" for name, limit in ulimits.items()]
+
+    def _gpu_options(self, task: Task, host_env: Mapping[str, str]) -> list[str]:
+        """Outside the job, the container is held to the job's GPUs by the numbers that the whole node knows them by."""
+        granted = grant.on_node(host_env) if self.leaves_job else ()
+        if task.gpu_vendor == "nvidia" and granted and not task.container.privileged:  # That would expose them all.
+            options, visible = self._nvidia(granted), {}
+        else:
+            options = self._nvidia(()) if task.gpu_vendor == "nvidia" else []
+            visible = grant.visible(task.gpu_vendor, host_env, in_job=not self.leaves_job)
+        if any(word.startswith(("--gpus", "--device=nvidia.com/")) for word in task.container.args):
+            options = []
+        return options + [f"--env={name}={value}" for name, value in visible.items() if name not in task.env]
+
+    def _nvidia(self, numbers: Sequence[str]) -> list[str]:
+        return [f'--gpus="device={",".join(numbers)}"' if numbers else "--gpus=all"]  # The value is a CSV record.
+
+    def _groups(self, container: Container) -> Sequence[str]:
+        return container.groups
+
+    def _user_inside(self) -> str:
+        return f"{os.getuid()}:{os.getgid()}"
 
     def _inspect(self, name: str) -> Image:
         facts = msgspec.json.decode(run_tool([self.engine, "image", "inspect", "--", name]))[0]
         variables = (entry.partition("=") for entry in (facts.get("Config") or {}).get("Env") or ())
         # By id, since a tag can move between this look and the start.
-        return Image(reference=facts["Id"], id=facts["Id"], env={name: value for name, _, value in variables})
+        whole = f"sha256:{facts['Id'].removeprefix('sha256:')}"  # podman leaves the prefix out.
+        return Image(reference=whole, id=whole, env={name: value for name, _, value in variables})
 
     def _state(self, task: Task, field: str) -> str | None:
         with suppress(CheckError):
@@ -97,13 +130,6 @@ class Docker(Runtime):
 
 def _user_label() -> str:
     return f"rcclab.user={os.getuid()}"
-
-
-def _mount(mount: Mount) -> str:
-    """`--mount` refuses a missing source, where `-v` would make an empty folder of it. Its value is one CSV record."""
-    fields = ["type=bind", f"source={mount.source}", f"target={mount.target}", *(["readonly"] * mount.read_only)]
-    quoted = ('"' + field.replace('"', '""') + '"' if set(field) & set(',"\n') else field for field in fields)
-    return "--mount=" + ",".join(quoted)
 
 
 RUNTIME = Docker()

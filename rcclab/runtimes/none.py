@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 
+from rcclab.launch import Container
 from rcclab.protocol import Assignment
-from rcclab.runtimes.base import Image, Invocation, Runtime, Task
-
-# With SLURM_LOCALID in sight JAX takes one GPU a node, even when it is given a coordinator.
-_SCHEDULER_PREFIXES = ("SLURM_", "SLURMD_", "SUBMITIT_", "PMI_", "PMIX_")
+from rcclab.runtimes.base import SCHEDULER_PREFIXES, Image, Invocation, Runtime, Task, unapplied_privileges
 
 
 def without_scheduler(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not name.startswith(_SCHEDULER_PREFIXES)}
+    return {name: value for name, value in env.items() if not name.startswith(SCHEDULER_PREFIXES)}
 
 
 class Host(Runtime):
+    def caveats(self, container: Container) -> list[str]:
+        unapplied = [f"the mount at {mount.target}" for mount in container.mounts if mount.source != mount.target]
+        unapplied += ["container.args"] if container.args else []
+        said = [f"runtime none starts no container, so it does not apply {', '.join(unapplied)}"] if unapplied else []
+        return said + unapplied_privileges("none", container)
+
     def prepare(self, assignment: Assignment, host_env: Mapping[str, str]) -> Image:
         return Image(env=dict(host_env))
 

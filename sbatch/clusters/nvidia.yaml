@@ -6,7 +6,6 @@ runtime: docker
 library_name: libnccl.so
 slurm: {gpus_per_node: 8}
 container:
-  args: [--gpus=all]          # Docker's spelling. Apptainer's is --nv, and pyxis needs none.
   devices: [/dev/infiniband]
   capabilities: [IPC_LOCK, SYS_PTRACE]
   ulimits: {nofile: 1048576, memlock: unlimited, stack: 67108864}

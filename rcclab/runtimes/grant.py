@@ -1,0 +1,22 @@
+"""Which GPUs Slurm gave the job on this node."""
+
+from collections.abc import Mapping
+
+# One variable for each vendor: HIP applies CUDA_VISIBLE_DEVICES to what ROCR_VISIBLE_DEVICES has left, so both at once
+# would hide GPUs.
+VISIBLE = {"amd": "ROCR_VISIBLE_DEVICES", "nvidia": "CUDA_VISIBLE_DEVICES"}
+
+
+def on_node(host_env: Mapping[str, str]) -> tuple[str, ...]:
+    """The granted GPUs, numbered among all of the node's. Empty where the job asked for none."""
+    # Not SLURM_JOB_GPUS, which every node inherits from the first.
+    return tuple(filter(None, host_env.get("SLURM_STEP_GPUS", "").split(",")))
+
+
+def visible(vendor: str | None, host_env: Mapping[str, str], *, in_job: bool) -> dict[str, str]:
+    """The variable that holds a workload to the grant. In the job's control group Slurm may number them anew."""
+    if vendor is None:
+        return {}
+    name = VISIBLE[vendor]
+    numbers = host_env.get(name) or host_env.get(VISIBLE["nvidia"]) if in_job else ",".join(on_node(host_env))
+    return {name: numbers} if numbers else {}

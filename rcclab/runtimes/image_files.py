@@ -1,0 +1,53 @@
+"""Images as single files, which Apptainer and pyxis run. Each is made once in the shared cache, by one of the nodes."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+from rcclab.overlay.cache import Cache, filling, lock_file, locked, mark_used
+from rcclab.protocol import Assignment
+from rcclab.runtimes.base import Image
+from rcclab_analysis.errors import CheckError
+
+_HEAD_BYTES = 1 << 16
+
+
+def image_file(assignment: Assignment, suffix: str, make: Callable[[Path], None]) -> Image:
+    """Return the arm's image as a file. `make` writes it to the path that it is given, if nobody has yet."""
+    build, name = assignment.build, assignment.image or ""
+    if build and build.archive:
+        archive = Path(build.archive)
+        if not archive.is_file():
+            raise CheckError(f"this node cannot see {archive}. Put the cache on a file system that all nodes share.")
+        mark_used(archive.parent)
+        # Inside the build's own entry, so that `overlay prune` keeps and drops the two together.
+        return Image(reference=str(_once(archive.parent / suffix, suffix, make)), id=build.image_id)
+    if name.startswith("/"):
+        file = Path(name)
+        if not file.exists():
+            raise CheckError(f"this node cannot see the image {file}. Put it on a file system that all nodes share.")
+    else:
+        entry = Cache(Path(assignment.site.cache)).base(hashlib.sha256(f"{suffix} {name}".encode()).hexdigest())
+        file = _once(entry, suffix, make)
+        mark_used(entry)
+    return Image(reference=str(file), id=_identity(file) if file.is_file() else None)
+
+
+def registry_address(name: str) -> str:
+    return name if "://" in name else f"docker://{name}"
+
+
+def _once(entry: Path, suffix: str, make: Callable[[Path], None]) -> Path:
+    file = entry / f"image.{suffix}"
+    with locked(lock_file(entry)) if not file.exists() else nullcontext():
+        if not file.exists():
+            with filling(entry) as folder:
+                make(folder / file.name)
+    return file
+
+
+def _identity(file: Path) -> str:
+    """Both formats begin with their time of making and their sizes, which spares reading tens of gigabytes."""
+    with file.open("rb") as opened:
+        return hashlib.sha256(b"%d " % file.stat().st_size + opened.read(_HEAD_BYTES)).hexdigest()
