@@ -10,11 +10,18 @@ from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
     from rcclab_analysis.comparison import Comparison, compare
+    from rcclab_analysis.history.loading import load_history
     from rcclab_analysis.loading import Results, load
 
-__all__ = ["Comparison", "InputError", "Results", "compare", "load"]
+__all__ = ["Comparison", "InputError", "Results", "compare", "load", "load_history"]
 
-_HOMES = {"Comparison": "comparison", "compare": "comparison", "Results": "loading", "load": "loading"}
+_HOMES = {
+    "Comparison": "comparison",
+    "compare": "comparison",
+    "Results": "loading",
+    "load": "loading",
+    "load_history": "history.loading",
+}
 
 
 def __getattr__(name: str) -> object:

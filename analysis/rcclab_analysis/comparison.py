@@ -144,8 +144,8 @@ def _disagreement(medians: Effect, means: Effect, alpha: float, margin: float) -
     gap = 100 * (fmean(means.log_ratios) - fmean(medians.log_ratios))
     if by_medians == by_means == "undecided":
         disagree = abs(gap) > max(margin, abs(medians.delta_percent))
-    elif by_means == "undecided" or (by_medians, by_means) == ("undecided", "same"):
-        disagree = abs(gap) > margin  # Else one is only a little noisier than the other.
+    elif "undecided" in (by_medians, by_means):
+        disagree = abs(gap) > margin / 2  # Else one is only a little noisier than the other.
     else:
         disagree = by_medians != by_means
     if not disagree:

@@ -28,7 +28,7 @@ def build_differences(plan: Plan, builds: Mapping[str, Build]) -> list[Differenc
 
 def _facts(build: Build) -> dict[str, str]:
     facts = {
-        **build.provenance,
+        **{key: value for key, value in build.provenance.items() if value not in build.sha256s},
         "image": build.image,
         "image_id": build.image_id,
         "commit": build.commit,

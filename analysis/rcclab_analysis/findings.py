@@ -37,8 +37,9 @@ def _stragglers(runs: Sequence[Run], warmup: int, resolution: float) -> list[str
     for run in runs:
         steady = set(step_numbers(run)[warmup:])
         times = [[step.seconds for step in rank.steps if step.seconds and step.step in steady] for rank in run.ranks]
+        one_each = len({rank.node for rank in run.ranks}) == len(run.ranks)
         medians = {
-            rank.node or f"rank {rank.rank}": median(own)
+            rank.node if rank.node and one_each else f"rank {rank.rank}": median(own)
             for rank, own in zip(run.ranks, times, strict=True)
             if len(own) >= max(3, len(steady) / 2)
         }

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from msgspec.structs import asdict, replace
@@ -65,7 +66,7 @@ class Results:
         sizes: Sequence[int] | None = None,
     ) -> "Results":
         """Return the same runs analysed another way. What is not given stays as it is."""
-        given = {
+        given: dict[str, Any] = {
             "warmup": warmup,
             "statistic": statistic,
             "margin_percent": margin_percent,

@@ -162,7 +162,7 @@ def _outcome(read: _Read) -> tuple[Status, str | None, str]:
 
 
 def _warnings(read: _Read) -> Iterator[str]:
-    if read.diagnosis.cause in (None, "socket-fallback"):
+    if read.diagnosis.cause in (None, "socket-fallback") and not read.reading.wrong_values:
         yield from (text if text.startswith(read.name) else f"{read.name}: {text}" for text in read.reading.warnings)
     if read.diagnosis.transport == "socket":
         yield f"{read.arm} ran over sockets, which says little of a cluster with RDMA"
@@ -187,7 +187,7 @@ def _arm(name: str, found: Sequence[_Read]) -> Arm:
 
 def _unlike(found: Sequence[_Read]) -> Iterator[str]:
     """Signs that the runs are not of one workload."""
-    facts = {
+    facts: dict[str, Sequence[object]] = {
         "log format": [read.reading.format for read in found],
         "precision": [read.reading.precision for read in found],
         "GPU": [read.reading.gpu for read in found],

@@ -73,6 +73,8 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
 
 def _run_rows(results: CellResults, rows: Sequence[Row]) -> Iterator[RunRow]:
     counted = {number for row in rows for number in row.counted}
+    if not rows:  # The logs of one arm alone have nothing to pair with.
+        counted = {run.number for run in results.runs}
     warmup = cell_warmup(results.cell, results.runs)
     for run in results.runs:
         times = steady_values(run, warmup)

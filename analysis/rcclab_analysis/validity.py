@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from rcclab_analysis import wording
 from rcclab_analysis.results.plan import Arm
@@ -16,7 +17,7 @@ _STRENGTH = ("failed", "unchecked", "proved")
 
 
 class ArmCheck(Struct, frozen=True, kw_only=True):
-    """One claim about an arm in one cell. It is `proved` only if it was in every run."""
+    """One claim about an arm in one cell. It is `proved` only if no run left it in doubt."""
 
     arm: str
     name: str
@@ -66,15 +67,9 @@ def arm_checks(arm: Arm, runs: Sequence[Run]) -> list[ArmCheck]:
         run for run in runs if run.arm == arm.name and (run.status == "invalid" or (run.status == "ok" and run.pair))
     ]
     checks = sorted((check for run in ended for check in run.checks), key=lambda check: _STRENGTH.index(check.outcome))
-    found = []
-    for name in dict.fromkeys(check.name for run in ended for check in run.checks):
-        weakest = next(check for check in checks if check.name == name)
-        outcome, detail = weakest.outcome, weakest.detail
-        everywhere = all(any(check.name == name for check in run.checks) for run in ended)
-        if outcome == "proved" and not everywhere and name != "distinct":  # A first run has no other to differ from.
-            outcome, detail = "unchecked", "proved for some runs only"
-        found.append(ArmCheck(arm=arm.name, name=name, outcome=outcome, detail=detail))
-    return found
+    weakest = {check.name: check for check in reversed(checks)}
+    names = dict.fromkeys(check.name for run in ended for check in run.checks)
+    return [ArmCheck(arm=arm.name, **asdict(weakest[name])) for name in names]
 
 
 def _invalid(run: Run) -> str:

@@ -84,3 +84,14 @@ def write_sweep(recorded, path):
         for run in results.runs:
             write_record(files.run(run.number, run.arm).record, run)
     return path
+
+
+def maxtext_log(seconds, steps=50, loss="10.374"):
+    """A MaxText log whose steady median is `seconds`, to half a millisecond."""
+    low = int(seconds * 2000 + 0.5) // 2 / 1000
+    times = [44.923, 0.319, *([low, 2 * seconds - low] * steps)][:steps]
+    return "".join(
+        f"completed step: {step}, seconds: {time:.3f}, TFLOP/s/device: 134.924, Tokens/s/device: 8672.758, "
+        f"total_weights: 196608, loss: {loss}\n"
+        for step, time in enumerate(times)
+    )

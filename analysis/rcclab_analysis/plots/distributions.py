@@ -24,7 +24,7 @@ def ecdf(results: Results, cell: str | None = None, *, ax: Axes | None = None) -
         (line,) = ax.step([times[0], *times], shares, where="post", color=colours[arm])
         marks = dict(zip(_MARKERS, np.percentile(times, list(_MARKERS)), strict=True))
         for level, time in marks.items():
-            ax.plot(time, level, _MARKERS[level], color=colours[arm], markersize=5, markeredgecolor="white")
+            ax.plot(time, level, _MARKERS[level], color=colours[arm], markersize=5)
         listed = ", ".join(f"p{level} {wording.seconds(time)}" for level, time in marks.items())
         entries.append((line, f"{style.text(arm, 24)}: {listed}"))
     ax.set(xlabel="Step time (s)", ylabel="Steps at or under this time (%)", ylim=(0, 103))

@@ -144,7 +144,7 @@ def _series(results: Results) -> dict[str, list[Row]]:
                 parts += [f"{key}={value}" for key, value in row.settings.items() if value != row.model]
                 name = ", ".join(filter(None, parts)) or row.candidate
                 seen[name, row.nodes] += 1
-                series[name if seen[name, row.nodes] == 1 else f"{name} ({seen[name, row.nodes]})"].append(row)
+                series[name if seen[name, row.nodes] == 1 else f"{name}: {row.cell}"].append(row)
     ordered = sorted(series.items(), key=lambda item: -max(abs(row.delta_percent or 0) for row in item[1]))
     return {name: sorted(rows, key=lambda row: row.nodes or 0) for name, rows in ordered}
 

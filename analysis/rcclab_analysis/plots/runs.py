@@ -31,7 +31,8 @@ def timeline(results: Results, cell: str | None = None, *, ax: Axes | None = Non
     for arm, runs in view.runs.items():
         for run in runs:
             steps, times = np.array(list(steady_values(run, 0).items())).T
-            (line,) = ax.plot(steps, times, color=colours[arm], lw=1, alpha=0.8, marker="." if len(steps) < 25 else "")
+            shown = np.where((times < low) | (times > high), np.nan, times)
+            (line,) = ax.plot(steps, shown, color=colours[arm], lw=1, alpha=0.8, marker="." if len(steps) < 25 else "")
             for off, edge, marker in ((times > high, high, "^"), (times < low, low, "v")):
                 ax.plot(steps[off], [edge] * off.sum(), marker, color=colours[arm], markersize=4, clip_on=False)
                 clipped |= bool(off.any())
@@ -70,7 +71,7 @@ def heatmap(results: Results, cell: str | None = None, *, pair: int | None = Non
             own = {step.step: 100 * (step.seconds / typical - 1) for step in rank.steps if step.seconds is not None}
             lines.append([own.get(step, np.nan) for step in steps])
             node = f" ({style.text(rank.node, 14)})" if rank.node else ""
-            names.append(f"{style.text(run.arm, 18)}: {rank.rank}{node}")
+            names.append(f"{style.text(run.arm, 18)}, rank {rank.rank}{node}")
     values = np.ma.masked_invalid(lines)
     reach = max(1.0, float(np.percentile(np.abs(values.compressed()), 98))) if values.count() else 1.0
     colours = colormaps["PuOr_r"].with_extremes(bad="#bbbbbb")
@@ -80,6 +81,6 @@ def heatmap(results: Results, cell: str | None = None, *, pair: int | None = Non
     ax.set_yticks(range(0, len(names), stride), names[::stride], fontsize="small")
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda at, _: str(steps[int(at)]) if 0 <= at < len(steps) else ""))
-    ax.set(xlabel="Step", ylabel="Rank")
+    ax.set(xlabel="Step")
     style.title(ax, view.heading(f"ranks in pair {runs[0].pair}"), [view.label])
     return ax

@@ -1,5 +1,6 @@
 """The report as people read it: tables of text and their footnotes, for the terminal, Markdown and HTML alike."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,9 @@ from dataclasses import dataclass
 from rcclab_analysis import wording
 from rcclab_analysis.report import Report
 from rcclab_analysis.rows import Row
+
+_DIGEST = re.compile(r"(?<![\w/.-])([0-9a-f]{16})[0-9a-f]{48}(?![\w/.-])")
+"""A SHA-256 that is no part of a path. People need only its start."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ def _note(row: Row) -> str:
 
 def _time(row: Row, seconds: float | None, failed: int) -> str:
     if row.measure == "markers" and row.verdict != "invalid" and row.pairs:
-        return "flaky" if failed else "passed"
+        return "flaky" if failed and row.verdict != "same" else "passed"
     return wording.seconds(seconds, row.baseline_seconds) or ("failed" if failed else "")
 
 
@@ -145,7 +149,9 @@ def _differences(report: Report) -> Table | None:
     columns = [Column("Setting", [difference.key for difference in report.differences])]
     for arm in report.recorded.plan.arms:
         values = (difference.values[arm.name] for difference in report.differences)
-        columns.append(Column(arm.name, ["(not set)" if value is None else value or '""' for value in values]))
+        columns.append(
+            Column(arm.name, ["(not set)" if value is None else _DIGEST.sub(r"\1", value) or '""' for value in values])
+        )
     return Table("How the arms differ", columns)
 
 
