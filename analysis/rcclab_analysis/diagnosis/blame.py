@@ -13,6 +13,7 @@ from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, run_logs, scan_log
 
 _SAME_FAILURE = 12 * 3600  # Stamps further apart than this differ in their year or zone, and cannot be ordered.
+_ABOUT_ANOTHER_RANK = ("heartbeat-lost", "peer-lost", "coordinator-timeout")
 
 
 class Diagnosis(Struct, frozen=True):
@@ -20,7 +21,7 @@ class Diagnosis(Struct, frozen=True):
 
     cause: str | None = None
     rank: int | None = None
-    """The rank whose lines are the evidence."""
+    """The rank that went missing, where the logs show which. Otherwise the one that printed the evidence."""
     evidence: tuple[str, ...] = ()
     advice: str | None = None
     transport: str | None = None
@@ -32,7 +33,11 @@ class Diagnosis(Struct, frozen=True):
 class _Log(NamedTuple):
     name: str
     rank: int | None
+    """From the file's name."""
+    position: int | None
+    """Among several files, none of which has a rank in its name."""
     trouble: Trouble
+    found: list[Finding]
 
 
 def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None = None) -> Diagnosis:
@@ -41,57 +46,71 @@ def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None 
     With `failed`, the caller knows that the run failed: errors after the last step count, and there is always a cause.
     """
     formats, sources = step_formats(step_pattern), run_logs(paths)
+    by_position = len(sources) > 1 and all(named_rank(path) is None for _, path in sources)
     logs, warnings = [], []
-    for rank, path in sources:
-        log = _Log(log_name(path), rank if len(sources) > 1 else named_rank(path), Trouble(formats))
-        warnings += [f"{log.name}: {warning}" for warning in scan_log(path, log.trouble.topics())]
-        logs.append(log)
-    transport = slowest_transport(log.trouble.transport.name for log in logs)
-    finished = any(log.trouble.finished for log in logs)
-    blamed = _first([(log, _standing(log.trouble, finished, failed)) for log in logs])
-    if failed and not blamed:  # Buffered step lines can land after the error that ended them.
-        blamed = _first([(log, [each for each in log.trouble.findings() if each.depth == Depth.ROOT]) for log in logs])
-    if not failed and not blamed:
-        blamed = _socket_fallback(logs)
-    if not blamed:
-        cause = "unknown" if failed else None
-        return Diagnosis(
-            cause, None, (), cause and ADVICE[cause], transport, None, (*warnings, *_doubts(logs, finished))
+    for position, path in sources:
+        trouble = Trouble(formats)
+        warnings += [f"{log_name(path)}: {warning}" for warning in scan_log(path, trouble.topics())]
+        logs.append(
+            _Log(log_name(path), named_rank(path), position if by_position else None, trouble, trouble.findings())
         )
-    log, finding = blamed
-    rank = finding.rank if log.rank is None else log.rank
-    advice = ADVICE[finding.cause]
-    return Diagnosis(finding.cause, rank, tuple(finding.evidence), advice, transport, log.name, tuple(warnings))
+    transport = slowest_transport(log.trouble.transport for log in logs)
+    blamed = _first(logs) if failed else _first(_before_shutdown(logs)) or _socket_fallback(logs)
+    if blamed:
+        log, finding = blamed
+        steps = log.trouble.steps
+        if not failed and steps.progress and not steps.planned and finding.depth > Depth.NODE:
+            warnings.append("the log does not say how many steps were planned. If all were done, this came at shutdown")
+        rank, advice = _rank(logs, log, finding), ADVICE[finding.cause]
+        return Diagnosis(finding.cause, rank, tuple(finding.evidence), advice, transport, log.name, tuple(warnings))
+    cause = "unknown" if failed else None
+    return Diagnosis(cause, None, (), cause and ADVICE[cause], transport, None, (*warnings, *_doubts(logs)))
 
 
-def _standing(trouble: Trouble, finished: bool, failed: bool) -> list[Finding]:
-    """The findings that may have ended the run."""
-    found = [finding for finding in trouble.findings() if not trouble.outlived(finding)]
-    if failed:
-        return found
-    if finished:
-        return [finding for finding in found if finding.lasting]
-    if trouble.shutdown_at is not None and trouble.progress:
-        return [finding for finding in found if finding.offset < trouble.shutdown_at]
-    return found
+def _trained_to_end(logs: Sequence[_Log]) -> bool:
+    """One rank's word is enough, since some frameworks print steps on one rank only."""
+    return any(log.trouble.steps.finished for log in logs) and not any(log.trouble.steps.started_again for log in logs)
+
+
+def _tested_to_end(logs: Sequence[_Log]) -> bool:
+    trains = any(log.trouble.steps.progress or "steps" in log.trouble.steps.setup for log in logs)
+    return not trains and any(log.trouble.table.bus_bandwidth is not None for log in logs)
+
+
+def _before_shutdown(logs: Sequence[_Log]) -> list[_Log]:
+    """The logs without the errors that came after the work was done."""
+    trained, tested = _trained_to_end(logs), _tested_to_end(logs)
+
+    def counts(trouble: Trouble, finding: Finding) -> bool:
+        if finding.lasting or finding.cause == "nan-loss":
+            return True
+        if tested:  # A job often runs the test first, and then its real program.
+            return finding.depth == Depth.ROOT or finding.cause == "python-exception"
+        return not trained and not trouble.at_shutdown(finding)
+
+    return [log._replace(found=[each for each in log.found if counts(log.trouble, each)]) for log in logs]
 
 
 def _first_in_log(found: list[Finding]) -> Finding:
-    stop = next((each for each in found if each.depth in (Depth.SCHEDULER, Depth.STOP)), None)
-    if stop:
+    if stop := next((each for each in found if each.depth in (Depth.SCHEDULER, Depth.STOP)), None):
         # Slurm also cancels a step because a task died, and that task's traceback may come later.
-        spared = Depth.NODE if stop.depth == Depth.SCHEDULER else Depth.CRASH
-        found = [
-            each
-            for each in found
-            if each.offset <= stop.offset or each.depth <= spared or each.depth == Depth.SCHEDULER
-        ]
-    # Within one log, the order of the lines tells a wait from the loss that it led to, or came from.
-    return min(found, key=lambda each: (Depth.WAIT if each.depth == Depth.LOSS else each.depth, each.offset))
+        spared = (Depth.ROOT, Depth.NODE, Depth.SCHEDULER, Depth.CRASH if stop.depth == Depth.STOP else Depth.ROOT)
+        found = [each for each in found if each.offset <= stop.offset or each.depth in spared]
+    errors = [each for each in found if each.depth in (Depth.NETWORK, Depth.WAIT) and not each.warning]
+
+    def order(finding: Finding) -> tuple[Depth, int]:
+        if finding.depth == Depth.CRASH and any(
+            each.rank == finding.rank and each.offset < finding.offset for each in errors
+        ):
+            return Depth.EXIT, finding.offset  # It is how that rank died of the error before it.
+        # Only the order of the lines tells a wait from the loss that it led to, or came from.
+        return Depth.WAIT if finding.depth == Depth.LOSS else finding.depth, finding.offset
+
+    return min(found, key=order)
 
 
-def _first(logs: Sequence[tuple[_Log, list[Finding]]]) -> tuple[_Log, Finding] | None:
-    firsts = [(log, _first_in_log(found)) for log, found in logs if found]
+def _first(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
+    firsts = [(log, _first_in_log(log.found)) for log in logs if log.found]
     if not firsts:
         return None
     depth = min(finding.depth for _, finding in firsts)
@@ -102,24 +121,27 @@ def _first(logs: Sequence[tuple[_Log, list[Finding]]]) -> tuple[_Log, Finding] |
     return min(deepest, key=lambda blamed: blamed[1].cause in ("peer-lost", "unknown"))
 
 
+def _rank(logs: Sequence[_Log], log: _Log, finding: Finding) -> int | None:
+    silent = [other.rank for other in logs if other.rank is not None and not other.found]
+    missing = silent[0] if finding.cause in _ABOUT_ANOTHER_RANK and len(silent) == 1 else None
+    # A file named for its rank is one node's, and the prefixes inside it count GPUs.
+    return next(
+        (rank for rank in (finding.accused, missing, log.rank, finding.rank, log.position) if rank is not None), None
+    )
+
+
 def _socket_fallback(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
-    for log in logs:
-        if log.trouble.transport.name == "socket":
-            lines = sorted(log.trouble.transport.socket_lines.values())
-            first, *others = (log.trouble.finding("socket-fallback", Depth.ROOT, line) for line in lines)
-            first.evidence += [text for other in others for text in other.evidence]
-            return log, first
-    return None
+    return next(((log, finding) for log in logs if (finding := log.trouble.socket_fallback())), None)
 
 
-def _doubts(logs: Sequence[_Log], finished: bool) -> list[str]:
-    """Why logs with no error in them may still not be those of a good run."""
+def _doubts(logs: Sequence[_Log]) -> list[str]:
+    """Why logs that show no cause may still not be those of a good run."""
     if any(log.trouble.table.wrong_values for log in logs):
         return ["the test found wrong values, so the library or the network corrupts data"]
-    if finished:
+    if _trained_to_end(logs) or _tested_to_end(logs):
         return []
     if not any(log.trouble.progress for log in logs):
         return ["no steps were found either: the run may be starting, hang in silence, or print an unknown format"]
-    if any("steps" in log.trouble.steps.setup or log.trouble.table.rows_seen for log in logs):
+    if any(log.trouble.steps.stopped_short or log.trouble.table.rows_seen for log in logs):
         return ["the logs end before the run's last step: it is still going, hangs in silence, or was killed"]
     return []

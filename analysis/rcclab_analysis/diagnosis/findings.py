@@ -5,7 +5,8 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
-from rcclab_analysis.diagnosis.signatures import HARMLESS, SIGNATURES, Depth, Signature
+from rcclab_analysis.diagnosis import tracebacks
+from rcclab_analysis.diagnosis.signatures import HARMLESS, RELAYED, SIGNATURES, Depth, Signature
 from rcclab_analysis.logs import waits
 from rcclab_analysis.logs.facts import Transport
 from rcclab_analysis.logs.formats.base import Format
@@ -16,16 +17,11 @@ from rcclab_analysis.logs.steps import StepLog
 from rcclab_analysis.logs.tables import Table
 
 _LATE_STEPS = 2  # MaxText prints a step one step late, and another rank's line may be later still.
-_MOST_OPEN = 4096
+_MOST_WAITS = 4096
 _MOST_EVIDENCE = 3
 _EVIDENCE_LENGTH = 500
-_EXCEPTION = re.compile(
-    r"(?:^|[:\])] ?)((?:[a-z_]\w{0,40}\.){0,8}[A-Z]\w{0,60}(?:Error|Exception)|Exception)(?:: |:?$)"
-)
-_BARE_EXCEPTION = re.compile(r"(?: *\d+: )?(?:\[\w+\]: ?){0,2}[\w.]{1,200}(?:Error|Exception): ")
-_RELAYED = re.compile(
-    r"ChildFailedError|CalledProcessError|SignalException|Dist\w+Error|Rendezvous\w+Error|BrokenPipeError"
-)
+_CONTEXT = 1000
+_ENDINGS = ("Training complete", "after training is done", "Shutdown barrier", "Shutdown::")
 
 
 @dataclass
@@ -34,42 +30,39 @@ class Finding:
     depth: Depth
     offset: int
     progress: int
+    """How many steps or table rows came before."""
     rank: int | None
     """From the line's own prefix."""
     seconds: float | None
     evidence: list[str]
+    accused: int | None = None
+    """Another rank, which the line names as the one at fault."""
     lasting: bool = False
+    warning: bool = False
+    """A wait that had not ended, and not an error."""
 
 
 class Trouble:
     """The findings of one log, with its steps, table and transport to judge them by."""
 
     def __init__(self, formats: tuple[Format, ...]) -> None:
-        self.steps, self.table, self.transport = StepLog(formats), Table(), Transport()
+        self.steps, self.table, self._transport = StepLog(formats), Table(), Transport()
         self._found: dict[tuple[str, Depth, bool], deque[Finding]] = {}
         self._waits: dict[tuple[Origin, str | None], Finding] = {}
-        self._tracebacks: dict[Origin, Finding | None] = {}
-        """Those still being printed. None for one that Python says it ignores."""
+        self._tracebacks = tracebacks.Tracebacks()
         self._explained = -1
-        self._done_at: int | None = None
-        self.shutdown_at: int | None = None
+        self._ending: tuple[int, int] | None = None
+        """The progress and the offset at which the program said that it was ending."""
 
     def topics(self) -> list[Topic]:
-        signatures = [
-            Topic(
-                signature.literals, partial(self._signature, signature, re.compile(signature.pattern)), repetitive=True
-            )
-            for signature in SIGNATURES
-        ]
         return [
             *self.steps.topics(),
             *self.table.topics(),
-            *self.transport.topics(),
-            Topic(("Training completed", "after training is done"), self._done),
-            Topic(("Shutdown barrier", "Shutdown::"), self._shutdown, repetitive=True),
+            *self._transport.topics(),
+            Topic(_ENDINGS, self._ends, repetitive=True),
             Topic(waits.LITERALS, self._wait),
-            *signatures,
-            Topic(("Traceback (most", "Exception", "Error", 'File "'), self._python, repetitive=True),
+            *(Topic(each.literals, partial(self._signature, each), repetitive=True) for each in SIGNATURES),
+            Topic(tracebacks.LITERALS, self._python, repetitive=True),
         ]
 
     @property
@@ -77,20 +70,23 @@ class Trouble:
         return self.steps.progress + self.table.rows_seen
 
     @property
-    def finished(self) -> bool:
-        said_so = self._done_at == self.progress and not self.steps.started_again
-        return said_so or self.steps.finished or self.table.bus_bandwidth is not None
+    def transport(self) -> str | None:
+        return self._transport.name(self.steps.earlier_runs_end)
 
-    def _done(self, _line: Line) -> None:
-        self._done_at = self.progress
+    def _ends(self, line: Line) -> None:
+        if not self._ending or self._ending[0] != self.progress:
+            self._ending = self.progress, line.offset
 
-    def _shutdown(self, line: Line) -> None:
-        if self.shutdown_at is None:
-            self.shutdown_at = line.offset
+    def at_shutdown(self, finding: Finding) -> bool:
+        """Whether it came after the program said that it was ending, with no planned step left."""
+        if not self._ending or not self.progress or self.steps.started_again:
+            return False
+        progress, offset = self._ending
+        return progress == self.progress and finding.offset >= offset and not self.steps.stopped_short
 
-    def finding(self, cause: str, depth: Depth, line: Line, at: int = 0) -> Finding:
-        stamp = clock(line.text[:120])
-        evidence = [excerpt(line.text, at, _EVIDENCE_LENGTH)]
+    def _finding(self, cause: str, depth: Depth, lines: list[Line], at: int = 0) -> Finding:
+        line, stamp = lines[-1], clock(lines[-1].text[:120])
+        evidence = [excerpt(each.text, at, _EVIDENCE_LENGTH) for each in lines]
         return Finding(
             cause, depth, line.offset, self.progress, origin(line.text).rank, stamp and stamp.seconds, evidence
         )
@@ -100,30 +96,43 @@ class Trouble:
         kept = self._found.setdefault((finding.cause, finding.depth, finding.lasting), deque(maxlen=_LATE_STEPS + 1))
         if not kept or kept[-1].progress != finding.progress:
             kept.append(finding)
-        elif len(kept[-1].evidence) < _MOST_EVIDENCE and finding.rank == kept[-1].rank:
-            kept[-1].evidence += [text for text in finding.evidence if text not in kept[-1].evidence]
-
-    def _signature(self, signature: Signature, pattern: re.Pattern[str], line: Line) -> None:
-        at = min(found for literal in signature.literals if (found := line.text.find(literal)) >= 0)
-        if self._explained == line.offset or not pattern.search(line.text[max(at - 1000, 0) : at + 1000]):
             return
+        first = kept[-1]
+        if finding.rank != first.rank:
+            return
+        if first.accused is None:
+            first.accused = finding.accused
+        # A traceback that the program caught may come before the one that ended it, so the last is shown too.
+        if finding.cause == "python-exception" and finding.evidence[-1] not in first.evidence:
+            first.evidence[_MOST_EVIDENCE:] = finding.evidence[-2:]
+        elif len(first.evidence) < _MOST_EVIDENCE and finding.evidence[-1] not in first.evidence:
+            first.evidence += finding.evidence
+
+    def _signature(self, signature: Signature, line: Line) -> None:
+        at = min(found for literal in signature.literals if (found := line.text.find(literal)) >= 0)
+        start = max(at - _CONTEXT, 0)
+        match = re.search(signature.pattern, line.text[start : at + _CONTEXT])
         # Another rank's INFO line is often spliced onto the end of an error, so only what comes before can excuse it.
-        before = line.text[max(at - 1000, 0) : at]
-        if HARMLESS.search(before) and "CCL WARN" not in before:
+        before = line.text[start:at]
+        if not match or self._explained == line.offset or (HARMLESS.search(before) and "CCL WARN" not in before):
             return
         self._explained = line.offset
-        finding = self.finding(signature.cause, signature.depth, line, at)
-        finding.lasting = signature.lasting
-        if self._tracebacks.get(origin(line.text), finding) is not None:
+        if not self._tracebacks.ignores(line):
+            finding = self._finding(signature.cause, signature.depth, [line], at)
+            finding.lasting = signature.lasting
+            finding.accused = int(accused) if (accused := match.groupdict().get("accused")) else None
             self._keep(finding)
 
     def _wait(self, line: Line) -> None:
         who = origin(line.text)
         for wait in waits.parse_waits(line.text):
             if wait.stuck:
-                cause = "clique-stall" if wait.clique else "collective-timeout"
-                self._waits[who, wait.key] = self.finding(cause, Depth.WAIT, line, wait.at)
-                if len(self._waits) > _MOST_OPEN:
+                finding = self._finding(
+                    "clique-stall" if wait.clique else "collective-timeout", Depth.WAIT, [line], wait.at
+                )
+                finding.warning = True
+                self._waits[who, wait.key] = finding
+                if len(self._waits) > _MOST_WAITS:
                     del self._waits[next(iter(self._waits))]
             elif wait.key:
                 self._waits.pop((who, wait.key), None)
@@ -131,48 +140,44 @@ class Trouble:
                 self._waits = {key: finding for key, finding in self._waits.items() if key[0] != who}
 
     def _python(self, line: Line) -> None:
-        who, text = origin(line.text), line.text[:2000]
-        if "Exception ignored" in text or "Error in atexit" in text or "--- Logging error" in text:
-            self._open(who, None)
-        elif "Traceback (most" in text:
-            if self._tracebacks.get(who, True) is not None:
-                self._open(who, self.finding("python-exception", Depth.CRASH, line))
-        elif 'File "' in text:
-            if traceback := self._tracebacks.get(who):
-                traceback.evidence[1:] = [excerpt(text)]
-        elif self._explained == line.offset:
-            self._tracebacks.pop(who, None)
-        elif (raised := _EXCEPTION.search(text)) and (who in self._tracebacks or _BARE_EXCEPTION.match(text)):
-            self._raised(who, line, raised)
+        lines = self._tracebacks.take(line)
+        if lines and self._explained != line.offset:
+            self._keep(
+                self._finding("python-exception", Depth.EXIT if RELAYED.search(lines[-1].text) else Depth.CRASH, lines)
+            )
 
-    def _open(self, who: Origin, traceback: Finding | None) -> None:
-        if len(self._tracebacks) < _MOST_OPEN:
-            self._tracebacks[who] = traceback
-
-    def _raised(self, who: Origin, line: Line, raised: re.Match[str]) -> None:
-        finding = self.finding("python-exception", Depth.CRASH, line, raised.start())
-        traceback = self._tracebacks.pop(who, finding)
-        if traceback is None:
-            return
-        if traceback is not finding:
-            finding.evidence[:0] = traceback.evidence
-        if _RELAYED.search(raised[1]) or re.search(r"NCCL (error|operation|communicator)", line.text):
-            finding.depth = Depth.EXIT  # It reports a failure elsewhere, which other lines may name.
-        self._keep(finding)
+    def _unfinished(self, found: list[Finding]) -> list[Finding]:
+        last = max((finding.offset for finding in found if finding.depth < Depth.EXIT), default=-1)
+        unfinished = []
+        for lines in self._tracebacks.unfinished():
+            # What a signature found after it, such as KeyboardInterrupt, may be its last line.
+            finding = self._finding("python-exception", Depth.EXIT if last > lines[0].offset else Depth.CRASH, lines)
+            if finding.offset > self.steps.last_at:
+                unfinished.append(finding)
+        return unfinished
 
     def findings(self) -> list[Finding]:
-        """All that was found, in the log's order."""
+        """What the run did not outlive, in the log's order."""
         found = [finding for kept in self._found.values() for finding in kept] + list(self._waits.values())
-        for traceback in filter(None, self._tracebacks.values()):
-            # No line named the exception, so one that a signature found later may be its message.
-            explained = any(other.offset > traceback.offset and other.depth < Depth.EXIT for other in found)
-            traceback.depth = Depth.EXIT if explained else Depth.CRASH
-            found.append(traceback)
+        found += self._unfinished(found)
         if nan := self.steps.first_nan():
-            found.append(self.finding("nan-loss", Depth.ROOT, nan))
-            found[-1].lasting = True
-        return sorted(found, key=lambda finding: finding.offset)
+            found.append(self._finding("nan-loss", Depth.ROOT, [nan]))
+        earlier, rerun = self.steps.earlier_runs_end, self.steps.rerun_start
+        standing = [
+            finding
+            for finding in found
+            if (
+                finding.offset >= earlier
+                if finding.lasting
+                else finding.offset >= rerun and not self._outlived(finding)
+            )
+        ]
+        return sorted(standing, key=lambda finding: finding.offset)
 
-    def outlived(self, finding: Finding) -> bool:
-        """Whether the run went on to make progress, so that the finding did not end it."""
-        return not finding.lasting and self.progress - finding.progress > (_LATE_STEPS if finding.progress else 0)
+    def _outlived(self, finding: Finding) -> bool:
+        return self.progress - finding.progress > (_LATE_STEPS if finding.progress and not finding.warning else 0)
+
+    def socket_fallback(self) -> Finding | None:
+        if self.transport != "socket":
+            return None
+        return self._finding("socket-fallback", Depth.ROOT, sorted(self._transport.socket_lines.values()))

@@ -26,6 +26,8 @@ class Attempts:
         self.count = 0
         self.started = self.ended = 0
         """Offsets of the last attempt's first and last step lines."""
+        self.earlier_ended = 0
+        """Offset of the last step line of the attempt before."""
         self._lines: dict[int, list[StepLine]] = {}
         self._copies: Counter[int] = Counter()
         self._first = self._highest = 0
@@ -35,7 +37,7 @@ class Attempts:
         if not self._shared and self._shows_sharing(line.step.step):
             self._shared = True
             if replayable:  # What looked like reruns so far may have been other ranks.
-                self.count = 0
+                self.count = self.ended = 0
                 for earlier in self._head:
                     self._place(*earlier)
         if replayable:
@@ -50,8 +52,9 @@ class Attempts:
 
     def _place(self, offset: int, line: StepLine) -> None:
         step = line.step.step
-        if not self.count or self._restarts(step):
+        if not self.count or (self._restarts(step) and not self._echoes(line)):
             self.count += 1
+            self.earlier_ended = self.ended
             self.started, self._first, self._highest = offset, step, step
             self._lines, self._copies = {}, Counter()
         self.ended, self._previous, self._highest = offset, step, max(step, self._highest)
@@ -61,9 +64,14 @@ class Attempts:
 
     def _restarts(self, step: int) -> bool:
         if not self._shared:
-            return step < self._highest
+            late = self._first < step and step not in self._lines and self._highest - step <= _LAG
+            return step < self._highest and not late
         every_rank_printed_it = step < self._first or self._copies[step] >= self._copies[self._first]
         return every_rank_printed_it and self._highest - step > _LAG
+
+    def _echoes(self, line: StepLine) -> bool:
+        """A launcher may print the tail of the log again when the run ends."""
+        return line.step.step != self._first and line in self._lines.get(line.step.step, ())
 
     def lines(self) -> list[list[StepLine]]:
         """The copies of each step, in step order."""

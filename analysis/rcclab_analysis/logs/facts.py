@@ -57,8 +57,10 @@ class Transport:
     """Which network carried a log's traffic between nodes."""
 
     def __init__(self) -> None:
-        self._routes: dict[str, bool] = {}
-        self._network: str | None = None
+        self._routes: dict[tuple[str, bool], int] = {}
+        """Where each network was last seen on a channel, with or without GPU-direct."""
+        self._networks: dict[str, int] = {}
+        """Where the library last said that it chose each."""
         self._nodes = 0
         self._local_channels = False
         self.socket_lines: dict[str, Line] = {}
@@ -67,7 +69,7 @@ class Transport:
     def topics(self) -> list[Topic]:
         return [
             Topic(("via NET/",), self._route, repetitive=True),
-            Topic(("NET/Socket/",), self._route, repetitive=True),  # Apart, so that no flood of good routes hides one.
+            Topic(("/Socket/",), self._route, repetitive=True),  # Apart, so that no flood of good routes hides one.
             Topic(("via P2P", "via SHM"), self._local, repetitive=True),
             Topic(("Using network",), self._chosen, repetitive=True),
             Topic(("nNodes ",), self._size, repetitive=True),
@@ -76,8 +78,7 @@ class Transport:
 
     def _route(self, line: Line) -> None:
         if (match := _ROUTE.search(line.text)) and len(self._routes) < _MOST_NAMES:
-            # By default some GPUs use GPU-direct to receive but not to send, so one such channel counts.
-            self._routes[match[1]] = self._routes.get(match[1], False) or bool(match[2])
+            self._routes[match[1], bool(match[2])] = line.offset
             if match[1] == "Socket":
                 self.socket_lines.setdefault("route", line)
 
@@ -85,8 +86,8 @@ class Transport:
         self._local_channels = True
 
     def _chosen(self, line: Line) -> None:
-        if match := _NETWORK.search(line.text):
-            self._network = "Socket" if self._network == "Socket" else match[1]
+        if (match := _NETWORK.search(line.text)) and len(self._networks) < _MOST_NAMES:
+            self._networks[match[1]] = line.offset
             if match[1] == "Socket":
                 self.socket_lines.setdefault("network", line)
 
@@ -98,13 +99,15 @@ class Transport:
         if "NET/IB" in line.text or "IB_DISABLE set by environment to 1" in line.text:
             self.socket_lines.setdefault("reason", line)
 
-    @property
-    def name(self) -> str | None:
-        if self._routes:
-            return slowest_transport(_transport(*route) for route in self._routes.items())
+    def name(self, since: int) -> str | None:
+        """The transport, by the lines from offset `since` on."""
+        if routes := {route for route, offset in self._routes.items() if offset >= since}:
+            # By default some GPUs use GPU-direct to receive but not to send, so one such channel counts.
+            return slowest_transport(_transport(network, (network, True) in routes) for network, _ in routes)
         # The library picks a network on one node too, and then sends nothing over it.
         one_node = self._nodes == 1 or (self._local_channels and not self._nodes)
-        return None if one_node or self._network is None else _transport(self._network, False)
+        chosen = (_transport(network, False) for network, offset in self._networks.items() if offset >= since)
+        return None if one_node else slowest_transport(chosen)
 
 
 class Facts:
@@ -158,7 +161,7 @@ class Facts:
         elif "jax" in line.text.lower() and (match := _PROCESSES.search(line.text)):
             self._processes = int(match[1])
 
-    def result(self) -> LibraryFacts:
+    def result(self, since: int) -> LibraryFacts:
         version, commit, dirty = self._banner.groups() if self._banner else (None, None, None)
         return LibraryFacts(
             banner_version=version,
@@ -166,7 +169,7 @@ class Facts:
             banner_dirty=bool(dirty) if commit else None,
             library_path=self._path,
             settings=self._settings,
-            transport=self._transport.name,
+            transport=self._transport.name(since),
             nranks=self._nranks or None,
             jax_processes=self._processes,
             jax_devices=self._devices,

@@ -4,6 +4,7 @@ Nearly all of a big log is NCCL INFO. So whole chunks are searched for literals,
 decoded and parsed.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -12,8 +13,8 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 _LONGEST_LINE = 32_768
 _KEPT_TAIL = 4096
-_LITERALS_A_PASS = 64  # The library's SIMD search takes no more, and its fallback is several times slower.
-_ESCAPES = re.compile(r"(?:\x1b|#033|\\u001b)\[[0-9;?]{0,40}[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ufeff]")
+_LITERALS_A_PASS = 32  # The library's SIMD search slows down with more, and beyond 64 it is not used.
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ufeff]")
 
 
 class Line(NamedTuple):
@@ -27,11 +28,7 @@ class Line(NamedTuple):
 
 def clean(raw: bytes) -> str:
     text = raw.decode(errors="replace")
-    return _ESCAPES.sub("", text).replace("\xa0", " ") if "033[" in text or not _plain(text) else text
-
-
-def _plain(text: str) -> bool:
-    return text.isprintable() and "\\" not in text
+    return text if text.isprintable() else _ESCAPES.sub("", text).replace("\xa0", " ")
 
 
 def excerpt(text: str, around: int = 0, limit: int = 300) -> str:
@@ -51,10 +48,11 @@ class Sieve:
         self.look_for(literals)
 
     def look_for(self, literals: Iterable[str]) -> None:
-        encoded = list(dict.fromkeys(literal.encode(errors="replace") for literal in literals if literal))
-        passes = -(-len(encoded) // _LITERALS_A_PASS)
+        encoded = sorted({literal.encode(errors="replace") for literal in literals if literal})
+        size = math.ceil(len(encoded) / math.ceil(len(encoded) / _LITERALS_A_PASS)) if encoded else 1
         self._searches = [
-            BytesAhoCorasick(encoded[index::passes], matchkind=MatchKind.LeftmostFirst) for index in range(passes)
+            BytesAhoCorasick(encoded[start : start + size], matchkind=MatchKind.LeftmostFirst)
+            for start in range(0, len(encoded), size)
         ]
 
     def feed(self, chunk: bytes) -> list[Line]:

@@ -59,8 +59,9 @@ class _Log:
         self._seen: set[str] = set()
         topics = self.steps.topics() + self.table.topics() + (self._facts.topics() if facts else [])
         topics += [Topic((marker,), partial(self._see, marker), repetitive=True) for marker in markers if marker]
-        self.warnings = scan_log(path, topics) + self.steps.warnings() + self.table.warnings()
+        self.warnings = scan_log(path, topics)
         self.printed = self.steps.printed()
+        self.warnings += self.steps.warnings(self.printed) + self.table.warnings()
         self._markers = tuple(marker for marker in markers if marker in self._seen)
 
     def _see(self, marker: str, _line: Line) -> None:
@@ -73,7 +74,7 @@ class _Log:
             transfers=self.table.transfers(),
             nan_loss=any(each.nan for each in printed),
             markers=self._markers,
-            facts=self._facts.result(),
+            facts=self._facts.result(self.steps.earlier_runs_end),
         )
 
     def shared_readings(self) -> list[RankReading]:

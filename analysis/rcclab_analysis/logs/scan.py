@@ -7,7 +7,7 @@ from ahocorasick_rs import AhoCorasick
 
 from rcclab_analysis.logs.lines import Line, Sieve
 
-_FIRST_QUOTA = 5000
+_FIRST_QUOTA = 2000
 _LATER_QUOTA = 200
 _STRETCH = 64 << 20
 
@@ -61,7 +61,7 @@ class Scan:
     def _hand_out(self, lines: list[Line]) -> None:
         for line in lines:
             hits = self._literals.find_matches_as_indexes(line.text, overlapping=True)
-            for index in sorted({self._owners[hit[0]] for hit in hits} | self._unfiltered):
+            for index in sorted({self._owners[hit[0]] for hit in hits} - self._muted | self._unfiltered):
                 if index in self._quotas:
                     self._quotas[index] -= 1
                 self._topics[index].take(line)

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import itertools
 import os
 import re
 import sys
@@ -53,10 +54,11 @@ def _natural(name: str) -> str:
 
 
 def run_logs(paths: LogPaths) -> list[tuple[int, Path]]:
-    """Every log under `paths`, with its rank: from the names where each has one, or else by position."""
+    """Every log under `paths`, with its rank: from its name, or else the next that no name has."""
     logs = list(dict.fromkeys(log for path in paths for log in rank_logs(Path(path))))
-    named = [rank for log in logs if (rank := named_rank(log)) is not None]
-    return list(zip(named, logs, strict=True) if len(named) == len(logs) else enumerate(logs))
+    named = [named_rank(log) for log in logs]
+    unnamed = itertools.count(max((rank + 1 for rank in named if rank is not None), default=0))
+    return [(next(unnamed) if rank is None else rank, log) for rank, log in zip(named, logs, strict=True)]
 
 
 def log_name(path: Path) -> str:

@@ -6,6 +6,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from rcclab_analysis.logs.attempts import Attempts, merge_steps
+from rcclab_analysis.logs.cuts import without_cut_times
 from rcclab_analysis.logs.formats.base import Format, StepLine
 from rcclab_analysis.logs.lines import Line, excerpt
 from rcclab_analysis.logs.prefixes import Origin, origin
@@ -23,6 +24,8 @@ class Printed(NamedTuple):
     steps: tuple[Step, ...]
     resolution: float | None
     nan: bool
+    cut: int
+    """How many lines seem to have lost digits."""
 
 
 class StepLog:
@@ -34,8 +37,8 @@ class StepLog:
         self._damaged = 0
         self._planned_at = -1
         self._last: StepLine | None = None
-        self._last_at = -1
-        self._final_at = -1
+        self.last_at = -1
+        """Offset of the last step line."""
         self._nans: dict[tuple[Format, Origin], tuple[int, Line]] = {}
         self.setup: dict[str, str] = {}
         self.progress = 0
@@ -66,9 +69,7 @@ class StepLog:
             if parsed.nan and self._nans.get((form, who), (0,))[0] < attempts.count:
                 self._nans[form, who] = attempts.count, Line(line.offset, excerpt(line.text, limit=500))
             self.progress += self._last is None or parsed.step.step != self._last.step.step
-            self._last, self._last_at = parsed, line.offset
-            if parsed.final:
-                self._final_at = line.offset
+            self._last, self.last_at = parsed, line.offset
 
     def _lost_digits(self, parsed: StepLine) -> bool:
         return self._last is None or (parsed.resolution or 0) > (self._last.resolution or 0)
@@ -88,14 +89,14 @@ class StepLog:
         form, found = self.format, []
         for who, attempts in sorted(self._last_run().items()):
             copies = attempts.lines()
-            lines = [line for same in copies for line in same]
+            lines, cut = without_cut_times([line for same in copies for line in same])
             if form and form.add_times:
                 lines = list(form.add_times([same[0] for same in copies], self.setup))
             places = [line.resolution for line in lines if line.resolution]
             # A printed time may have lost trailing zeros, so the finest one counts. A derived time has its own error.
             resolution = (median_high if form and form.add_times else min)(places) if places else None
             steps = merge_steps([[line.step for line in lines]])
-            found.append(Printed(who, steps, resolution, any(line.nan for line in lines)))
+            found.append(Printed(who, steps, resolution, any(line.nan for line in lines), cut))
         return found
 
     def first_nan(self) -> Line | None:
@@ -106,15 +107,43 @@ class StepLog:
     @property
     def started_again(self) -> bool:
         """Whether a run began after the last step line."""
-        return self._planned_at > self._last_at >= 0
+        return self._planned_at > self.last_at >= 0
+
+    def _steps_left(self) -> list[tuple[int, int]]:
+        """For each rank that knows its plan: the steps that it has left, and how many it takes between two lines."""
+        left = []
+        for attempts in self._last_run().values():
+            ends = [same[0] for same in attempts.lines()[-2:]]
+            if (remaining := ends[-1].remaining) is not None:
+                left.append((remaining, ends[-1].step.step - ends[0].step.step))
+        return left
+
+    @property
+    def planned(self) -> bool:
+        """Whether the log says how many steps the run was to take."""
+        return bool(self._steps_left())
 
     @property
     def finished(self) -> bool:
-        """Whether the last run reached the last step that it planned."""
-        started = min((attempts.started for attempts in self._last_run().values()), default=0)
-        return self._final_at >= started and not self.started_again
+        """Whether the last run printed the last step that it planned."""
+        return any(remaining <= 0 for remaining, _ in self._steps_left()) and not self.started_again
 
-    def warnings(self) -> list[str]:
+    @property
+    def stopped_short(self) -> bool:
+        """Whether the last run should have printed another step."""
+        return self.planned and all(remaining >= max(stride, 1) for remaining, stride in self._steps_left())
+
+    @property
+    def rerun_start(self) -> int:
+        """Offset of the last run's first step line, or 0 if no run came before."""
+        return min((attempts.started for attempts in self._last_run().values() if attempts.count > 1), default=0)
+
+    @property
+    def earlier_runs_end(self) -> int:
+        """Offset of the last step line of the runs before. The last run's start-up lines come after it."""
+        return max((attempts.earlier_ended for attempts in self._last_run().values()), default=0)
+
+    def warnings(self, printed: list[Printed]) -> list[str]:
         found = []
         if (runs := max((attempts.count for attempts in self._last_run().values()), default=0)) > 1:
             found.append(
@@ -123,8 +152,8 @@ class StepLog:
             )
         if self.started_again:
             found.append("a later run starts in it and prints no steps; the steps are those of the run before")
-        if self._damaged:
-            found.append(f"left out {self._damaged} cut or spliced step line(s)")
+        if damaged := self._damaged + sum(each.cut for each in printed):
+            found.append(f"left out {damaged} cut or spliced step line(s)")
         if len(self._found) > 1 and (form := self.format):
             found.append(f"has step lines of several formats; only those of {form.name(self.setup)} were read")
         return found

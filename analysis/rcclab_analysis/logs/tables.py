@@ -16,7 +16,8 @@ ROW_LITERALS = ("float ", "float16 ", "half ", "double ", "int8 ", "int32 ", "in
 _REAL = r"\d{1,12}(?:\.\d{1,6})?(?:e\+\d\d)?"
 _GROUP = rf"\s+({_REAL})\s+({_REAL})\s+({_REAL})\s+(N/A|\d{{1,12}}|\d(?:\.\d{{1,6}})?e[-+]\d\d)(\*?)(?!\S)"
 _HEAD = re.compile(
-    r"(?<![\w.])(\d{1,15})\s+\d{1,15}\s+(b?float(?:16)?|half|double|u?int(?:8|32|64)|\w{0,4}e[45]m[23])\s(?:\s*([a-z]+)\b)?"
+    r"(?<![\w.])(?P<size>0|[1-9]\d{0,14})\s+(?P<count>\d{1,15})\s+"
+    r"(?P<type>b?float(?:16)?|half|double|u?int(?:8|32|64)|\w{0,4}e[45]m[23])\s(?:\s*(?P<operation>[a-z]+)\b)?"
 )
 _RESULTS = re.compile(rf"(?:\s*-?\d{{1,6}}(?=\s))?{_GROUP}(?:{_GROUP})?")
 _AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\d[\d.]{0,20}(?:e[-+]\d\d)?)(\s|$)")
@@ -34,17 +35,19 @@ class Row(NamedTuple):
 def parse_row(text: str) -> Row | None:
     """The row in a line, if it is whole enough to trust."""
     head = _HEAD.search(text)
-    results = _RESULTS.match(text, head.end() - (not head[3])) if head else None
+    results = _RESULTS.match(text, head.end() - (not head["operation"])) if head else None
     if not head or not results:
         return None
     time, algorithm, bus = results.group(1, 2, 3)
-    size, seconds = int(head[1]), round(float(time) * 1e-6, 12)
-    # Cut short, a row's columns can shift by one and still look like a row. Then they no longer fit its size.
-    if not seconds or (
-        not results[6] and not math.isclose(size / seconds / 1e9, float(algorithm), rel_tol=0.02, abs_tol=0.011)
-    ):
+    size, count, seconds = int(head["size"]), int(head["count"]), round(float(time) * 1e-6, 12)
+    if not seconds:
         return None
-    counts = [count for at in (4, 9) if results[at] and (count := _wrong(results[at], results[at + 1])) is not None]
+    # A row that lost its end can shift by a column, and one that lost its start has the wrong size. Neither adds up.
+    rate_fits = math.isclose(size / seconds / 1e9, float(algorithm), rel_tol=0.02, abs_tol=0.011)
+    size_fits = (size >= count and size % max(count, 1) == 0) or (rate_fits and float(algorithm) >= 1)
+    if not size_fits or not (rate_fits or results[6]):
+        return None
+    counts = [wrong for at in (4, 9) if results[at] and (wrong := _wrong(results[at], results[at + 1])) is not None]
     transfer = Transfer(
         size=size,
         seconds=seconds,
@@ -52,7 +55,7 @@ def parse_row(text: str) -> Row | None:
         bus_bandwidth=float(bus),
         wrong=sum(counts) if counts else None,
     )
-    return Row(f"{head[2]} {head[3] or ''}".strip(), transfer, float(f"{last_place(time) * 1e-6:.0e}"))
+    return Row(f"{head['type']} {head['operation'] or ''}".strip(), transfer, float(f"{last_place(time) * 1e-6:.0e}"))
 
 
 def _wrong(text: str, star: str) -> int | None:

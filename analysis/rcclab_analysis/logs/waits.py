@@ -7,8 +7,9 @@ from typing import NamedTuple
 LITERALS = ("may be stuck", "is unstuck")
 
 _WAIT = re.compile(
-    r"(?:has been waiting for `?(?P<stuck>[^`]{1,8000}?)`? for \d[\w.]{0,20}(?: seconds)? and may be stuck"
-    r"|is unstuck(?: waiting for `(?P<unstuck>[^`]{1,8000})`)?)"
+    r"(?P<warned>has been waiting for (?:`?(?P<stuck>[^`]{1,8000}?)`? for )?"
+    r"\d[\w.]{0,20}(?: seconds)? and may be stuck)"
+    r"|[Tt]hread is unstuck(?: waiting for `(?P<unstuck>[^`]{1,8000})`)?"
 )
 _LONGEST_KEY = 200
 
@@ -16,7 +17,7 @@ _LONGEST_KEY = 200
 class Wait(NamedTuple):
     stuck: bool
     key: str | None
-    """Pairs a warning with its own all-clear. Older versions name nothing in the all-clear."""
+    """Pairs a warning with its own all-clear. Older versions name nothing in the all-clear, the oldest in neither."""
     clique: bool
     at: int
 
@@ -27,4 +28,4 @@ def parse_waits(text: str) -> Iterator[Wait]:
         name = match["stuck"] or match["unstuck"]
         # A name starts with its rank and run id, and goes on to list every device.
         key = name[:_LONGEST_KEY] if name else None
-        yield Wait(bool(match["stuck"]), key, name is None or "clique" in name.lower(), match.start())
+        yield Wait(bool(match["warned"]), key, name is None or "clique" in name.lower(), match.start())

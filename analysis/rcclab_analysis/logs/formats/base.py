@@ -19,8 +19,8 @@ class StepLine(Struct, frozen=True, gc=False):
     step: Step
     resolution: float | None = None
     nan: bool = False
-    final: bool = False
-    """The run planned no step after this one."""
+    remaining: int | None = None
+    """How many steps the run planned after this one, where the log says."""
     clock: Clock | None = None
     open_ended: bool = False
     """The line ends in the time's digits, so it may have lost some."""

@@ -8,10 +8,10 @@ from rcclab_analysis.results.records import Step
 
 _START = re.compile(r"completed (profiler activation/deactivation )?step: ")
 _NUMBER = re.compile(r"(\d{1,12})(?=,|\s*$)")
-# Only the next field, or all three decimals at the end of the line, prove that the time is whole.
-_SECONDS = re.compile(r",\s+seconds: (\d{1,9}(?:\.\d{1,20})?(?=,\s+[A-Za-z])|\d{1,9}\.\d{3,20}(?=,?\s*$))")
+# Anything but the next field or the end of the line after the time is another line, spliced on.
+_SECONDS = re.compile(r",\s+seconds:\s+(\d{1,9}(?:\.\d{1,20})?(?:e-\d\d)?)(?:(?=,\s+[A-Za-z])|(?=,\s*$)|(\s*$))")
 _FIELD = re.compile(
-    r",\s+([A-Za-z][\w/ ]{0,40}): "
+    r",\s+([A-Za-z][\w/ ]{0,40}):\s+"
     r"(-?\d{1,3}(?:,\d{3}){1,4}\.\d+|-?[\d.]{1,40}(?:e[-+]\d+)?(?=,)|-?\d{1,40}\.\d{3,20}|-?nan|-?inf)(?![\w.:-])"
 )
 
@@ -35,8 +35,9 @@ def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
             frames_per_second=number(fields.get("Frames/s/device")),
             loss=number(fields.get("loss")),
         )
-        final = setup.get("steps") == str(step.step + 1)
-        yield StepLine(step, last_place(timed[1]) if timed else None, is_nan(fields.get("loss")), final)
+        remaining = int(setup["steps"]) - 1 - step.step if "steps" in setup else None
+        resolution, open_ended = (last_place(timed[1]), timed[2] is not None) if timed else (None, False)
+        yield StepLine(step, resolution, is_nan(fields.get("loss")), remaining, open_ended=open_ended)
 
 
 FORMAT = Format(

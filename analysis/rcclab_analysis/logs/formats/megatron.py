@@ -13,7 +13,7 @@ _START = re.compile(r"iteration\s+(\d{1,12})/\s*(\d{1,12})\s*\|")
 # A field counts only with its closing bar, and only in an unbroken chain from the start of the step.
 _FIELD = re.compile(r"\s*([A-Za-z][^|:]{0,80}):\s*([^|]{0,120})\|")
 _VALUE = re.compile(
-    r"(-?\d[\d,]{0,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?|-?nan|-?inf)(?:/[\d.,]+| \(avg [\d.,]+\))?\s*", re.I
+    r"(-?\d[\d,]{0,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?|-?nan|-?inf)(?:/[\d.,]+| ?\(avg ?[\d.,]+\))?\s*", re.I
 )
 _TIMES = {"elapsed time per iteration (ms)": 1000, "elapsed time per iteration (s)": 1}
 _TFLOPS = ("throughput per GPU (TFLOP/s/GPU)", "compute per GPU (TFLOP/s/GPU)", "TFLOPs")
@@ -43,7 +43,7 @@ def _step(counted: int, planned: int, fields: dict[str, str], setup: Setup) -> S
         tflops=_first(fields, _TFLOPS) or _bridge_tflops(seconds, setup),
         loss=_first(fields, ("lm loss", "loss")),
     )
-    return StepLine(step, round(last_place(fields[key]) / _TIMES[key], 12), _diverged(fields), counted == planned)
+    return StepLine(step, round(last_place(fields[key]) / _TIMES[key], 12), _diverged(fields), planned - counted)
 
 
 def _first(fields: dict[str, str], keys: tuple[str, ...]) -> float | None:

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from statistics import median_low
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from rcclab_analysis.logs.prefixes import clock
 from rcclab_analysis.results.records import Step
 
 _STEP = re.compile(r"(validate )?\bstep:\s*(\d{1,12})\s+loss:\s*(-?[\d.]{1,30}|-?nan|-?inf)(?=\s)")
-_FIELD = re.compile(r"\s+([a-z][\w()/%]{0,30}):\s*(\S{1,40})")
+_FIELD = re.compile(r"\s+([A-Za-z][\w()/%]{0,30}):\s*(\S{1,40})")
 _RATE = re.compile(r"\d{1,3}(?:,?\d{3}){0,4}(?:\.\d\d)?")
 _PERCENT = re.compile(r"[\d.]+(?=%)")
 
@@ -41,25 +42,44 @@ def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
             loss=number(match[3]),
             mfu_percent=number(mfu[0]) if mfu else None,
         )
-        final = setup.get("steps") == match[2]
-        yield StepLine(step, nan=is_nan(match[3]), final=final, clock=clock(prefix[-300:]))
+        remaining = int(setup["steps"]) - step.step if "steps" in setup else None
+        yield StepLine(step, nan=is_nan(match[3]), remaining=remaining, clock=clock(prefix[-300:]))
 
 
 def _add_times(lines: Sequence[StepLine], setup: Setup) -> Sequence[StepLine]:
-    if len(lines) > 1 and all(line.clock and line.clock.resolution <= 0.001 for line in lines):
-        return [lines[0], *(_since(before, line) for before, line in pairwise(lines))]
+    if sum(map(_finely_stamped, lines)) > max(1, len(lines) / 2):
+        return [lines[0], *_checked([_since(before, line) for before, line in pairwise(lines)])]
     tokens, error = _stated_tokens(setup), 0.0
     if not tokens:
         tokens, error = _measured_tokens(lines)
     return [_from_rate(line, tokens, error) for line in lines]
 
 
+def _finely_stamped(line: StepLine) -> bool:
+    return line.clock is not None and line.clock.resolution <= 0.001
+
+
 def _since(before: StepLine, line: StepLine) -> StepLine:
-    assert before.clock
-    assert line.clock
+    if not before.clock or not line.clock or not (_finely_stamped(before) and _finely_stamped(line)):
+        return line
     steps = line.step.step - before.step.step
     seconds = round((line.clock.seconds - before.clock.seconds) / steps, 6)
     return _timed(line, seconds, line.clock.resolution / steps) if seconds > 0 else line
+
+
+def _checked(lines: list[StepLine]) -> list[StepLine]:
+    """Time x rate is the same for every step, save where a gap holds a validation or a stamp is another line's."""
+    products = {line: (line.step.seconds or 0) * (line.step.tokens_per_second or 0) for line in lines}
+    tokens = median_low(list(filter(None, products.values())) or [0])
+    odd = {line for line, product in products.items() if abs(product - tokens) > _slack(line, tokens)}
+    if len(odd) > len(lines) / 3:  # Then the tokens of a step vary, and only the stamps can be trusted.
+        return lines
+    return [_from_rate(line, tokens, 0) if line in odd else line for line in lines]
+
+
+def _slack(line: StepLine, tokens: float) -> float:
+    """2 %, beyond what the rounding of the stamps and of the rate explains."""
+    return 0.02 * tokens + 0.002 * (line.step.tokens_per_second or 0) + (line.step.seconds or 0)
 
 
 def _from_rate(line: StepLine, tokens: float, error: float) -> StepLine:
@@ -76,7 +96,7 @@ def _timed(line: StepLine, seconds: float, resolution: float) -> StepLine:
 
 def _stated_tokens(setup: Setup) -> float:
     """Tokens for each GPU and step, from the batch and the mesh that the log states."""
-    if not setup.keys() >= {"local_batch", "mesh_names"} and not setup.keys() >= {"local_batch", "mesh"}:
+    if "local_batch" not in setup or not setup.keys() & {"mesh", "mesh_names"}:
         return 0
     if "mesh" in setup:
         degrees = dict(re.findall(r"(\w+)=(\d{1,6})", setup["mesh"]))

@@ -1,0 +1,65 @@
+"""Follow Python tracebacks, which span lines, and which ranks print over each other."""
+
+import re
+from typing import NamedTuple
+
+from rcclab_analysis.logs.lines import Line
+from rcclab_analysis.logs.prefixes import Origin, origin
+
+LITERALS = ("Traceback (most", "Exception", "Error", 'File "', "--- Logging error")
+
+_IGNORED = re.compile(r"Exception ignored|Error in atexit|--- Logging error")
+_RAISED = re.compile(r"(?:^|[:\])] ?)(?:\w{1,40}\.){0,8}(?:\w{0,60}(?:Error|Exception))(?:: |:?$)")
+_BARE = re.compile(r"(?: *\d+: )?(?:\[\w+\]: ?){0,2}[\w.]{0,200}(?:Error|Exception): ")
+_LONGEST_IGNORED = 16_384
+_MOST_OPEN = 4096
+
+
+class Traceback(NamedTuple):
+    header: Line | None
+    frame: Line | None = None
+    """The innermost so far."""
+    ignored_at: int | None = None
+    """Where Python said that it would carry on in spite of it, as it does at exit."""
+
+
+class Tracebacks:
+    """The tracebacks that each rank is still printing."""
+
+    def __init__(self) -> None:
+        self._open: dict[Origin, Traceback] = {}
+
+    def take(self, line: Line) -> list[Line]:
+        """If the line ends a traceback that counts: its header, its innermost frame and this line."""
+        line = line._replace(text=line.text[:2000])
+        who, ignored = origin(line.text), self.ignores(line)
+        current = self._open.get(who)
+        if _IGNORED.search(line.text):
+            self._begin(who, Traceback(None, ignored_at=line.offset))
+        elif "Traceback (most" in line.text:
+            announced = current and ignored and not current.header
+            self._begin(who, Traceback(line, ignored_at=line.offset if announced else None))
+        elif 'File "' in line.text:
+            if current:
+                self._open[who] = current._replace(frame=line)
+        elif _RAISED.search(line.text) and (current or _BARE.match(line.text)):
+            self._open.pop(who, None)
+            return [] if ignored else [*filter(None, current[:2] if current else ()), line]
+        return []
+
+    def _begin(self, who: Origin, traceback: Traceback) -> None:
+        if who in self._open or len(self._open) < _MOST_OPEN:
+            self._open[who] = traceback
+
+    def ignores(self, line: Line) -> bool:
+        current = self._open.get(origin(line.text))
+        return (
+            current is not None
+            and current.ignored_at is not None
+            and line.offset < current.ignored_at + _LONGEST_IGNORED
+        )
+
+    def unfinished(self) -> list[list[Line]]:
+        """Those that were cut, or that end in an exception whose name has neither Error nor Exception in it."""
+        counted = (each for each in self._open.values() if each.header and each.ignored_at is None)
+        return [[line for line in (each.header, each.frame) if line] for each in counted]
