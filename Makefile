@@ -5,7 +5,7 @@ PYTEST_ARGS ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 
 DEV := .venv-dev/bin
 # Outside a git checkout, ruff does not read .gitignore.
-LINTED := --config 'extend-exclude = [".venv-*"]' . sbatch/test-cluster
+LINTED := --config 'extend-exclude = [".venv-*"]' .
 
 .PHONY: demo test lint bench test-maxtext
 
