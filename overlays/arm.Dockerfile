@@ -2,6 +2,4 @@
 # image's own keep their modes and owners.
 ARG PARENT
 FROM ${PARENT}
-ARG BUILD
-LABEL rcclab.build=${BUILD}
 ADD layer.tar /

@@ -10,11 +10,12 @@ fail() {
 
 install_tools() {
     local missing=() tool
-    for tool in git cmake make patch; do
+    for tool in git cmake make; do
         command -v "$tool" >/dev/null || missing+=("$tool")
     done
     command -v cc >/dev/null || missing+=(build-essential)
-    if grep -qs 'CXX' CMakeLists.txt; then
+    if grep -qs 'CXX' CMakeLists.txt; then # RCCL, as against a library in plain C.
+        command -v patch >/dev/null || missing+=(patch)
         command -v c++ >/dev/null || missing+=(build-essential)
         command -v pkg-config >/dev/null || missing+=(pkg-config)
         [ -e /usr/include/numa.h ] || missing+=(libnuma-dev)

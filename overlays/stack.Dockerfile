@@ -2,9 +2,9 @@
 ARG PARENT
 FROM ${PARENT}
 ARG BUILD
+ARG PARENT_USER
 LABEL rcclab.build=${BUILD}
 USER root
 COPY . /tmp/rcclab/
 RUN ["bash", "/tmp/rcclab/install-stack.sh"]
-ARG PARENT_USER
 USER ${PARENT_USER}

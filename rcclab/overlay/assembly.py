@@ -49,7 +49,12 @@ def stack(recipe: Recipe, base: Image, cache: Cache, engine: Engine, job: Job) -
             shutil.copytree(checkout, context / name, symlinks=True)
         dockerfile, script = (shipped("overlays") / name for name in STACK_FILES)
         shutil.copy(script, context)
-        image = engine.build(dockerfile, context, {"PARENT": parent, "PARENT_USER": base.user or "root"}, job)
+        arguments = {"PARENT": parent, "PARENT_USER": base.user or "root", "BUILD": os.urandom(8).hex()}
+        try:
+            image = engine.build(dockerfile, context, arguments, job)
+        except CheckError:  # The steps that passed leave an image with no name, which holds all the sources.
+            engine.attempt("image", "prune", "--force", f"--filter=label=rcclab.build={arguments['BUILD']}")
+            raise
     with engine.held(image):
         yield image
 

@@ -13,6 +13,8 @@ from typing import IO
 from rcclab_analysis.errors import CheckError
 
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+PROXY_VARIABLES = (*_PROXIES, "no_proxy", "NO_PROXY")
+"""Passed on by name, since their values may hold a password."""
 
 
 @dataclass(frozen=True)
@@ -78,15 +80,9 @@ class Engine:
         """Build a Dockerfile, and return the id of the image."""
         shutil.copy(dockerfile, context / "Dockerfile")
         id_file = context.with_name(f"{context.name}.id")
-        # Proxies go by name, since their values may hold a password.
-        passed = [*(f"{name}={value}" for name, value in arguments.items()), *_PROXIES, "no_proxy", "NO_PROXY"]
-        passed.append(f"BUILD={(token := os.urandom(8).hex())}")
+        passed = [*(f"{name}={value}" for name, value in arguments.items()), *PROXY_VARIABLES]
         options = ["--network=host", "--force-rm", "--no-cache", f"--iidfile={id_file}"]
-        try:
-            job.run([self.program, "build", *options, *(f"--build-arg={word}" for word in passed), str(context)])
-        except CheckError:  # The steps that passed leave an image with no name, which holds all the sources.
-            self.attempt("image", "prune", "--force", f"--filter=label=rcclab.build={token}")
-            raise
+        job.run([self.program, "build", *options, *(f"--build-arg={word}" for word in passed), str(context)])
         return _whole(id_file.read_text().strip())
 
     @contextmanager
@@ -112,10 +108,12 @@ class Job:
         with self.log.open("a", errors="replace") as log:
             print(f"rcclab: {line}", file=log)
 
-    def run(self, argv: list[str]) -> None:
+    def run(self, argv: list[str], *, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> None:
         self.say(" ".join(argv))
         with self.log.open("ab") as log:
-            done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=with_proxy(self.proxy))
+            done = subprocess.run(
+                argv, stdin=stdin or subprocess.DEVNULL, stdout=stdout or log, stderr=log, env=with_proxy(self.proxy)
+            )
         if done.returncode:
             with self.log.open("rb") as log:
                 log.seek(max(0, self.log.stat().st_size - 4000))

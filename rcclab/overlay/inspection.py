@@ -1,8 +1,9 @@
 """What `overlay inspect` shows of a library, a folder or an image."""
 
+import glob
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -31,16 +32,12 @@ def inspect(target: str, name: str, engine: Engine) -> Inspection:
     path = Path(target)
     if path.is_dir():
         with folder_tree(path) as tree:
-            return Inspection(copies=tuple(map(_with_kpack_targets, _copies(tree, name))))
+            return Inspection(copies=_copies(tree, name))
     if path.exists():
         facts = elf.read(path)
         with folder_tree(Path("/")) as tree:
-            copy = Copy(
-                path=target,
-                facts=facts,
-                unresolved=tuple(sorted(swap.unresolved(tree, PurePosixPath(path.absolute())))),
-            )
-        return Inspection(copies=(_with_kpack_targets(copy),))
+            files = kernels.kpack_files(path, facts.kpack)
+            return Inspection(copies=(_copy(tree, PurePosixPath(path.absolute()), facts, files),))
     image = engine.image(target) if engine.answers() else None
     if image is None:
         raise InputError(f"{target} is no file or folder, and no image that {engine.program} has on this machine.")
@@ -89,16 +86,16 @@ def _block(title: str, rows: dict[str, str | None]) -> Iterator[str]:
 
 
 def _copies(tree: Tree, name: str) -> tuple[Copy, ...]:
-    found, _ = swap.copies(tree, name)
+    listing = tree.find(f"{glob.escape(name)}*", "*.kpack")
+    found, _ = swap.copies(tree, name, listing)
     if not found:
         raise InputError(f"{tree.name} holds no {name}*. For another library, give --name.")
     return tuple(
-        Copy(path=str(path), facts=facts, unresolved=tuple(sorted(swap.unresolved(tree, path))))
+        _copy(tree, path, facts, map(str, kernels.kpack_among(listing, path.parent, facts.kpack)))
         for path, facts in found.items()
     )
 
 
-def _with_kpack_targets(copy: Copy) -> Copy:
-    targets = kernels.named_targets(kernels.kpack_files(Path(copy.path), copy.facts.kpack))
-    facts = msgspec.structs.replace(copy.facts, gpu_targets=copy.facts.gpu_targets or targets)
-    return msgspec.structs.replace(copy, facts=facts)
+def _copy(tree: Tree, path: PurePosixPath, facts: elf.Facts, kpack_files: Iterable[str]) -> Copy:
+    facts = msgspec.structs.replace(facts, gpu_targets=facts.gpu_targets or kernels.named_targets(kpack_files))
+    return Copy(path=str(path), facts=facts, unresolved=tuple(sorted(swap.unresolved(tree, path))))

@@ -5,7 +5,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 import zstandard
@@ -45,6 +45,12 @@ def kpack_files(library: Path, patterns: Iterable[str]) -> dict[str, Path]:
     folder = library.resolve().parent
     found = (file for pattern in patterns for file in folder.glob(pattern) if file.is_file() and file.stat().st_size)
     return {os.path.relpath(file, folder): file for file in sorted(found)}
+
+
+def kpack_among(paths: Iterable[PurePosixPath], folder: PurePosixPath, patterns: Iterable[str]) -> list[PurePosixPath]:
+    """Return those of `paths` that a library in `folder` would read."""
+    wanted = [PurePosixPath(os.path.normpath(folder / pattern)) for pattern in patterns]
+    return [path for path in paths if any(path.parent == each.parent and path.match(each.name) for each in wanted)]
 
 
 def named_targets(files: Iterable[str]) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rcclab.launch import Recipe
 from rcclab.overlay import elf, markers, sources
 from rcclab.overlay.cache import RECORD, Cache, filling, lock_file, locked, mark_used
-from rcclab.overlay.engine import Engine, Image, Job
+from rcclab.overlay.engine import PROXY_VARIABLES, Engine, Image, Job
 from rcclab.overlay.swap import kernel_files
 from rcclab.shipped import shipped
 from rcclab_analysis.errors import CheckError, InputError
@@ -22,7 +22,12 @@ from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.records import Build
 
 _SCRIPT = "build-library.sh"
-_DOCKERFILE = "library.Dockerfile"
+# Sources go in and the install comes out as streams: a mount would fail on NFS with root_squash, and an image layer
+# would hold the whole build tree. The trap is there because a container's first process ignores signals otherwise.
+_IN_CONTAINER = (
+    "set -e; trap 'exit 143' TERM INT; mkdir /tmp/rcclab; tar -x --no-same-owner -C /tmp/rcclab; "
+    f"bash /tmp/rcclab/{_SCRIPT} --install-tools /opt/rccl >&2 & wait $!; tar -c -C /opt/rccl ."
+)
 _TOOLCHAIN_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_PREFIX_PATH", "ONLY_FUNCS")
 
 
@@ -67,7 +72,7 @@ def copy_library(path: Path, into: Path) -> Build:
 def compiled_key(recipe: Recipe, base: Image | None) -> str:
     """The repository's address is left out: a commit is the same wherever it came from."""
     options = (recipe.commit, markers.joined(recipe.cmake), sorted(recipe.gpu_targets), recipe.library_name)
-    return digest(base.id if base else _host(), options, recipes=(_SCRIPT, _DOCKERFILE))
+    return digest(base.id if base else _host(), options, recipes=(_SCRIPT,))
 
 
 def find_compiled(recipe: Recipe, base: Image | None, cache: Cache) -> Build | None:
@@ -115,21 +120,25 @@ def _host() -> list[object]:
 def _compile(recipe: Recipe, source: Path, prefix: Path, base: Image | None, engine: Engine, job: Job) -> None:
     with tempfile.TemporaryDirectory(prefix="rcclab-build-") as scratch:
         context = Path(scratch, "context")
-        shutil.copytree(source, context / "source", symlinks=True)
+        context.mkdir()
         shutil.copy(shipped("overlays") / _SCRIPT, context)
         (context / "cmake-options").write_text("".join(f"{word}\n" for word in markers.joined(recipe.cmake)))
         (context / "gpu-targets").write_text(";".join(sorted(recipe.gpu_targets)))
         if base is None:
+            shutil.copytree(source, context / "source", symlinks=True)
             job.run(["bash", str(context / _SCRIPT), str(prefix)])
             return
-        with engine.held(base.id) as parent:
-            image = engine.build(shipped("overlays") / _DOCKERFILE, context, {"PARENT": parent}, job)
-            with engine.held(image), Path(scratch, "installed.tar").open("w+b") as file:
-                tar = ("--entrypoint=tar", image, "-C", "/opt/rccl", "-c", ".")
-                engine.run("run", "--rm", "--network=none", "--log-driver=none", *tar, stdout=file)
-                file.seek(0)
-                with tarfile.open(fileobj=file) as installed:
-                    installed.extractall(prefix, filter="data")
+        with Path(scratch, "in.tar").open("w+b") as sent, Path(scratch, "out.tar").open("w+b") as received:
+            with tarfile.open(fileobj=sent, mode="w") as inputs:
+                inputs.add(context, ".")
+                inputs.add(source, "source")
+            sent.seek(0)
+            options = ["--rm", "--interactive", "--network=host", "--user=0", "--log-driver=none", "--entrypoint=bash"]
+            options += [f"--env={name}" for name in PROXY_VARIABLES]
+            job.run([engine.program, "run", *options, base.id, "-c", _IN_CONTAINER], stdin=sent, stdout=received)
+            received.seek(0)
+            with tarfile.open(fileobj=received) as installed:
+                installed.extractall(prefix, filter="data")
 
 
 def _checked(recipe: Recipe, prefix: Path) -> Build:

@@ -165,9 +165,7 @@ def _put_kernels(
     empty.touch()
     wanted: dict[PurePosixPath, Path] = {}
     for folder in sorted({path.parent for path in targets}):
-        for pattern in patterns:
-            old = PurePosixPath(os.path.normpath(folder / pattern))
-            wanted = {path: empty for path in listing if path.parent == old.parent and path.match(old.name)} | wanted
+        wanted = dict.fromkeys(kernels.kpack_among(listing, folder, patterns), empty) | wanted
         wanted |= {PurePosixPath(os.path.normpath(folder / relative)): file for relative, file in files.items()}
     for path, file in wanted.items():
         tree.put(path, file)

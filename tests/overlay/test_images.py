@@ -1,6 +1,7 @@
 """Images, through the real engine."""
 
 import json
+import platform
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from rcclab.launch import Recipe
 from rcclab.overlay import arms, elf, images
 from rcclab.overlay.engine import Engine
 from rcclab_analysis.errors import CheckError
-from support.libraries import ON, compile_library, dependency, docker, import_image, remove_built, section
+from support.libraries import ON, compile_library, dependency, docker, import_image, remove_built, section, small_system
+from support.needs import need
 from support.standin import Repository
 
 
@@ -29,6 +31,26 @@ def own_base(small_base, tmp_path):
     tag = import_image(small_base.root, "ENV PATH=/bin")
     yield tag
     docker("rmi", tag, check=False, stderr=subprocess.DEVNULL)
+
+
+@pytest.fixture
+def cmake_base(tmp_path):
+    """A base that can run cmake, with a vendor's bnxt_re provider."""
+    need("cmake", "make", "gcc", "ldconfig")
+    root = tmp_path / "root"
+    small_system(root, "/usr/bin/cmake", "make", "gcc", "/sbin/ldconfig", "grep", "nproc", "uname")
+    (root / "bin/python3").symlink_to("env")
+    for modules in Path("/usr/share").glob("cmake-*/Modules"):
+        (root / modules.relative_to("/usr")).mkdir(parents=True)
+        for file in modules.glob("CMake*.*"):
+            shutil.copy(file, root / file.relative_to("/usr"))
+        shutil.copytree(modules / "Platform", root / modules.relative_to("/usr") / "Platform")
+    for folder in ("usr/local/lib", f"usr/lib/{platform.machine()}-linux-gnu"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        (root / folder / "libbnxt_re-rdmav34.so").touch()
+    tag = import_image(root, "ENV PATH=/bin", f"LABEL test={tmp_path}")
+    yield tag
+    docker("rmi", tag)
 
 
 def inside(image, script):
@@ -155,6 +177,23 @@ def test_arms_share_one_primus_and_the_swap_comes_after_it(small_base, build, tm
         "launched",
         "1234",
     ]
+
+
+def test_rdma_core_must_leave_its_own_bnxt_re_provider_and_no_other(cmake_base, build, tmp_path):
+    """A project that installs one empty file stands in for rdma-core, which needs apt and minutes."""
+    rdma = Repository(tmp_path / "rdma-core", ".")
+    project = "cmake_minimum_required(VERSION 3.16)\nproject(rdma NONE)\n"
+    for version, provider in (("62.0", "libmlx5-rdmav59.so"), ("63.0", "libbnxt_re-rdmav59.so")):
+        (rdma.path / provider).touch()
+        install = f"install(FILES {provider} DESTINATION ${{CMAKE_INSTALL_LIBDIR}}/libibverbs)"
+        (rdma.path / "CMakeLists.txt").write_text(project + install)
+        rdma.git("tag", f"v{version}", rdma.commit(version))
+    recipe = Recipe(base_image=cmake_base, rdma_core="63.0", rdma_core_repo=str(rdma.path))
+    with pytest.raises(CheckError, match="installed no bnxt_re provider"):
+        build(replace(recipe, rdma_core="62.0"))
+    assert len(docker("images", "--all", "--quiet", f"--filter=label=test={tmp_path}").split()) == 1
+    built = build(recipe)
+    assert inside(built.image, "find /usr/lib /usr/local -name 'libbnxt*' -printf '%f '") == "libbnxt_re-rdmav59.so"
 
 
 def test_loading_an_image_imports_little():

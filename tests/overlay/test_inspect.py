@@ -91,10 +91,8 @@ def test_a_missing_target_is_named(tmp_path, overlay):
 
 
 SPELLINGS = [
-    *(
-        [f"-DFAULT_INJECTION={value}"]
-        for value in ["ON", "on", "1", "2", "Yes", "y", "TRUE", "OFF", "off", "0", "No", "n", "False", "ignore"]
-    ),
+    *([f"-DFAULT_INJECTION={value}"] for value in ("ON", "on", "1", "2", "Yes", "y", "TRUE")),
+    *([f"-DFAULT_INJECTION={value}"] for value in ("OFF", "off", "0", "No", "n", "False", "ignore")),
     *([f"-DFAULT_INJECTION={value}"] for value in ("", "NOTFOUND", "x-NOTFOUND", "maybe")),
     ["-DFAULT_INJECTION:BOOL=OFF"],
     ["-D", "FAULT_INJECTION=OFF"],

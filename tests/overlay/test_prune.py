@@ -48,12 +48,12 @@ def test_the_least_recently_used_go_first_and_nothing_foreign(cache, overlay):
     assert (busy.exists(), notes.exists()) == (True, True)
 
 
-def test_a_sweep_that_waits_for_its_build_keeps_everything(cache, overlay, tmp_path):
+@pytest.mark.parametrize("ending", ["arms/0.failed", "cancelled.json"])
+def test_a_sweep_that_waits_for_its_build_keeps_everything(cache, overlay, tmp_path, ending):
     kept, folder = entry(cache, "a", 1), claimed(cache, tmp_path)
-    overlay("prune", "--max-size", "0")
+    assert f"kept for the unfinished sweep {tmp_path}" in overlay("prune", "--max-size", "0").out
     assert kept.exists()
-    folder.build_failure(0).parent.mkdir()
-    folder.build_failure(0).touch()
+    write_record(folder.path / ending, {})
     overlay("prune", "--max-size", "0")
     assert not kept.exists()
 

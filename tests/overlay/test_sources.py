@@ -83,6 +83,13 @@ def test_only_the_librarys_submodules_are_fetched(repository, recipe, cache, tmp
     assert not (checkout / "projects/other/ext/standin.c").exists()
 
 
+def test_a_dry_run_finds_an_earlier_checkout_without_the_network(repository, cache):
+    assert sources.cached_checkout(str(repository.path), "develop", cache) is None
+    made = sources.checkout(str(repository.path), "develop", cache)
+    shutil.rmtree(repository.path)
+    assert sources.cached_checkout(str(repository.path), "develop", cache) == made
+
+
 def test_commits_between(repository, cache):
     good, *later = [repository.head, repository.commit("One"), repository.commit("Two")]
     assert sources.commits_between(str(repository.path), good, "develop", cache) == later

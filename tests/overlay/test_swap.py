@@ -245,6 +245,11 @@ class TestKpack:
             "libraries/.kpack/blas_lib_gfx950.kpack": "stock",
         }
 
+    def test_inspect_names_the_targets_of_each_copys_kernels(self, root, swap, library, overlay):
+        (root / "libraries/.kpack/rccl_lib_gfx942.kpack").rename(root / "libraries/.kpack/blas_lib_gfx942.kpack")
+        swap(library)
+        assert overlay("inspect", root).out.count("GPU targets      gfx950\n") == 2
+
     def test_a_library_without_its_kernels_is_refused(self, swap, library):
         shutil.rmtree(library.parents[1] / ".kpack")
         assert "kernels are not beside it" in swap(library).err

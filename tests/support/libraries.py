@@ -75,10 +75,10 @@ def stock_copies(root):
     return [f"/{copy.relative_to(root)}" for copy in copies]
 
 
-def small_system(root):
+def small_system(root, *programs):
     """Copy a shell, a few tools and their libraries from this machine into `root`."""
     tools = "sh bash cat env find ln mkdir mv realpath rm sha256sum sleep stat dirname"
-    paths = [shutil.which(name) for name in tools.split()]
+    paths = [shutil.which(name) for name in (*tools.split(), *programs)]
     linked = set(re.findall(r"(/\S+) \(0x", subprocess.run(["ldd", *paths], capture_output=True, text=True).stdout))
     for source, place in [*((path, f"/bin/{Path(path).name}") for path in paths), *((path, path) for path in linked)]:
         (root / place[1:]).parent.mkdir(parents=True, exist_ok=True)
