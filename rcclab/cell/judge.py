@@ -107,11 +107,13 @@ def _says_more(ending: Ending, logged: str) -> bool:
 def _shortfall(case: Case, reading: RunReading, *, smoke: bool) -> Fault | None:
     """Hold the logs, which the numbers come from, to what the cell must give."""
     cell = case.cell
+    lacking: str | None
     if nan := [index for index, read in enumerate(reading.ranks) if read.nan_loss]:
         return Fault("failed", "nan-loss", "the loss is not a number", nan[0])
-    if cell.measure == "markers":
-        passed = any(read.markers for read in reading.ranks)
-        lacking = None if passed else f"no rank printed {' or '.join(map(repr, case.spec.success_markers))}"
+    if case.spec.success_markers and not smoke and not any(read.markers for read in reading.ranks):
+        lacking = f"no rank printed {' or '.join(map(repr, case.spec.success_markers))}"
+    elif cell.measure == "markers":
+        lacking = None
     elif cell.measure == "bandwidth":
         lacking = None if reading.transfers else "no rank printed a row of an rccl-tests table"
     elif not any(step.seconds is not None for step in reading.steps):
@@ -157,4 +159,5 @@ def _notes(case: Case, observed: Observed, reading: RunReading, *, counts: bool)
     elif crashed := [(rank, code) for rank, code in sorted(observed.exit_codes.items()) if code]:
         rank, code = crashed[0]
         notes.append(f"it made all its steps, then {observed.named([rank])} {exit_described(code)} at shutdown")
-    return [*notes, *reading.warnings, *filter(None, [wrapper_note(case)])]
+    warnings = () if case.cell.measure == "markers" else reading.warnings  # They are all about steps.
+    return [*notes, *warnings, *filter(None, [wrapper_note(case)])]

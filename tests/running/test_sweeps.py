@@ -146,3 +146,11 @@ def test_a_smoke_run_of_each_arm_comes_first_and_does_not_count(lab):
         ("B", 1, 8),
     ]
     assert lab.report()["rows"][0]["pairs"] == 1
+
+
+def test_a_program_without_steps_passes_by_its_success_marker(lab):
+    cells = [{"nodes": 2, "env": {"WORD": ["PASSED", "nothing"]}}]
+    lab.write(workload={"command": ["sh", "-c", "echo $WORD"], "success": ["PASSED"]}, cells=cells, pairs=1)
+    lab.submit("--local", expect=3)
+    assert [(run.status, run.notes) for run in lab.runs(0)] == [("ok", ())] * 2
+    assert lab.runs(1)[0].detail == "no rank printed 'PASSED'"
