@@ -8,6 +8,7 @@ from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
 from rcclab.cell.runner import Runner
 from rcclab.cell.schedule import arm_order, next_pair, pair_seconds
+from rcclab.doctor.opening import UnfitNodesError, open_cell
 from rcclab.launch import Launch
 from rcclab.proof.case import Case
 from rcclab.scheduler import ending
@@ -42,6 +43,8 @@ class Driver:
         try:
             journal.open(Allocation(id=fanout.allocation, job=fanout.job, nodes=fanout.nodes, started=time.time()))
             end = self._pairs()
+        except UnfitNodesError as error:
+            end = End("failed", error.cause, str(error))
         except RcclabError as error:
             end = End("failed", "unknown", str(error))
         except OSError as error:
@@ -53,6 +56,9 @@ class Driver:
     def _pairs(self) -> End:
         plan, runs = self._plan, self._journal.runs
         case = Case(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
+        for note in open_cell(self._fanout, self._folder, self._launch, self._cell):
+            print(note, flush=True)
+            self._journal.note(note)
         runner = Runner(case, self._fanout, self._journal, self._interruption)
         if not complete_pairs(plan, runs):
             smoked = [arm for arm, program in enumerate(case.spec.programs) if program.smoke_argv]

@@ -12,8 +12,14 @@ from rcclab.protocol import Assignment
 from rcclab_analysis.errors import CheckError
 
 SCRATCH_INSIDE = "/rcclab-scratch"
+_SAID_LIMIT = 340
+"""The cause stands last in a long message, and an event has room for little more."""
 # With SLURM_LOCALID in sight JAX takes one GPU a node, even when it is given a coordinator.
 SCHEDULER_PREFIXES = ("SLURM_", "SLURMD_", "SUBMITIT_", "PMI_", "PMIX_")
+
+
+class ToolError(CheckError):
+    """A command failed or hung. The message has its own words, and no advice."""
 
 
 class Image(Struct, frozen=True, kw_only=True):
@@ -125,7 +131,8 @@ def run_tool(argv: Sequence[str], timeout: float | None = 60, cwd: Path | None =
     except FileNotFoundError:
         raise CheckError(f"{argv[0]} is not on this node's PATH. Install it, or choose another `runtime`.") from None
     except subprocess.TimeoutExpired:
-        raise CheckError(f"`{argv[0]} {argv[1]}` did not answer within {timeout:g} s") from None
+        raise ToolError(f"`{argv[0]} {argv[1]}` did not answer within {timeout:g} s") from None
     if done.returncode:
-        raise CheckError(f"`{argv[0]} {argv[1]}` failed: {done.stderr.decode(errors='replace').strip()}")
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()
+        raise ToolError(f"`{argv[0]} {argv[1]}` failed: {said[-_SAID_LIMIT:]}")
     return done.stdout

@@ -94,7 +94,7 @@ class Docker(Runtime):
         else:
             options = self._nvidia(()) if task.gpu_vendor == "nvidia" else []
             visible = grant.visible(task.gpu_vendor, host_env, in_job=not self.leaves_job)
-        if any(word.startswith(("--gpus", "--device=nvidia.com/")) for word in task.container.args):
+        if any(word.startswith(grant.GPU_OPTIONS) for word in task.container.args):
             options = []
         return options + [f"--env={name}={value}" for name, value in visible.items() if name not in task.env]
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 # One variable for each vendor: HIP applies CUDA_VISIBLE_DEVICES to what ROCR_VISIBLE_DEVICES has left, so both at once
 # would hide GPUs.
 VISIBLE = {"amd": "ROCR_VISIBLE_DEVICES", "nvidia": "CUDA_VISIBLE_DEVICES"}
+GPU_OPTIONS = ("--gpus", "--device=nvidia.com/")
+"""How a user chooses GPUs in `container.args`."""
 
 
 def on_node(host_env: Mapping[str, str]) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+"""Checks that cost seconds, made before an allocation is spent."""

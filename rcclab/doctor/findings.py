@@ -1,0 +1,77 @@
+"""What a check gives, and what the nodes are asked."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rcclab.protocol import Assignment
+from rcclab_analysis.results.files import DamagedRecordError, read_record
+from rcclab_analysis.wording import some
+
+Level = Literal["ok", "warning", "failed"]
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    level: Level
+    text: str
+    fix: str = ""
+    cause: str = "unknown"
+    """Of a cell that this failure ends."""
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    """One image to start a container of."""
+
+    arms: str
+    assignment: Assignment
+    stand_in: bool = False
+    """The arms are not built yet, so this is the image that they will stand on."""
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """`request.json`, in a passing folder to which each node adds a `Report`."""
+
+    assignment: Assignment
+    exclusive: bool
+    trials: tuple[Trial, ...] = ()
+    """With none, only the cheap checks are made."""
+    cache_token: str | None = None
+    """A folder that was made beside the cache, to see whether that is shared."""
+
+
+class Report(Struct, frozen=True):
+    node: str
+    findings: tuple[Finding, ...]
+
+
+def request_file(folder: Path) -> Path:
+    return folder / "request.json"
+
+
+def report_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.json"
+
+
+def read_reports(folder: Path, count: int) -> list[Report]:
+    """Return the reports that have come."""
+    reports = []
+    for rank in range(count):
+        with suppress(DamagedRecordError, OSError):
+            reports += filter(None, [read_record(report_file(folder, rank), Report)])
+    return reports
+
+
+def merged(reports: Iterable[Report]) -> list[Finding]:
+    """Give each finding once, with the nodes that it is true of, and those of one check together."""
+    nodes: dict[Finding, dict[str, None]] = {}
+    for report in reports:
+        for finding in report.findings:
+            nodes.setdefault(finding, {})[report.node] = None
+    checks = [finding.check for finding in nodes]
+    ordered = sorted(nodes, key=lambda finding: checks.index(finding.check))
+    return [replace(finding, text=f"{some(list(nodes[finding]), 8)}: {finding.text}") for finding in ordered]

@@ -1,0 +1,137 @@
+"""The short job that checks the compute nodes. It is a shell script, since their Python is one of the questions."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rcclab.doctor.findings import Finding, Report, Request, merged, read_reports, request_file
+from rcclab.launch import CellLaunch
+from rcclab.scheduler import queue
+from rcclab.scheduler.arrays import Directives, directives
+from rcclab.scheduler.fanout import srun_command
+from rcclab.scheduler.sbatch import cancel_jobs, submission_environment
+from rcclab.text import counted, duration
+from rcclab_analysis.errors import CheckError
+from rcclab_analysis.results.files import write_record
+
+JOB_NAME = "rcclab-doctor"
+_ON_EACH_NODE = (
+    'if ! [ -r "$2" ]; then echo "rcclab unshared $SLURMD_NODENAME"; exit; fi; '
+    '"$0" -P -m rcclab.doctor.node "$1" || echo "rcclab python $SLURMD_NODENAME"'
+)
+_SHARE = "Give --out a folder on a file system that all nodes share."
+
+
+def sbatch(options: Directives, script: str) -> subprocess.CompletedProcess[str]:
+    argv = ["sbatch", "--parsable", *(f"--{key}={value}" if value else f"--{key}" for key, value in options.items())]
+    env = submission_environment(os.environ, options)
+    try:
+        return subprocess.run(
+            argv,
+            input=script,
+            env=env,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=120,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise CheckError("Slurm did not answer sbatch within 120 s. Check `scontrol ping`, and try again.") from None
+
+
+def check_nodes(
+    request: Request, cell: CellLaunch, directory: str, folder: Path, patience: float, say: Callable[[str], None]
+) -> Iterator[Finding]:
+    """Ask as many nodes as the cell has, in `folder`. The job is cancelled if it has not started within `patience`."""
+    count, log = request.assignment.nodes, folder / "job.log"
+    seconds = min(cell.slurm.seconds, 300 + int(cell.budgets.image))
+    write_record(request_file(folder), request)
+    options = directives(f"{JOB_NAME}-{os.urandom(3).hex()}", count, replace(cell.slurm, seconds=seconds), directory)
+    options |= {"output": str(log).replace("%", "%%"), "no-requeue": ""}
+    options["deadline"] = f"now+{int(patience) + seconds + 300}"  # So that Slurm drops it even if we are killed.
+    each = [*srun_command(count, None), "/bin/sh", "-c", _ON_EACH_NODE, sys.executable, folder, request_file(folder)]
+    script = "\n".join(["#!/bin/bash", *cell.slurm.setup, "cd /", shlex.join(map(str, each)), ""])
+    try:
+        submitted = sbatch(options, script)
+        if submitted.returncode:
+            fix = "Check the sweep's `slurm:` against `sinfo`."
+            yield Finding("job", "failed", f"Slurm refused it: {submitted.stderr.strip()}", fix)
+            return
+        number = submitted.stdout.split()[-1].partition(";")[0]
+        say(f"Checking {counted(count, 'node')} in job {number}. Ctrl-C cancels it.")
+        job = _await(number, patience, say)
+    finally:
+        # By its name, since Ctrl-C may come before sbatch has told us the number.
+        cancel_jobs([], options["job-name"])
+    if job and job.state == "PENDING":
+        text = f"job {number} was still pending after {duration(patience)} ({job.reason}), so no node was checked"
+        yield Finding("job", "failed", text, "It is cancelled. Try again later, or with a longer --timeout.")
+    else:
+        yield from _read(request, job, folder, log)
+
+
+def _await(number: str, patience: float, say: Callable[[str], None]) -> queue.Job | None:
+    """Return the job once it has ended, or has waited too long."""
+    began = answered = time.monotonic()
+    told = ""
+    while True:
+        waited = time.monotonic() - began
+        try:
+            job = queue.jobs([number]).get(number)
+        except queue.SlurmUnavailableError:
+            if time.monotonic() - answered > patience:
+                raise
+        else:
+            answered = time.monotonic()
+            if not job or not job.active or (job.state == "PENDING" and waited > patience):
+                return job
+            if job.state == "PENDING" and waited > 5 and job.reason != told:
+                say(f"It is pending: {(told := job.reason)}.")
+        time.sleep(min(0.2 + waited / 20, 5))
+
+
+def _read(request: Request, job: queue.Job | None, folder: Path, log: Path) -> Iterator[Finding]:
+    count, printed = request.assignment.nodes, None
+    with suppress(OSError):
+        printed = log.read_text(errors="replace")
+    reports = read_reports(folder, count)
+    if printed is None and not reports:
+        text = f"the job on {job.nodes if job else 'the nodes'} wrote nothing under {folder.parent}"
+        yield Finding("shared folder", "failed", text, _SHARE)
+        return
+    signs = re.findall(r"(?m)^rcclab (unshared|python) (\S+)$", printed or "")
+    lines = [line for line in (printed or "").splitlines() if line.strip() and not line.startswith("rcclab ")]
+    said = lines[-1].strip() if lines else "it printed nothing"
+    lacks = {
+        "unshared": Finding("shared folder", "failed", f"cannot see {folder.parent}", _SHARE),
+        "python": Finding(
+            "Python",
+            "failed",
+            f"{sys.executable} cannot run rcclab there ({said})",
+            "Install rcclab in an environment that every node has at the same path.",
+        ),
+    }
+    shared = (Finding("shared folder", "ok", f"{folder.parent} is shared"), Finding("Python", "ok", sys.executable))
+    answers = [Report(report.node, (*shared, *report.findings)) for report in reports]
+    yield from merged([*answers, *(Report(node, (lacks[sign],)) for sign, node in sorted(signs))])
+    if (silent := count - len(reports) - len(signs)) > 0:
+        text = f"{counted(silent, 'node')} gave no answer, and the job ended as {job.state if job else '?'}: {said}"
+        yield Finding("job", "failed", text, "Check `slurm.setup`. If an image took too long, raise `watchdog.image`.")
+    yield from _one_image(reports)
+
+
+def _one_image(reports: list[Report]) -> Iterator[Finding]:
+    images = {tuple(one for one in report.findings if one.check == "image") for report in reports}
+    started = {findings for findings in images if all(one.level == "ok" for one in findings)}
+    if len(started) > 1:
+        fix = "Name the image by digest, or pull it again on each node."
+        yield Finding("image", "failed", "one name stands for different images on these nodes", fix)
