@@ -83,9 +83,10 @@ class Beat(_Event, frozen=True):
 
 
 class Progress(_Event, frozen=True):
-    """A step, a table row or a success marker. `done` counts the steps so far."""
+    """A step, a table row or a success marker. The fields are those of `StepCount`."""
 
     done: int = 0
+    unprinted: int = 0
 
 
 class Stuck(_Event, frozen=True):

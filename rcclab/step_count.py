@@ -21,9 +21,14 @@ class StepCount:
         if number == self._last:
             return False
         if number > self._last:
-            self._stride = self._stride or number - self._last
+            self._stride = min(self._stride or number, number - self._last)
         self._first, self._last = min(self._first, number), number
         return True
+
+    @property
+    def unprinted(self) -> int:
+        """How many more it may have made unseen: one that prints every tenth of 25 steps stops at 20."""
+        return max(self._stride - 1, 0)
 
     @property
     def done(self) -> int:

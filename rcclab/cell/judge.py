@@ -119,8 +119,9 @@ def _shortfall(case: Case, reading: RunReading, *, smoke: bool) -> Fault | None:
     elif not any(step.seconds is not None for step in reading.steps):
         lacking = "no rank printed a step time in a known format. For another format, set the workload's `step_pattern`"
     else:
-        done = min(StepCount(step.step for step in read.steps).done for read in reading.ranks if read.steps)
-        lacking = f"it made {done} of {cell.steps} steps" if cell.steps and done < cell.steps and not smoke else None
+        counts = [StepCount(step.step for step in read.steps) for read in reading.ranks if read.steps]
+        short = [count.done for count in counts if count.done + count.unprinted < (cell.steps or 0)]
+        lacking = f"it made {min(short)} of {cell.steps} steps" if short and not smoke else None
     return Fault("failed", "too-few-steps", lacking) if lacking else None
 
 

@@ -41,6 +41,7 @@ class RankState:
     ready: bool = False
     progressed: bool = False
     done: int = 0
+    printed_last: bool = False
     waits: dict[str, tuple[float, str]] = field(default_factory=dict)
     """The open clique waits: since when, and the line that said so."""
     library_spoke: bool = False
@@ -75,7 +76,7 @@ class Watchdog:
         rank.heard = now
         match event:
             case protocol.Progress():
-                self._progress(rank, event.done, now)
+                self._progress(rank, event, now)
             case protocol.Hello():
                 rank.node = event.node
                 self._first_hello = now if self._first_hello is None else self._first_hello
@@ -109,9 +110,8 @@ class Watchdog:
     @property
     def finished(self) -> bool:
         """Whether every rank that prints steps has made its last one. Some trainers print on one rank only."""
-        if self._steps is None or not self.has_progress:
-            return False
-        return all(rank.done >= self._steps if rank.progressed else not rank.waits for rank in self.ranks)
+        whole = (rank.printed_last if rank.progressed else not rank.waits for rank in self.ranks)
+        return self.has_progress and all(whole)
 
     @property
     def phase(self) -> Phase:
@@ -175,8 +175,9 @@ class Watchdog:
             detail += f"; the others wait for {self._named(late)}"
         return Ending("stall", cause, detail, late[0] if late else None, evidence=evidence)
 
-    def _progress(self, rank: RankState, done: int, now: float) -> None:
-        rank.progressed, rank.done, self._last_progress = True, done, now
+    def _progress(self, rank: RankState, event: protocol.Progress, now: float) -> None:
+        rank.progressed, rank.done, self._last_progress = True, event.done, now
+        rank.printed_last = self._steps is not None and event.done + event.unprinted >= self._steps
         rank.waits.clear()
         rank.samples_at_limit, rank.stopped = 0, False
         self._set_compiling(rank, False, now)
@@ -185,7 +186,7 @@ class Watchdog:
             self._leader_times = [*self._leader_times[1 - _STEPS_TO_LEARN :], now]
             if len(self._leader_times) == _STEPS_TO_LEARN:
                 self._longest_gap = max(self._longest_gap, now - self._leader_times[-2])
-        if self._silent_exit and done and now - self._silent_exit[0] > _EARLY_EXIT_SECONDS:
+        if self._silent_exit and event.done and now - self._silent_exit[0] > _EARLY_EXIT_SECONDS:
             index = self._silent_exit[1]
             self._end(Ending("crash", "too-few-steps", self._about(index, "it left, and the others trained on"), index))
 
@@ -206,8 +207,7 @@ class Watchdog:
         rank.exit = event
         rank.waits.clear()
         self._set_compiling(rank, False, now)
-        whole = self._steps is not None and (rank.done >= self._steps if rank.progressed else self.finished)
-        if whole:
+        if rank.printed_last if rank.progressed else self.finished:
             return
         if event.code:
             detail = self._about(event.rank, f"it {exit_described(event.code)}")

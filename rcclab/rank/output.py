@@ -60,7 +60,7 @@ class Reporter:
             if sign.kind == "step" and sign.step is not None and not self._count.add(sign.step):
                 return None
             self._waits.clear()
-            return Progress(self._rank, self._count.done)
+            return Progress(self._rank, self._count.done, self._count.unprinted)
         key = f"{hash(sign.key):x}" if sign.key else None  # A clique's name can run to kilobytes.
         if sign.kind == "stuck" and len(self._waits) < _MOST_WAITS:
             self._waits.add(key or "")

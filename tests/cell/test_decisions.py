@@ -31,6 +31,11 @@ def test_steps_are_counted_however_the_trainer_numbers_them(numbers, done):
     assert StepCount(numbers).done == done
 
 
+@pytest.mark.parametrize(("numbers", "unprinted"), [([10, 20], 9), ([0, 2, 3], 0), ([5], 0)])
+def test_only_a_log_interval_leaves_steps_unprinted(numbers, unprinted):
+    assert StepCount(numbers).unprinted == unprinted
+
+
 @pytest.mark.parametrize(("named", "slurm"), [(None, "127.0.1.1"), (None, "localhost"), ("127.0.0.1", "192.0.2.1")])
 def test_a_loopback_coordinator_is_refused_for_different_hosts(named, slurm):
     with pytest.raises(CheckError, match=r"loopback.*`interface`"):
