@@ -36,8 +36,8 @@ def judge(plan: Plan, cell: Cell, runs: Sequence[Run], statistic: Statistic = "m
 
 
 def compare_samples(plan: Plan, cell: Cell, samples: Samples, statistic: Statistic = "median") -> Comparison:
-    """Compare at the level that the cell's cap fixes."""
-    alpha = look_alpha(cell.min_pairs, cell.max_pairs)
+    """Compare at the level that the plan fixes: by the cell's cap, and for a nightly gate by its rows too."""
+    alpha = look_alpha(cell.min_pairs, cell.max_pairs) / (plan.gate_rows or 1)
     return decide(samples.baseline, samples.candidate, alpha, statistic, plan.margin_percent, samples.resolution)
 
 

@@ -68,7 +68,8 @@ def read_loose(
     warnings += [f"{run.detail}." for run in runs if run.status == "failed"]
     warnings += [f"{text.rstrip('.')}." for read in found for text in _warnings(read)]
     record = CellRecord(state="done" if complete_pairs(plan, runs) else "failed")
-    results = CellResults(cell=cell, record=record, runs=runs, warnings=(*warnings, *_unlike(found)))
+    notes = tuple(map(wording.printable, (*warnings, *_unlike(found))))  # A file's name need not be valid UTF-8.
+    results = CellResults(cell=cell, record=record, runs=runs, warnings=notes)
     return Recorded(plan=plan, cells=(results,))
 
 
@@ -137,7 +138,7 @@ def _run(number: int, read: _Read) -> Run:
         status=status,
         cause=cause,
         rank=diagnosis.rank if cause else None,
-        detail=detail,
+        detail=wording.printable(detail),
         evidence=tuple(diagnosis.evidence) if cause else (),
         advice=diagnosis.advice if cause else None,
         checks=(_LIBRARY, transport if diagnosis.transport else unknown),

@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from rcclab_analysis import findings, validity, wording
+from rcclab_analysis import findings, gate, validity, wording
 from rcclab_analysis.comparison import Comparison
 from rcclab_analysis.effect import Verdict
+from rcclab_analysis.gate import Outcome
 from rcclab_analysis.judgement import Judgement, compare_samples, judge
 from rcclab_analysis.options import Statistic
 from rcclab_analysis.pairs import Pair
@@ -48,6 +49,8 @@ class Row(Struct, frozen=True, kw_only=True):
     low_percent: float | None = None
     high_percent: float | None = None
     verdict: Verdict
+    gate: Outcome | None
+    """For a nightly sweep: what its gate says, which asks about a threshold and not about 0."""
     confidence_percent: float | None = None
     mean_delta_percent: float | None = None
     pairs_needed: int | None = None
@@ -70,6 +73,8 @@ def cell_rows(plan: Plan, results: CellResults, statistic: Statistic = "median")
 def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
     cell, baseline, candidate, pairs = results.cell, plan.arms[0], judged.candidate, judged.samples.pairs
     gave_up = not pairs and results.record is not None and results.record.state == "failed"
+    decision = gate.decide(plan, results, judged) if plan.gate_rows else None
+    notes = [f"Gate: {decision.outcome}: {decision.reason.rstrip('. :')}."] if decision else []
     return Row(
         cell=cell.name,
         model=cell.model,
@@ -81,10 +86,11 @@ def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
         candidate=candidate.name,
         pairs=len(pairs),
         verdict="invalid" if gave_up else judged.verdict,
+        gate=decision.outcome if decision else None,
         warmup=judged.warmup,
         baseline_failed=len(validity.failed_runs(baseline, judged.runs)),
         candidate_failed=len(validity.failed_runs(candidate, judged.runs)),
-        notes=tuple(dict.fromkeys(_notes(plan, results, judged))),
+        notes=tuple(dict.fromkeys(notes + _notes(plan, results, judged))),
         checks=tuple(check for arm in (baseline, candidate) for check in validity.arm_checks(arm, judged.runs)),
         sizes=_size_rows(plan, cell, pairs) if judged.comparison and cell.measure == "bandwidth" else (),
         counted=tuple(run.number for pair in pairs for run in pair),

@@ -70,7 +70,9 @@ def show(report: "Report", format: str | None = None, output: Path | None = None
     from rcclab_analysis.render import table
 
     if output and output != Path("-"):
-        _write(output.expanduser(), render(report, format or _SUFFIXES.get(output.suffix.lower(), "table")).encode())
+        write_output(
+            output.expanduser(), render(report, format or _SUFFIXES.get(output.suffix.lower(), "table")).encode()
+        )
     elif format not in (None, "table"):
         sys.stdout.flush()
         sys.stdout.buffer.write(render(report, format).encode())  # These formats are UTF-8 in any locale.
@@ -86,7 +88,7 @@ def show(report: "Report", format: str | None = None, output: Path | None = None
             say(f"note: {printable(note)}")
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_output(path: Path, content: bytes) -> None:
     from rcclab_analysis.results.files import write_whole
 
     if path.is_symlink() or (path.exists() and not path.is_file()):

@@ -1,8 +1,10 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -208,3 +210,25 @@ def test_mad_csv_has_madengines_columns_and_no_number_for_an_invalid_row():
         ("x_OFF", "", "", "FAILURE"),
         ("x_ON", "", "", "FAILURE"),
     ]
+
+
+def test_a_nightly_report_agrees_with_its_gate():
+    report = build_report(make_sweep(make_cell(make_pairs((1, 1.005), (1, 1.005))), gate_rows=10))
+    (row,) = report.rows
+    assert (row.verdict, row.gate, row.confidence_percent) == ("slower", "pass", pytest.approx(99.9))
+    assert row.notes[0].startswith("Gate: pass")
+    assert ElementTree.fromstring(render(report, "junit"))[0].get("failures") == "0"
+
+
+def test_a_file_name_that_is_not_utf8_does_not_cost_the_result(rcclab, tmp_path):
+    name = os.fsdecode(b"caf\xe9.log")
+    (tmp_path / name).write_text("no steps\n")
+    (tmp_path / "off.log").write_text(maxtext_log(1.0))
+    found = json.loads(rcclab("compare", "--baseline", "off.log", "--candidate", name, "--format", "json"))
+    assert found["runs"][1]["detail"].startswith("caf\ufffd.log")
+
+
+def test_the_manual_names_every_json_key():
+    manual = (Path(__file__).parents[2] / "docs/report.md").read_text(encoding="utf-8")
+    found = json.loads(render(build_report(published_sweep(1)), "json"))
+    assert [key for key in (*found, *found["rows"][0], *found["runs"][0]) if f"`{key}`" not in manual] == []

@@ -1,8 +1,10 @@
 import io
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from msgspec.structs import replace
 
@@ -164,3 +166,13 @@ def test_the_page_loads_in_a_browser_with_its_text_as_text(tmp_path):
     assert {source[:5] for source in re.findall(r'(?:src|href)="([^"]*)"', page.read_text(encoding="utf-8"))} == {
         "data:"
     }
+
+
+def test_the_manual_names_every_column_and_its_examples_run(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    manual, names = Path("docs/notebook.md").read_text(encoding="utf-8"), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    pyplot.close("all")
+    columns = {name for frame in ("steps", "transfers", "runs", "deltas") for name in getattr(names["results"], frame)}
+    assert {name for name in columns if f"`{name}`" not in manual} == set()
+    assert names["c"].verdict == "slower"

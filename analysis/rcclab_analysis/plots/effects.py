@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Literal
@@ -21,6 +22,7 @@ from rcclab_analysis.rows import Row
 from rcclab_analysis.samples import transfer_values
 
 _MOST_ROWS = 100
+_FAMILY = re.compile("^[NR]CCL_(IB_)?")
 _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
 
@@ -45,7 +47,7 @@ def deltas(results: Results, *, ax: Axes | None = None) -> Axes:
         if row.delta_percent is not None:
             face = "white" if row.verdict == "undecided" else colours[row.candidate]
             ax.plot(row.delta_percent, place, "o", color=colours[row.candidate], markerfacecolor=face)
-    ax.set_yticks(range(len(rows)), [style.text(name) for name in names], fontsize="small")
+    ax.set_yticks(range(len(rows)), [style.text(name, 56) for name in names], fontsize="small")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="y", color="#f3f3f3")
     right = ax.secondary_yaxis("right")
@@ -83,7 +85,7 @@ def scaling(results: Results, *, ax: Axes | None = None) -> Axes:
             if named and row.low_percent is not None and row.high_percent is not None:
                 ax.plot([place, place], [row.low_percent, row.high_percent], color=colour, lw=0.8, alpha=0.7)
         if index <= len(_MARKERS):
-            entries.append((line, style.text(name, 40) if named else f"{len(series) - index} more"))
+            entries.append((line, style.text(name, 64) if named else f"{len(series) - index} more"))
     margin = _percent_axis(ax, "y", rows, results)
     counts = sorted({row.nodes or 1 for row in rows})
     ax.set_xscale("log", base=2)
@@ -91,7 +93,7 @@ def scaling(results: Results, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set(xlabel="Nodes", xlim=(counts[0] / 1.25, counts[-1] * 1.25))
     style.title(ax, "Overhead against node count", _labels(results))
-    style.legend(ax, [*entries, margin], columns=2)
+    style.legend(ax, [*entries, margin], columns=2 if max(len(label) for _, label in entries) <= 32 else 1)
     return ax
 
 
@@ -141,7 +143,9 @@ def _series(results: Results) -> dict[str, list[Row]]:
         for row in report.rows:
             if row.nodes and row.delta_percent is not None:
                 parts = [sweep * (len(results.reports) > 1), row.candidate * several, row.model]
-                parts += [f"{key}={value}" for key, value in row.settings.items() if value != row.model]
+                parts += [
+                    f"{_FAMILY.sub('', key)}={value}" for key, value in row.settings.items() if value != row.model
+                ]
                 name = ", ".join(filter(None, parts)) or row.candidate
                 seen[name, row.nodes] += 1
                 series[name if seen[name, row.nodes] == 1 else f"{name}: {row.cell}"].append(row)

@@ -12,6 +12,15 @@ from rcclab_analysis.rows import Row
 _DIGEST = re.compile(r"(?<![\w/.-])([0-9a-f]{16})[0-9a-f]{48}(?![\w/.-])")
 """A SHA-256 that is no part of a path. People need only its start."""
 
+_CLAIMS = {
+    "library": "the mapped library",
+    "distinct": "a different library in each arm",
+    "banner": "the banner's commit",
+    "peers": "one world of all ranks",
+    "transport": "the transport",
+    "image": "the image",
+}
+
 
 @dataclass(frozen=True)
 class Column:
@@ -123,6 +132,7 @@ def _method(report: Report) -> str:
     parts.append(f"Delta is against {plan.arms[0].name}.")
     if levels := {row.confidence_percent or 0 for row in measured if row.low_percent is not None}:
         looks = ", widened to allow for stopping early" if max(levels) > 95.01 else ""
+        looks += f", corrected for {plan.gate_rows} rows" if (plan.gate_rows or 1) > 1 else ""
         parts.append(f"Intervals are 95 %{looks}; 'same' is within ±{plan.margin_percent:g} %.")
     return " ".join(parts)
 
@@ -173,8 +183,9 @@ def _claims(row: Row) -> str:
             doubts[check.outcome, check.name, check.detail].append(check.arm)
     doubted = {name for _, name, _ in doubts}
     proved = dict.fromkeys(check.name for check in row.checks if check.name not in doubted)
-    parts = [f"proved {', '.join(proved)}." if proved else "nothing was proved."]
+    parts = [f"proved {', '.join(_CLAIMS.get(name, name) for name in proved)}." if proved else "nothing was proved."]
     for (outcome, name, detail), arms in doubts.items():
-        whose = f" of {arms[0]}" if len(arms) == 1 else ""
-        parts.append(f"{'Failed' if outcome == 'failed' else 'Could not check'} {name}{whose}: {detail.rstrip('.')}.")
+        whose = f" ({arms[0]})" if len(arms) == 1 else ""
+        lead = "Failed the check of" if outcome == "failed" else "Could not check"
+        parts.append(f"{lead} {_CLAIMS.get(name, name)}{whose}: {detail.rstrip('.')}.")
     return " ".join(parts)

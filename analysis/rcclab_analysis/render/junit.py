@@ -1,6 +1,7 @@
 """The report for a CI system: a test case for each row.
 
-`slower` is a failure, `invalid` an error, and `undecided` is skipped.
+`slower` is a failure, `invalid` an error, and `undecided` is skipped. In a nightly sweep the gate's outcome
+decides, since a row can be `slower` and still pass.
 """
 
 from xml.etree import ElementTree
@@ -10,7 +11,13 @@ from rcclab_analysis.report import Report
 from rcclab_analysis.rows import Row
 from rcclab_analysis.wording import printable
 
-_OUTCOMES = {"slower": "failure", "invalid": "error", "undecided": "skipped"}
+_OUTCOMES = {
+    "slower": "failure",
+    "regression": "failure",
+    "broken": "failure",
+    "invalid": "error",
+    "undecided": "skipped",
+}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -25,8 +32,8 @@ def render(report: Report) -> str:
         name = printable(f"{row.cell}: {row.candidate} against {row.baseline}")
         case = ElementTree.SubElement(suite, "testcase", classname=printable(plan.name), name=name)
         text = "\n".join(printable(line) for line in (_summary(row), *row.notes, *report.warnings, plan.label) if line)
-        if row.verdict in _OUTCOMES:
-            ElementTree.SubElement(case, _OUTCOMES[row.verdict], message=_summary(row)).text = text
+        if tag := _OUTCOMES.get(row.gate or row.verdict):
+            ElementTree.SubElement(case, tag, message=_summary(row)).text = text
         else:
             ElementTree.SubElement(case, "system-out").text = text
     for attribute, tag in _COUNTS.items():
@@ -37,4 +44,4 @@ def render(report: Report) -> str:
 
 def _summary(row: Row) -> str:
     parts = wording.percent(row.delta_percent), wording.interval(row.low_percent, row.high_percent)
-    return f"{row.verdict}: {', '.join(filter(None, (*parts, wording.count(row.pairs, 'pair'))))}"
+    return f"{row.gate or row.verdict}: {', '.join(filter(None, (*parts, wording.count(row.pairs, 'pair'))))}"

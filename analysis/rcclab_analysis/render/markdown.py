@@ -20,21 +20,21 @@ def render(report: Report) -> str:
     ]
     blocks = [
         f"## {_text(page.title)}",
-        f"> {_paragraph(page.label)}" if page.label else "",
+        f"> {paragraph(page.label)}" if page.label else "",
         _table(Table("", [*columns, Column(verdicts.heading, marked)])),
-        "\n".join(f"{number}. {_paragraph(note)}" for number, note in enumerate(page.footnotes, 1)),
-        *map(_paragraph, (page.method, *page.warnings)),
+        "\n".join(f"{number}. {paragraph(note)}" for number, note in enumerate(page.footnotes, 1)),
+        *map(paragraph, (page.method, *page.warnings)),
         *(f"### {_text(table.title)}\n\n{_table(table)}" for table in page.sizes),
     ]
     if page.differences:
         keys, *arms = page.differences.columns
         items = (
-            f"- {_paragraph(key)}: " + "; ".join(f"{_text(arm.heading)} has {_text(arm.cells[index])}" for arm in arms)
+            f"- {paragraph(key)}: " + "; ".join(f"{_text(arm.heading)} has {_text(arm.cells[index])}" for arm in arms)
             for index, key in enumerate(keys.cells)
         )
         blocks += [f"### {page.differences.title}", "\n".join(items)]
     if page.proof:
-        blocks += ["### What was proved", "\n".join(f"- {_paragraph(line)}" for line in page.proof)]
+        blocks += ["### What was proved", "\n".join(f"- {paragraph(line)}" for line in page.proof)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -52,5 +52,5 @@ def _text(text: str) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def _paragraph(text: str) -> str:
+def paragraph(text: str) -> str:
     return _BLOCK_START.sub(r"\1\\\2", _text(text).strip())

@@ -20,7 +20,7 @@ def render(report: Report, width: int | None = None, colour: bool = False) -> st
         _deltas(page, width, colour),
         [line for number, note in enumerate(page.footnotes, 1) for line in _wrap(note, width, f"[{number}] ")],
         [line for text in (page.method, *page.warnings) for line in _wrap(text, width)],
-        *([printable(table.title), *_grid(table.columns)] for table in page.sizes),
+        *([printable(table.title), *grid(table.columns)] for table in page.sizes),
         _differences(page.differences) if page.differences else [],
         ["What was proved", *(line for text in page.proof for line in _wrap(text, width, _GAP))] if page.proof else [],
     ]
@@ -34,13 +34,13 @@ def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
         for word, marks in zip(verdicts.cells, page.marks, strict=True)
     ]
     columns.append(Column(verdicts.heading, marked))
-    heading, rule, *lines = _grid(columns)
+    heading, rule, *lines = grid(columns)
     names: list[str] = []
     if width and cell_len(rule) > width:
         # Too wide: what names a row goes on a line of its own, above its numbers.
         split = max(index for index, column in enumerate(columns) if column.heading == "Delta" and column.numeric) - 2
         names = [_name(columns[:split], index) for index in range(len(lines))]
-        heading, rule, *lines = _grid([column for column in columns[split:] if any(column.cells)])
+        heading, rule, *lines = grid([column for column in columns[split:] if any(column.cells)])
     if colour:
         lines = [_paint(line, word) for line, word in zip(lines, verdicts.cells, strict=True)]
     if names:
@@ -66,10 +66,10 @@ def _differences(table: Table) -> list[str]:
         Column("", [arm.heading for _ in keys.cells for arm in arms]),
         Column("", [arm.cells[index] for index in range(len(keys.cells)) for arm in arms]),
     ]
-    return [table.title, *(_GAP + line for line in _grid(columns)[2:])]
+    return [table.title, *(_GAP + line for line in grid(columns)[2:])]
 
 
-def _grid(columns: list[Column]) -> list[str]:
+def grid(columns: list[Column]) -> list[str]:
     padded = []
     for column in columns:
         heading, *cells = (printable(text) for text in (column.heading, *column.cells))
