@@ -1,7 +1,8 @@
 """Time `rcclab steps` and `rcclab diagnose` on a big log, beside a Python loop that tries one regex on each line.
 
 The log is made up: NCCL INFO lines of the usual kinds, with a MaxText step line every 2,000 lines. Each command runs
-as its own process with the file in the page cache. The commands take turns, and each one's best time counts.
+as its own process with the file in the page cache, start-up included. The commands take turns, and each one's best
+CPU time counts: all have one thread, and other work on the machine disturbs that less than the time on the clock.
 Peak memory is then measured on a gigabyte with no line ending, and on a flood of error lines.
 
     python benchmarks/logs.py [--megabytes 500] [--repeats 5]
@@ -14,7 +15,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -68,7 +68,6 @@ def write_log(path: Path, megabytes: int) -> int:
 
 
 def measure(argv: list[str], stdin: Iterable[bytes] = ()) -> Measured:
-    started = time.perf_counter()
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdin
         assert process.stdout
@@ -78,7 +77,7 @@ def measure(argv: list[str], stdin: Iterable[bytes] = ()) -> Measured:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{argv} failed")
-    return Measured(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, output)
+    return Measured(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output)
 
 
 def report(what: str, figure: str, target: str, met: bool) -> bool:

@@ -13,7 +13,7 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 _LONGEST_LINE = 32_768
 _KEPT_TAIL = 4096
-_LITERALS_A_PASS = 32  # The library's SIMD search slows down with more, and beyond 64 it is not used.
+_LITERALS_A_PASS = 40  # The library's SIMD search slows down with more, and beyond 64 it is not used.
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ufeff]")
 
 

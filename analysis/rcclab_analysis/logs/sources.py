@@ -18,7 +18,7 @@ from rcclab_analysis.logs.scan import Scan, Topic
 LogPaths = Iterable[str | os.PathLike[str]]
 
 STDIN = Path("-")
-_CHUNK = 1 << 18  # Small enough to stay in the CPU's cache between the read and the searches.
+_CHUNK = 64 << 10  # Measured: chunks of 256 KiB take nearly twice as long.
 _RANK_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
 _NODE_NAME = re.compile(r"_node_(\d{1,6})\.")
 _LOG_NAME = re.compile(r"\.(log|out|err|txt)(\.\d+)?(\.gz)?$|^std(out|err)$")
