@@ -13,6 +13,7 @@ from rcclab.cli import main
 from rcclab_analysis.render import FORMATS, render, table
 from rcclab_analysis.report import build_report
 from rcclab_analysis.results.plan import Arm
+from rcclab_analysis.results.records import Check
 from support.sweeps import PUBLISHED, make_cell, make_pairs, make_sweep, maxtext_log, published_sweep, write_sweep
 
 TEXT_FORMATS = [format for format in FORMATS if format != "html"]
@@ -232,3 +233,17 @@ def test_the_manual_names_every_json_key():
     manual = (Path(__file__).parents[2] / "docs/report.md").read_text(encoding="utf-8")
     found = json.loads(render(build_report(published_sweep(1)), "json"))
     assert [key for key in (*found, *found["rows"][0], *found["runs"][0]) if f"`{key}`" not in manual] == []
+
+
+def test_the_report_says_what_was_proved_and_what_could_not_be_checked():
+    checks = (
+        Check(name="library", outcome="proved", detail="mapped"),
+        Check(name="setting X", outcome="unchecked", detail="no access"),
+    )
+    report = build_report(make_sweep(make_cell(make_pairs((1, 2), checks=checks))))
+    assert render(report, "table").splitlines()[-3:] == [
+        "  2n",
+        "  - Proved the mapped library.",
+        "  - Could not check setting X: no access.",
+    ]
+    assert "  - Could not check setting X: no access." in render(report, "markdown")

@@ -52,7 +52,8 @@ class Document:
     warnings: list[str]
     sizes: list[Table]
     differences: Table | None
-    proof: list[str]
+    proof: list[tuple[str, tuple[str, ...]]]
+    """Some rows' names, and what holds for each of them."""
 
 
 def document(report: Report) -> Document:
@@ -165,27 +166,27 @@ def _differences(report: Report) -> Table | None:
     return Table("How the arms differ", columns)
 
 
-def _proof(rows: Sequence[Row]) -> Iterator[str]:
-    """Say what was proved of each row, with the rows that have the same to say on one line."""
-    groups: defaultdict[str, dict[str, None]] = defaultdict(dict)
+def _proof(rows: Sequence[Row]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Say what was proved of each row, with the rows that have the same to say together."""
+    groups: defaultdict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
     several = len({row.candidate for row in rows}) > 1
     for row in rows:
         if row.checks or row.pairs:
             groups[_claims(row)][f"{row.cell} ({row.candidate})" if several else row.cell] = None
     for claims, names in groups.items():
-        yield f"{'Every row' if len(names) == len(rows) > 1 else ', '.join(names)}: {claims}"
+        yield "Every row" if len(names) == len(rows) > 1 else ", ".join(names), claims
 
 
-def _claims(row: Row) -> str:
+def _claims(row: Row) -> tuple[str, ...]:
     doubts: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
     for check in row.checks:
         if check.outcome != "proved":
             doubts[check.outcome, check.name, check.detail].append(check.arm)
     doubted = {name for _, name, _ in doubts}
     proved = dict.fromkeys(check.name for check in row.checks if check.name not in doubted)
-    parts = [f"proved {', '.join(_CLAIMS.get(name, name) for name in proved)}." if proved else "nothing was proved."]
+    parts = [f"Proved {', '.join(_CLAIMS.get(name, name) for name in proved)}." if proved else "Nothing was proved."]
     for (outcome, name, detail), arms in doubts.items():
         whose = f" ({arms[0]})" if len(arms) == 1 else ""
         lead = "Failed the check of" if outcome == "failed" else "Could not check"
         parts.append(f"{lead} {_CLAIMS.get(name, name)}{whose}: {detail.rstrip('.')}.")
-    return " ".join(parts)
+    return tuple(parts)

@@ -34,8 +34,12 @@ def render(report: Report) -> str:
         )
         blocks += [f"### {page.differences.title}", "\n".join(items)]
     if page.proof:
-        blocks += ["### What was proved", "\n".join(f"- {paragraph(line)}" for line in page.proof)]
+        blocks += ["### What was proved", "\n".join(_proof(names, claims) for names, claims in page.proof)]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _proof(names: str, claims: tuple[str, ...]) -> str:
+    return "\n".join([f"- {paragraph(names)}", *(f"  - {paragraph(claim)}" for claim in claims)])
 
 
 def _table(table: Table) -> str:

@@ -22,7 +22,7 @@ def render(report: Report, width: int | None = None, colour: bool = False) -> st
         [line for text in (page.method, *page.warnings) for line in _wrap(text, width)],
         *([printable(table.title), *grid(table.columns)] for table in page.sizes),
         _differences(page.differences) if page.differences else [],
-        ["What was proved", *(line for text in page.proof for line in _wrap(text, width, _GAP))] if page.proof else [],
+        _proof(page, width) if page.proof else [],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -40,7 +40,10 @@ def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
         # Too wide: what names a row goes on a line of its own, above its numbers.
         split = max(index for index, column in enumerate(columns) if column.heading == "Delta" and column.numeric) - 2
         names = [_name(columns[:split], index) for index in range(len(lines))]
-        heading, rule, *lines = grid([column for column in columns[split:] if any(column.cells)])
+        # The footnotes count the failed runs too.
+        numbers = [column for column in columns[split + 2 :] if any(column.cells) and column.heading != "Failed"]
+        heading, rule, *lines = grid([*columns[split : split + 2], *numbers])
+        rule = rule[:width]
     if colour:
         lines = [_paint(line, word) for line, word in zip(lines, verdicts.cells, strict=True)]
     if names:
@@ -67,6 +70,14 @@ def _differences(table: Table) -> list[str]:
         Column("", [arm.cells[index] for index in range(len(keys.cells)) for arm in arms]),
     ]
     return [table.title, *(_GAP + line for line in grid(columns)[2:])]
+
+
+def _proof(page: Document, width: int | None) -> list[str]:
+    lines = ["What was proved"]
+    for names, claims in page.proof:
+        lines += _wrap(names, width, _GAP)
+        lines += [line for claim in claims for line in _wrap(claim, width, f"{_GAP}- ")]
+    return lines
 
 
 def grid(columns: list[Column]) -> list[str]:
