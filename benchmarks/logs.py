@@ -2,24 +2,20 @@
 
 The log is made up: NCCL INFO lines of the usual kinds, with a MaxText step line every 2,000 lines. Each command runs
 as its own process with the file in the page cache, start-up included. The commands take turns, and each one's best
-CPU time counts: all have one thread, and other work on the machine disturbs that less than the time on the clock.
-Peak memory is then measured on a gigabyte with no line ending, and on a flood of error lines.
+time counts. Peak memory is then measured on a gigabyte with no line ending, and on a flood of error lines.
 
     python benchmarks/logs.py [--megabytes 500] [--repeats 5]
 """
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-RCCLAB = [sys.executable, "-m", "rcclab"]
+from common import RCCLAB, Measured, measure, report
+
 BASELINE = r"""
 import re, sys
 step = re.compile(r"completed step: (\d+), seconds: ([\d.]+)")
@@ -45,12 +41,6 @@ INFO = (
 )
 
 
-class Measured(NamedTuple):
-    seconds: float
-    megabytes: float
-    output: str
-
-
 def write_log(path: Path, megabytes: int) -> int:
     """Write the log, and return how many steps it has."""
     pick = random.Random(0).randrange
@@ -65,24 +55,6 @@ def write_log(path: Path, megabytes: int) -> int:
         for step in range(steps):
             log.write(f"{info}completed step: {step}, seconds: 3.083, TFLOP/s/device: 962.114, loss: 10.374\n")
     return steps
-
-
-def measure(argv: list[str], stdin: Iterable[bytes] = ()) -> Measured:
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdin
-        assert process.stdout
-        process.stdin.writelines(stdin)
-        process.stdin.close()
-        output = process.stdout.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{argv} failed")
-    return Measured(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output)
-
-
-def report(what: str, figure: str, target: str, met: bool) -> bool:
-    print(f"{what:<36}{figure:<38}target {target:<16}{'met' if met else 'MISSED'}", flush=True)
-    return met
 
 
 def report_memory(what: str, run: Measured) -> bool:

@@ -73,7 +73,7 @@ def arm_checks(arm: Arm, runs: Sequence[Run]) -> list[ArmCheck]:
 
 
 def _invalid(run: Run) -> str:
-    cause = f" ({run.cause})" if run.cause else ""
+    cause = f" ({run.cause})" if run.cause not in (None, "unknown") else ""
     return f"A run of {run.arm} is invalid{cause}: {run.detail.rstrip('.') or 'it did not run as its arm claims'}."
 
 

@@ -95,7 +95,8 @@ def _failure(observed: Observed, diagnose: Callable[[bool], Diagnosis]) -> Fault
     if not found.cause or not _says_more(ending, found.cause):
         return fault
     rank = ending.rank if found.rank is None else found.rank
-    return Fault(status, found.cause, ending.detail, rank, tuple(found.evidence), found.advice)
+    detail = ending.detail if rank == ending.rank else f"{observed.named([rank or 0])} failed first; {ending.detail}"
+    return Fault(status, found.cause, detail, rank, tuple(found.evidence), found.advice)
 
 
 def _says_more(ending: Ending, logged: str) -> bool:

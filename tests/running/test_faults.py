@@ -233,7 +233,7 @@ def test_the_next_job_removes_only_this_users_dead_containers(lab, base_image):
         ({"workload": {"command": ["no-such-program"]}}, "unknown", "no-such-program: No such file"),
         ({"workload": {"command": ["echo", "hello"]}}, "too-few-steps", "step_pattern"),
         (
-            {"docker": True, "container": {"mounts": ["/no/such/source:/data"]}},
+            {"docker": True, "container": {"args": ["--no-such-flag"]}},
             "container-error",
             "exited with code 125",
         ),
