@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,8 @@ from typing import IO
 
 from rcclab_analysis.errors import CheckError
 
+_PASSING = "localhost/rcclab-building"
+_LONGEST_BUILD_SECONDS = 7 * 86400
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 PROXY_VARIABLES = (*_PROXIES, "no_proxy", "NO_PROXY")
 """Passed on by name, since their values may hold a password."""
@@ -88,12 +92,19 @@ class Engine:
     @contextmanager
     def held(self, image_id: str) -> Iterator[str]:
         """Give an image a passing name, since BuildKit's FROM takes no id. If it has no other, it goes with it."""
-        name = f"localhost/rcclab-building:{os.urandom(8).hex()}"
+        name = f"{_PASSING}:{int(time.time())}-{os.urandom(6).hex()}"
         self.run("tag", image_id, name)
         try:
             yield name
         finally:
             self.attempt("rmi", name)
+
+    def release_stale(self) -> None:
+        """Drop the passing names of builds that were killed, each of which would keep an image for ever."""
+        names = self.run("images", "--format={{.Repository}}:{{.Tag}}", _PASSING)
+        for name, given in re.findall(rf"^({_PASSING}:(\d+)-\w+)$", names, re.MULTILINE):
+            if time.time() - int(given) > _LONGEST_BUILD_SECONDS:
+                self.attempt("rmi", name)
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ def prune_cache(cache: Cache, limit: int, *, dry_run: bool) -> Iterator[str]:
 def prune_store(cache: Cache, engine: Engine, limit: int, *, dry_run: bool) -> Iterator[str]:
     """Prune this machine's store of the images that were built for this cache, and of no others."""
     needs = _needs(cache)
+    if not dry_run:
+        engine.release_stale()
     needed = engine.images_in_use() | {build.image_id for build in needs.builds}
     items = []
     for path in sorted(cache.made.glob("*.json")):

@@ -71,6 +71,14 @@ def test_without_locks_the_first_entry_to_arrive_stays(tmp_path):
     assert [(file / "made-by").read_text() for file in tmp_path.iterdir()] == ["quick"]
 
 
+def test_the_name_that_a_killed_build_left_goes_and_a_running_builds_stays(small_base, cache, overlay):
+    engine, stale = Engine("docker"), f"localhost/rcclab-building:1000-{os.urandom(6).hex()}"
+    docker("tag", small_base.tag, stale)
+    with engine.held(small_base.tag) as running:
+        overlay("prune", "--max-size", "1T")
+        assert (bool(engine.image(stale)), bool(engine.image(running))) == (False, True)
+
+
 @pytest.fixture
 def image(small_base, tmp_path):
     caches = set()
