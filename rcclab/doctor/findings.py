@@ -59,7 +59,7 @@ def report_file(folder: Path, rank: int) -> Path:
 
 def read_reports(folder: Path, count: int) -> list[Report]:
     """Return the reports that have come."""
-    reports = []
+    reports: list[Report] = []
     for rank in range(count):
         with suppress(DamagedRecordError, OSError):
             reports += filter(None, [read_record(report_file(folder, rank), Report)])

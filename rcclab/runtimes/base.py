@@ -31,6 +31,8 @@ class Image(Struct, frozen=True, kw_only=True):
     """The variables that the workload has unless they are set, which path variables are appended to."""
     workdir: str | None = None
     """The image's own, for a runtime that would not start there by itself."""
+    hard_limits: dict[str, int] = {}
+    """The job's finite ones on this node, for a runtime that must be told no more than these."""
 
 
 class Task(Struct, frozen=True, kw_only=True):

@@ -42,7 +42,7 @@ class Docker(Runtime):
         # An image's ENTRYPOINT would take the command as its arguments. The agent alone keeps the log.
         argv += ["--init", "--entrypoint=", "--log-driver=none", "--network=host", "--ipc=host", *self.engine_options]
         argv += [mount_option(Mount(source=task.scratch, target=SCRATCH_INSIDE)), *self._options(task.container)]
-        argv += self._gpu_options(task, host_env)
+        argv += [*self._ulimits(task.container.ulimits, task.image), *self._gpu_options(task, host_env)]
         argv += [f"--workdir={task.workdir}"] if task.workdir else []
         argv += [f"--env={name}={value}" for name, value in task.env.items()]
         argv += [f"--env={name}" for name in task.secrets]
@@ -68,6 +68,7 @@ class Docker(Runtime):
         mount = mount_option(Mount(source=str(folder), target=SCRATCH_INSIDE))
         chown = ["chown", "-hR", self._user_inside(), SCRATCH_INSIDE]
         options = ["--rm", "--network=none", "--user=0", "--entrypoint=", *self.engine_options, mount]
+        options += self._ulimits({}, image)
         run_tool([self.engine, "run", *options, "--", image.reference, *chown])
 
     def remove_leftovers(self, is_dead: Callable[[str], bool]) -> list[str]:
@@ -82,9 +83,10 @@ class Docker(Runtime):
         options += [f"--device={device}" for device in container.devices]
         options += [f"--group-add={group}" for group in self._groups(container)]
         options += [f"--cap-add={capability}" for capability in container.capabilities]
-        options += ["--privileged"] if container.privileged else []
-        ulimits = {} if self.inherits_limits else container.ulimits
-        return options + [f"--ulimit={name}={limit}:{limit}" for name, limit in ulimits.items()]
+        return options + (["--privileged"] if container.privileged else [])
+
+    def _ulimits(self, wanted: Mapping[str, int], image: Image) -> list[str]:
+        return [f"--ulimit={name}={limit}:{limit}" for name, limit in wanted.items()]
 
     def _gpu_options(self, task: Task, host_env: Mapping[str, str]) -> list[str]:
         """Outside the job, the container is held to the job's GPUs by the numbers that the whole node knows them by."""

@@ -1,9 +1,15 @@
 """Podman. It takes Docker's command line, but has no daemon, and for an ordinary user no more rights than they have."""
 
 import os
-from collections.abc import Sequence
+import resource
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from rcclab.launch import Container
+from rcclab.protocol import Assignment
+from rcclab.runtimes.base import Image
 from rcclab.runtimes.docker import Docker
 
 
@@ -14,7 +20,6 @@ class Podman(Docker):
     def __init__(self, *, rootless: bool) -> None:
         self._rootless, self.leaves_job = rootless, not rootless
         self.engine_options = (
-            "--ulimit=host",  # Asked for more than the job's hard limit, it would start nothing.
             "--pids-limit=-1",  # Its own 2048 counts threads.
             "--stop-timeout=0",  # Or `rm --force` waits 10 s for a workload that catches TERM.
             *(["--cgroup-manager=cgroupfs"] if rootless else []),  # systemd would move it out of the job.
@@ -27,6 +32,20 @@ class Podman(Docker):
             "rootless podman gives no rights beyond your own: container.privileged and capabilities count only inside "
             "its user namespace, and your own groups stand for container.groups"
         ]
+
+    def prepare(self, assignment: Assignment, host_env: Mapping[str, str]) -> Image:
+        names = ("nofile", "nproc", *assignment.container.ulimits)
+        hard = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[1] for name in names}
+        finite = {name: limit for name, limit in hard.items() if limit != resource.RLIM_INFINITY}
+        # Podman lowers its own limit to this as it starts, and may lack the right to raise it again.
+        most = int(Path("/proc/sys/kernel/pid_max").read_text())
+        finite["nproc"] = min(finite.get("nproc", most), most)
+        return replace(super().prepare(assignment, host_env), hard_limits=finite)
+
+    def _ulimits(self, wanted: Mapping[str, int], image: Image) -> list[str]:
+        """Past a hard limit podman starts nothing, and its own defaults can be past one. The agent notes each cap."""
+        capped = {name: hard for name, hard in image.hard_limits.items() if not 0 <= wanted.get(name, -1) <= hard}
+        return super()._ulimits({**wanted, **capped}, image)
 
     def _nvidia(self, numbers: Sequence[str]) -> list[str]:
         return [f"--device=nvidia.com/gpu={number}" for number in numbers or ["all"]]  # Podman 4 ignores `--gpus`.

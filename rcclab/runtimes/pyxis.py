@@ -11,7 +11,6 @@ from os import environ
 from pathlib import Path
 
 from rcclab.launch import Container, Mount
-from rcclab.owner import OWNER_VARIABLE
 from rcclab.protocol import Assignment
 from rcclab.runtimes import grant
 from rcclab.runtimes.base import (
@@ -68,8 +67,8 @@ class Pyxis(Runtime):
         for_hooks = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
         for_hooks = for_hooks if task.gpu_vendor == "nvidia" else {}
         for_hooks |= {name: value for name, value in task.env.items() if name.startswith(_HOOK_SETTINGS)}
-        for_enroot = [name for name in host_env if name in ("HOME", "USER") or name.startswith(("ENROOT_", "XDG_"))]
-        exported = dict.fromkeys([OWNER_VARIABLE, *task.secrets, *for_hooks, *for_enroot])
+        for_enroot = [name for name in host_env if name == "USER" or name.startswith(("ENROOT_", "XDG_"))]
+        exported = dict.fromkeys(["HOME", *task.secrets, *for_hooks, *for_enroot])
         mounts = [Mount(source=task.scratch, target=SCRATCH_INSIDE), *task.container.mounts]
         argv = [
             "srun",

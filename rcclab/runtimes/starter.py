@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from rcclab.owner import OWNER_VARIABLE
 from rcclab.rank.processes import read_stats
 from rcclab.runtimes.base import Task
 
@@ -24,7 +25,8 @@ _SCRIPT = (
 
 def starter_argv(task: Task, env: Mapping[str, str], first: str = "") -> list[str]:
     """Return the command that runs the shell lines `first`, then the task with `env`."""
-    options = [f"--set={name}={value}" for name, value in {**env, _MARK: task.owner}.items()]
+    marks = dict.fromkeys((OWNER_VARIABLE, _MARK), task.owner)  # The runtime's own processes have only the first.
+    options = [f"--set={name}={value}" for name, value in {**env, **marks}.items()]
     options += [f"--append={name}={tail}" for name, tail in task.append.items()]
     return ["/bin/sh", "-c", first + _SCRIPT, "rcclab", *options, "--", *task.argv]
 
