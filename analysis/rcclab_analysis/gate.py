@@ -51,6 +51,8 @@ def by_times(plan: Plan, cell: Cell, judged: Judgement) -> Outcome:
 def decide(plan: Plan, results: CellResults, judged: Judgement) -> Decision:
     """Return the gate's word on one row, with its reason as a phrase."""
     record = results.record
+    if record and not record.allocations and (note := build_note(judged.candidate.name)) in record.notes:
+        return Decision("broken", note)
     if record and record.state == "failed" and (run := _own_failure(plan, judged)):
         return Decision("broken", f"{run.arm} fails where {plan.arms[0].name} runs ({run.cause}): {run.detail}")
     if judged.invalid:
@@ -58,9 +60,15 @@ def decide(plan: Plan, results: CellResults, judged: Judgement) -> Decision:
     if not judged.samples.pairs:
         if not record or record.state == "running":
             return Decision("undecided", "no pair has finished yet")
-        return Decision("invalid", f"no valid pair ({record.cause or 'unknown'}): {record.detail}")
+        cause = "" if record.cause in (None, "unknown") else f" ({record.cause})"
+        return Decision("invalid", f"no valid pair{cause}{': ' * bool(record.detail)}{record.detail}")
     outcome = by_times(plan, results.cell, judged)
     return Decision(outcome, _reason(plan, results.cell, judged, outcome))
+
+
+def build_note(arm: str) -> str:
+    """Return the note by which a cell that never started says that this arm's source is why."""
+    return f"{arm} does not build"
 
 
 def regressed(plan: Plan, cell: Cell, judged: Judgement) -> Effect | None:

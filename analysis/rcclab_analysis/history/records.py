@@ -1,0 +1,113 @@
+"""The history format: one JSON file for each night, written once and never changed.
+
+A shared file would need appends, which NFS does not make atomic, and one torn line could cost every night after it.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.gate import Outcome
+from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+
+FORMAT = 1
+
+
+class Side(Struct, frozen=True, kw_only=True):
+    """What one arm was on one night."""
+
+    arm: str
+    commit: str | None = None
+    image: str | None = None
+    image_id: str | None = None
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """One row of one night. The ratio is candidate / baseline, and the interval is at the gate's level."""
+
+    cell: str
+    baseline: Side
+    candidate: Side
+    setup: str
+    """A digest of all that defines the row but for the candidate's commit. Ratios compare only where it is equal."""
+    nodes: tuple[str, ...] = ()
+    pairs: int = 0
+    baseline_seconds: float | None = None
+    candidate_seconds: float | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    pair_ratios: tuple[float, ...] = ()
+    threshold_percent: float = 2.0
+    outcome: Outcome
+    reason: str = ""
+    creep_told: bool = False
+    """Whether this night's summary said that the series has crept up."""
+
+
+class Night(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    id: str
+    """Its start in UTC. It names the night's record and its results folder."""
+    started: datetime
+    """With the offset of the machine that started it."""
+    sweep: str
+    label: str = ""
+    rcclab_version: str = ""
+    exit_code: int
+    points: tuple[Point, ...]
+    notes: tuple[str, ...] = ()
+    """What else needs a reader's attention."""
+
+
+@dataclass(frozen=True)
+class HistoryFolder:
+    path: Path
+
+    @property
+    def nights(self) -> Path:
+        return self.path / "nights"
+
+    def record(self, night: str) -> Path:
+        return self.nights / f"{night}.json"
+
+    def results(self, night: str) -> Path:
+        return self.path / "results" / night
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def read_night(path: Path) -> Night | None:
+    versioned = read_record(path, _Versioned)
+    if versioned and versioned.format > FORMAT:
+        raise InputError(
+            f"{path} has history format {versioned.format}, and this rcclab reads up to {FORMAT}. Upgrade rcclab."
+        )
+    night = read_record(path, Night)
+    ratios = (ratio for point in (night.points if night else ()) for ratio in (point.ratio, *point.pair_ratios))
+    if night and (night.id != path.stem or any(ratio is not None and ratio <= 0 for ratio in ratios)):
+        raise DamagedRecordError(f"{path} is damaged (it is a copy of another night, or has a ratio of 0 or less)")
+    return night
+
+
+def read_nights(folder: HistoryFolder) -> tuple[list[Night], list[str]]:
+    """Return the nights, oldest first, and a warning for each file that was left out."""
+    nights: list[Night] = []
+    warnings = []
+    for path in sorted(folder.nights.glob("[!.]*.json"), key=lambda path: path.stem):
+        try:
+            nights += filter(None, [read_night(path)])
+        except DamagedRecordError as error:
+            warnings.append(f"{error}, and was left out.")
+    return nights, warnings
+
+
+def append_night(folder: HistoryFolder, night: Night) -> None:
+    if folder.record(night.id).exists():
+        raise InputError(f"{folder.record(night.id)} is already on record, and a record is never replaced.")
+    write_record(folder.record(night.id), night)

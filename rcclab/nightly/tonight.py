@@ -1,0 +1,74 @@
+"""Make tonight's sweep: the cells that are due, under the gate's rule, with each branch at its commit."""
+
+import calendar
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, timedelta
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rcclab.launch import ArmLaunch, Launch
+from rcclab.overlay import sources
+from rcclab.sweep import Sweep
+from rcclab_analysis.results.plan import Cell
+
+
+def is_due(cell: Cell, today: date, last_night: date | None) -> bool:
+    """A weekly cell whose day passed with no night on record is made up for at the next."""
+    if cell.gate.every == "night":
+        return True
+    its_day = today - timedelta((today.weekday() - getattr(calendar, cell.gate.every.upper())) % 7)
+    return its_day == today or (last_night is not None and last_night < its_day)
+
+
+def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Sweep | None:
+    """Return None when no cell is due."""
+    due = [cell for cell in sweep.plan.cells if is_due(cell, today, last_night)]
+    if not due:
+        return None
+    plan = replace(
+        sweep.plan,
+        cells=tuple(replace(cell, index=index) for index, cell in enumerate(due)),
+        gate_rows=len(due) * (len(sweep.plan.arms) - 1),
+    )
+    arms = tuple(_at_commit(arm, sweep.launch) for arm in sweep.launch.arms)
+    launch = replace(
+        sweep.launch,
+        arms=arms,
+        cells=tuple(sweep.launch.cells[cell.index] for cell in due),
+        same_library=sweep.launch.same_library or _one_build(arms),
+    )
+    return replace(sweep, plan=plan, launch=launch)
+
+
+@contextmanager
+def stale_branches() -> Iterator[list[str]]:
+    """Gather the warnings that a branch came from the cache. Such a night tests old code, and must not be quiet."""
+    notes: list[str] = []
+
+    def gather(record: logging.LogRecord) -> bool:
+        if "cannot be reached" in record.msg:
+            notes.append(record.getMessage())
+        return False
+
+    logger = logging.getLogger(sources.__name__)
+    logger.addFilter(gather)
+    try:
+        yield notes
+    finally:
+        logger.removeFilter(gather)
+
+
+def _at_commit(arm: ArmLaunch, launch: Launch) -> ArmLaunch:
+    if not (arm.recipe and arm.recipe.commit):
+        return arm
+    commit = sources.resolve(arm.recipe.repo, arm.recipe.commit, Path(launch.site.cache), proxy=launch.build.proxy)
+    return replace(arm, recipe=replace(arm.recipe, commit=commit))
+
+
+def _one_build(arms: tuple[ArmLaunch, ...]) -> bool:
+    """Whether a branch stands on another arm's commit tonight. They then share a library, and that is no mistake."""
+    recipes = [arm.recipe for arm in arms if arm.recipe and arm.recipe.commit]
+    return len({(recipe.commit, recipe.cmake, recipe.gpu_targets) for recipe in recipes}) < len(recipes)

@@ -1,0 +1,148 @@
+"""The schedule, the series' digest, the lock, the cron entries, the env file, and blame for a build."""
+
+import json
+import os
+import threading
+import time
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from rcclab.launch import SlurmOptions
+from rcclab.nightly import cron
+from rcclab.nightly.build_faults import build_fault
+from rcclab.nightly.env_file import read_env_file
+from rcclab.nightly.lock import BusyError, holding
+from rcclab.nightly.points import night_points
+from rcclab.nightly.tonight import tonights_sweep
+from rcclab.scheduler.sbatch import job_log
+from rcclab.scheduler.submissions import Submission, record_submission
+from rcclab.shipped import shipped
+from rcclab.sweep import load
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.files import write_whole
+from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.reading import CellResults, Recorded
+from rcclab_analysis.results.records import Build
+from support.sweeps import make_sweep
+
+SUNDAY, MONDAY, SATURDAY = date(2026, 3, 8), date(2026, 3, 9), date(2026, 3, 7)
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(
+        f"arms: {{base: {{overlay: {{commit: {'a' * 40}}}}}, tip: {{overlay: {{commit: {'b' * 40}}}}}}}\n"
+        "workload: {command: [train], steps: 50}\n"
+        "cells: [{name: big, nodes: 4, gate: {every: sunday}}, {name: small, nodes: 2}]\n"
+    )
+    return lambda *overrides: load(tmp_path / "sweep.yaml", overrides=overrides)
+
+
+@pytest.mark.parametrize(
+    ("today", "last_night", "cells"),
+    [(SUNDAY, SATURDAY, 2), (MONDAY, SUNDAY, 1), (MONDAY, SATURDAY, 2), (MONDAY, None, 1), (SUNDAY, None, 2)],
+)
+def test_a_weekly_cell_runs_on_its_day_or_is_made_up_for(sweep, today, last_night, cells):
+    tonight = tonights_sweep(sweep(), today, last_night)
+    assert [cell.name for cell in tonight.plan.cells] == ["big", "small"][-cells:]
+    assert [cell.index for cell in tonight.plan.cells] == list(range(cells))
+    assert (tonight.plan.gate_rows, len(tonight.launch.cells), tonight.launch.same_library) == (cells, cells, False)
+
+
+def test_one_commit_built_two_ways_must_still_differ(sweep):
+    same = f"arms.tip.overlay.commit={'a' * 40}"
+    assert not tonights_sweep(sweep(same, "arms.tip.overlay.cmake=-DX=1"), MONDAY, None).launch.same_library
+    assert tonights_sweep(sweep(same, "arms.tip.env.X=1"), MONDAY, None).launch.same_library
+
+
+def test_a_series_goes_by_the_baseline_and_the_cell_and_not_by_the_candidates_commit(sweep):
+    def setup(*overrides, baseline="one"):
+        loaded = sweep(*overrides)
+        cells = tuple(CellResults(cell=cell) for cell in loaded.plan.cells)
+        recorded = Recorded(plan=loaded.plan, cells=cells, builds={"base": Build(key=baseline)})
+        return next(night_points(recorded, loaded.launch)).setup
+
+    assert setup() == setup(f"arms.tip.overlay.commit={'c' * 40}", "pairs=9", "gate.threshold=5%", "time=3h")
+    changed = [setup(), setup(baseline="two"), setup("env.X=1"), setup("workload.steps=60")]
+    assert len({*changed, setup("arms.tip.overlay.cmake=-DX=1")}) == 5
+
+
+def test_a_holder_on_another_machine_blocks_until_it_falls_silent(tmp_path):
+    card = tmp_path / ".holder.json"
+    card.write_text(json.dumps({"host": "login2", "pid": 7, "owner": "a-1-7-1", "brief": False}))
+    with pytest.raises(BusyError, match="process 7 on login2"), holding(tmp_path):
+        pass
+    os.utime(card, (time.time() - 700,) * 2)
+    with holding(tmp_path):
+        assert json.loads(card.read_text())["pid"] == os.getpid()
+    assert not card.exists()
+
+
+def test_a_start_waits_for_a_collector(tmp_path):
+    held, order = threading.Event(), []
+
+    def collect():
+        with holding(tmp_path, brief=True):
+            held.set()
+            time.sleep(0.5)
+            order.append("collect")
+
+    threading.Thread(target=collect).start()
+    held.wait()
+    with holding(tmp_path):
+        assert order == ["collect"]
+
+
+def test_the_shipped_entries_are_what_the_command_prints():
+    env = {"PATH": "/opt/slurm/bin:/usr/bin:/bin"}
+    command = ["/home/me/venv/bin/python", "-P", "-m", "rcclab", "nightly", "/home/me/nightly/sweep.yaml"]
+    command += ["--history=/home/me/nightly/history", "--keep=30", "--env-file=/home/me/nightly/secrets"]
+    both = [*command, "--detach"], [*command, "--collect"]
+    printed = {
+        "crontab": cron.crontab(env, command, None),
+        "crontab-detached": cron.crontab(env, *both),
+        "scrontab": cron.scrontab(env, *both, SlurmOptions(), Path("/home/me/nightly/history/scrontab.log")),
+    }
+    for name, text in printed.items():
+        assert shipped(f"sbatch/cron/{name}").read_text().endswith(f"\n\n{text}")
+
+
+@pytest.mark.parametrize("word", ["two\nlines", "a\\%b", "x" * 1000])
+def test_what_cron_would_garble_is_refused(word):
+    with pytest.raises(InputError, match="in a script"):
+        cron.crontab({}, ["rcclab", word], None)
+
+
+def test_an_env_file_reads_as_people_write_it_and_never_shows_a_value(tmp_path):
+    file = tmp_path / "secrets"
+    file.write_bytes(b"\xef\xbb\xbf# tokens\r\nexport A='x $y'\r\n\r\nB=a#b=c  # note\r\nC=\"d e\"\r\nD=")
+    file.chmod(0o644)
+    with pytest.raises(InputError, match="chmod 600"):
+        read_env_file(file)
+    file.chmod(0o600)
+    assert read_env_file(file) == {"A": "x $y", "B": "a#b=c", "C": "d e", "D": ""}
+    file.write_text("A=1\nB=$s3cret\n")
+    with pytest.raises(InputError, match="secrets:2") as caught:
+        read_env_file(file)
+    assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("said", "job_said", "own"),
+    [
+        ("the build failed with exit code 2. The end:\nerror: expected ;", "", True),
+        ("the library uses gdakiInit, which nothing that it links provides.", "", True),
+        ("the build failed with exit code 2.", "*** JOB 5 ON n1 CANCELLED AT 01:20 DUE TO PREEMPTION ***", False),
+        ("the build failed with exit code -15.", "", False),
+        ("the build failed with exit code 1. The end:\nNo space left on device", "", False),
+        ("`docker version` failed: no daemon", "", False),
+    ],
+)
+def test_a_build_that_the_site_ended_is_not_the_commits_fault(tmp_path, said, job_said, own):
+    folder = Folder(tmp_path)
+    write_whole(folder.build_failure(1), said.encode())
+    write_whole(job_log(folder.slurm, "5"), job_said.encode())
+    record_submission(folder, Submission(build="5"))
+    assert build_fault(folder, make_sweep().plan) == (1, said, own)
