@@ -145,7 +145,9 @@ class Bisection:
         while not (answer := _answer(folder, state := follow(folder.path))):
             status = state.cells[0]
             idle, most = (idle + ours if status.pairs <= most else 0), max(most, status.pairs)
-            if ours and (status.cause == "cancelled" or idle >= _MOST_IDLE_TRIES):
+            # Slurm forgets a pending job that is cancelled, so a job that went without a word may have been too.
+            cancelled = status.cause == "cancelled" or (status.cause == "unknown" and idle)
+            if ours and (cancelled or idle >= _MOST_IDLE_TRIES):
                 why = " ".join([f"{status.detail or status.state}.", *state.recorded.warnings])
                 raise StoppedError(f"{folder.path} gave no answer: {why}\nThe same command takes the search up again.")
             self._reschedule(folder, sweep)

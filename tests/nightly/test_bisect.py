@@ -1,17 +1,13 @@
 """Bisection of real builds of the stand-in, timed for real."""
 
-import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from rcclab.cli import main
-from rcclab_analysis.results.reading import read_folder
 from support.cluster import wait_for
 from support.lab import RCCLAB
-from support.libraries import OFF, compile_library, docker, remove_built
 from support.nights import SLOW_US, NightLab
 from support.standin import Repository
 
@@ -24,17 +20,6 @@ def lab(tmp_path):
 @pytest.fixture
 def repository(tmp_path):
     return Repository(tmp_path / "repo")
-
-
-@pytest.fixture
-def stock_image(base_image, tmp_path, _own_cache):
-    tag, context = f"rcclab-test-bisect:{os.urandom(4).hex()}", tmp_path / "base"
-    compile_library(context / "opt/rocm/lib/librccl.so.1", strings=(*OFF, tag))
-    (context / "Dockerfile").write_text(f"FROM {base_image}\nCOPY opt /opt\n")
-    docker("build", "--quiet", "--tag", tag, context)
-    yield tag
-    remove_built(Path(os.environ["RCCLAB_CACHE"]))
-    docker("rmi", tag)
 
 
 def test_it_finds_a_planted_slowdown_past_a_broken_commit_and_a_kill(lab, repository):
@@ -60,20 +45,21 @@ def test_it_finds_a_planted_slowdown_past_a_broken_commit_and_a_kill(lab, reposi
     assert "another --out" in lab.rcclab(*words, "--set=env.X=1", expect=2).stderr
 
 
-def test_it_works_with_images_on_slurm(lab, repository, cluster, stock_image):
-    good = repository.head
-    bad = repository.commit("Slow it", send_delay_us=SLOW_US)
-    lab.write_built(
-        repository,
-        good,
-        docker=True,
-        image=stock_image,
-        env={"LD_LIBRARY_PATH": "/opt/rocm/lib"},
-        pairs={"min": 2, "max": 6},
-    )
-    done = lab.rcclab("bisect", lab.sweep, "--good", good, "--bad", bad, "--out", lab.out)
-    assert done.stdout.startswith(f"First bad commit: {bad} Slow it\n")
-    assert len({build.image_id for build in read_folder(lab.out / f"{good[:12]}-{bad[:12]}").builds.values()}) == 2
+def test_on_slurm_a_cancel_stops_it_and_it_goes_on_to_the_commit_that_crashes(lab, repository, cluster):
+    good, source = repository.head, repository.source / "standin.c"
+    source.write_text(source.read_text().replace("struct stat file;", "struct stat file; abort();"))
+    bad = repository.commit("Crash")
+    repository.commit("Carry on")
+    lab.write_built(repository, good)
+    words = ["bisect", lab.sweep, "--good", good, "--bad", "develop", "--out", lab.out]
+    blocker = cluster.sbatch("sleep 600", "--nodes=4", "--exclusive")
+    with subprocess.Popen([*RCCLAB, *words], stderr=subprocess.DEVNULL) as first:
+        wait_for(lambda: len(cluster.run("squeue", "--noheader").splitlines()) == 3)
+        cluster.run("scancel", "--name=rcclab-sweep")
+    assert first.returncode == 3
+    cluster.run("scancel", blocker)
+    assert lab.rcclab(*words).stdout.startswith(f"First bad commit: {bad} Crash\n")
+    assert len(list(lab.out.glob("*/arms/*.log"))) == 3  # Each commit was built once, for three comparisons.
 
 
 @pytest.mark.parametrize(
