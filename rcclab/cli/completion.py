@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _complete_paths(parser: argparse.ArgumentParser, files: object) -> None:
     for action in parser._actions:
-        if isinstance(action.choices, dict):
+        if isinstance(action, argparse._SubParsersAction):
             for command in action.choices.values():
                 _complete_paths(command, files)
         elif action.metavar in ("DIR", "FILE", "LOG", "RUN", "SWEEP"):

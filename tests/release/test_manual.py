@@ -1,0 +1,128 @@
+"""The commands that the manual and `--help` show are real."""
+
+import argparse
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rcclab import __version__
+from rcclab.cli import build_parser
+from rcclab.sweep import load
+from support.images import CHECKOUT
+from support.lab import RCCLAB, Lab
+
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+NEEDS_MORE = re.compile(r"rcclab (demo|bisect|overlay|configs|logs .*--evidence|doctor .*/shared)")
+"""These need JAX, RCCL's or Primus's repository, a stalled run or a site's folder. Their own tests run them."""
+
+
+def parsers(parser=None):
+    parser = parser or build_parser()
+    yield parser
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from parsers(command)
+
+
+def blocks(page, language=r"\w*"):
+    return [
+        text
+        for kind, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+        if re.fullmatch(language, kind)
+    ]
+
+
+def commands(text):
+    return re.findall(r"^\s*(?:\$ )?(rcclab .*)", text, re.MULTILINE)
+
+
+def shown(page):
+    return commands("".join(blocks(page)))
+
+
+def test_every_help_has_an_example():
+    assert [parser.prog for parser in parsers() if not commands(parser.epilog or "")] == []
+
+
+def test_every_command_shown_is_accepted():
+    lines = [line for parser in parsers() for line in commands(parser.epilog)]
+    lines += [line for page in PAGES for line in shown(page)]
+    assert len(lines) > 60
+    parser = build_parser()
+    for line in lines:
+        assert parser.parse_args(shlex.split(line.partition(" > ")[0], comments=True)[1:]).run
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/running.md", "docs/nightly.md"])
+def test_a_guides_commands_run_in_order(tmp_path, cluster, page):
+    lab, ran = Lab(tmp_path), 0
+    for arm, seconds in (("off", 1), ("on", 2)):
+        for number in (1, 2):
+            steps = (f"completed step: {step}, seconds: {seconds}.00{number}, loss: 1.0\n" for step in range(6))
+            (tmp_path / f"{arm}-{number}.log").write_text("".join(steps))
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for line in shown(CHECKOUT / page):
+        if NEEDS_MORE.match(line):
+            continue
+        done = subprocess.run(line, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        ran += 1
+        if line.startswith("rcclab init"):  # The user now fills in their own arms and workload.
+            lab.write({"SECONDS_SAID": "1.001"}, cells=[{"name": "8b", "nodes": 2}])
+    assert ran >= 5
+    assert list(tmp_path.rglob("run.json"))
+
+
+def test_the_sweeps_and_parts_of_sweeps_shown_load(tmp_path):
+    needed = {"arms": "{A: {}, B: {env: {B: 1}}}", "workload": "{command: [x]}", "cells": "[{nodes: 1}]"}
+    texts = [text for page in PAGES for text in blocks(page, "yaml")]
+    assert texts
+    for text in texts:
+        rest = "".join(f"{key}: {value}\n" for key, value in needed.items() if not re.search(f"^{key}:", text, re.M))
+        (tmp_path / "sweep.yaml").write_text(text + rest)
+        assert load(tmp_path / "sweep.yaml").plan.cells
+
+
+def test_the_notebook_guides_python_runs(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    code = "".join(blocks(CHECKOUT / "docs/notebook.md", "python")) + "print(c.verdict)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=CHECKOUT, text=True) == "slower\n"
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_readmes_table_is_the_examples_report():
+    report = subprocess.check_output([*RCCLAB, "report", CHECKOUT / "notebooks/example"], text=True)
+    [table] = [text for text in blocks(PAGES[0]) if "Verdict" in text]
+    assert table in report
+
+
+def test_version():
+    assert subprocess.check_output([*RCCLAB, "--version"], text=True) == f"rcclab {__version__}\n"
+
+
+def test_bash_completes_verbs_and_flags():
+    script = subprocess.check_output([*RCCLAB, "completion", "bash"], text=True)
+    for words, wanted in (("rcclab sub", "submit"), ("rcclab submit --dr", "--dry-run")):
+        ask = f'COMP_WORDS=({words}); COMP_CWORD={words.count(" ")}; _shtab_rcclab; echo "${{COMPREPLY[@]}}"'
+        assert subprocess.check_output(["bash", "-c", f"{script}\n{ask}"], text=True).split() == [wanted]
+
+
+def test_help_imports_no_library_and_the_analysis_never_imports_rcclab():
+    code = "import sys, rcclab.cli; rcclab.cli.build_parser([]); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"msgspec", "numpy", "yaml", "rich"} & set(loaded)
+    sources = list(CHECKOUT.glob("analysis/**/*.py"))
+    assert sources
+    assert [path for path in sources if re.search(r"^\s*(from|import) rcclab\b", path.read_text(), re.M)] == []
