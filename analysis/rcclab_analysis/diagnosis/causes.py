@@ -102,6 +102,7 @@ ADVICE: dict[str, str] = {
     "cancelled": ("Someone cancelled the job or interrupted the run. sacct shows who cancelled it."),
     "unknown": (
         "The run failed in a way that rcclab does not know. Read the end of each rank's log, and dmesg on the nodes. "
-        "Rerun with NCCL_DEBUG=INFO and PYTHONFAULTHANDLER=1 to get more."
+        "A process that was killed (signal 9) often ran out of host memory. Rerun with NCCL_DEBUG=INFO and "
+        "PYTHONFAULTHANDLER=1 to get more."
     ),
 }

@@ -10,7 +10,8 @@ LITERALS = ("Traceback (most", "Exception", "Error", 'File "', "--- Logging erro
 
 _IGNORED = re.compile(r"Exception ignored|Error in atexit|--- Logging error")
 _RAISED = re.compile(r"(?:^|[:\])] ?)(?:\w{1,40}\.){0,8}(?:\w{0,60}(?:Error|Exception))(?:: |:?$)")
-_BARE = re.compile(r"(?: *\d+: )?(?:\[\w+\]: ?){0,2}[\w.]{0,200}(?:Error|Exception): ")
+# A plain "Error: " is any program's.
+_BARE = re.compile(r"(?: *\d+: )?(?:\[\w+\]: ?){0,2}(?:[\w.]{1,200}Error|[\w.]{0,200}Exception): ")
 _LONGEST_IGNORED = 16_384
 _MOST_OPEN = 4096
 

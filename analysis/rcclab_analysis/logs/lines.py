@@ -9,11 +9,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 _LONGEST_LINE = 32_768
 _KEPT_TAIL = 4096
-_LITERALS_A_PASS = 40  # The library's SIMD search slows down with more, and beyond 64 it is not used.
+# The library's SIMD search slows down with more literals, and beyond 64 it is not used. Both sizes were measured.
+_LITERALS_IN_ONE_PASS = 40
+_LITERALS_A_PASS = 25
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ufeff]")
 
 
@@ -38,6 +40,12 @@ def excerpt(text: str, around: int = 0, limit: int = 300) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def _shortest(literals: set[bytes]) -> list[bytes]:
+    """In order, and without those that hold another: they would find no more lines."""
+    search = BytesAhoCorasick(list(literals), implementation=Implementation.NoncontiguousNFA)
+    return sorted(each for each in literals if len(search.find_matches_as_indexes(each, overlapping=True)) == 1)
+
+
 class Sieve:
     """Turns chunks into the lines that hold one of `literals`, or that `also` accepts."""
 
@@ -48,8 +56,9 @@ class Sieve:
         self.look_for(literals)
 
     def look_for(self, literals: Iterable[str]) -> None:
-        encoded = sorted({literal.encode(errors="replace") for literal in literals if literal})
-        size = math.ceil(len(encoded) / math.ceil(len(encoded) / _LITERALS_A_PASS)) if encoded else 1
+        encoded = _shortest({literal.encode(errors="replace") for literal in literals if literal})
+        passes = 1 if len(encoded) <= _LITERALS_IN_ONE_PASS else math.ceil(len(encoded) / _LITERALS_A_PASS)
+        size = math.ceil(len(encoded) / passes) or 1
         self._searches = [
             BytesAhoCorasick(encoded[start : start + size], matchkind=MatchKind.LeftmostFirst)
             for start in range(0, len(encoded), size)
