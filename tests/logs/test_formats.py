@@ -13,6 +13,11 @@ BATCH = [
     "Trainer is initialized with local batch size 4, global batch size 32, gradient accumulation steps 2, "
     "sequence length 8192, total steps 10 (warmup 2)",
 ]
+TOKENS = [
+    "Building device mesh with parallelism: pp=1, dp_replicate=1, dp_shard=4, cp=1, tp=2, ep=1",
+    "Trainer is initialized with 32768 tokens per DP rank, 262144 tokens per train step, "
+    "gradient accumulation steps 2, maximum context length 8192, total steps 10 (warmup 2)",
+]
 
 
 def times(run):
@@ -120,8 +125,9 @@ def test_titan_validation_is_not_counted_into_the_next_step(read):
     assert times(read([titan(step, 1000, at) for step, at in enumerate(stamps, 1)])) == [None, 2, 2, 2, 2, 2]
 
 
-def test_titan_without_fine_stamps_uses_the_batch(read):
-    run = read([*BATCH, titan(1, 1024), titan(2, 16384), titan(3, 16384)])
+@pytest.mark.parametrize("start", [BATCH, TOKENS])
+def test_titan_without_fine_stamps_uses_the_batch(read, start):
+    run = read([*start, titan(1, 1024), titan(2, 16384), titan(3, 16384)])
     assert times(run) == [32, 2, 2]
     assert run.resolution == pytest.approx(2 / 16384)
 

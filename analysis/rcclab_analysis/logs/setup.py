@@ -18,8 +18,9 @@ STATEMENTS: dict[tuple[str, ...], re.Pattern[str]] = {
         ("bf16 ..", "fp16 .."): r"\s(?P<dtype>bf16|fp16) \.+ True",
         ("Step Time",): r"Step Time ?: (?P<bridge_seconds>[\d.]+)s GPU utilization: (?P<bridge_tflops>[\d.]+) ?[MT]",
         ("Trainer is initialized",): (
-            r"local batch size (?P<local_batch>\d{1,9}), global batch size \d+, gradient accumulation steps "
-            r"(?P<accumulation>\d{1,9}), sequence length (?P<sequence>\d{1,9}), total steps (?P<steps>\d{1,12})"
+            r"(?:local batch size (?P<local_batch>\d{1,9})|with (?P<local_tokens>\d{1,12}) tokens per DP rank), [^,]*, "
+            r"gradient accumulation steps (?P<accumulation>\d{1,9}), "
+            r"(?:sequence|maximum context) length (?P<sequence>\d{1,9}), total steps (?P<steps>\d{1,12})"
         ),
         ("mesh with ",): (
             r"device mesh with (?:parallelism: (?P<mesh>.*\btp=\d+,)"

@@ -96,7 +96,7 @@ def _timed(line: StepLine, seconds: float, resolution: float) -> StepLine:
 
 def _stated_tokens(setup: Setup) -> float:
     """Tokens for each GPU and step, from the batch and the mesh that the log states."""
-    if "local_batch" not in setup or not setup.keys() & {"mesh", "mesh_names"}:
+    if "accumulation" not in setup or not setup.keys() & {"mesh", "mesh_names"}:
         return 0
     if "mesh" in setup:
         degrees = dict(re.findall(r"(\w+)=(\d{1,6})", setup["mesh"]))
@@ -105,7 +105,8 @@ def _stated_tokens(setup: Setup) -> float:
             zip(re.findall(r"\w+", setup["mesh_names"]), re.findall(r"\d{1,6}", setup["mesh_sizes"]), strict=False)
         )
     sharing = math.prod(int(degrees.get(axis, 1)) for axis in ("pp", "cp", "tp"))
-    return math.prod(int(setup[key]) for key in ("local_batch", "accumulation", "sequence")) / max(sharing, 1)
+    batch = ("local_tokens",) if "local_tokens" in setup else ("local_batch", "sequence")
+    return math.prod(int(setup[key]) for key in (*batch, "accumulation")) / max(sharing, 1)
 
 
 def _measured_tokens(lines: Sequence[StepLine]) -> tuple[float, float]:
