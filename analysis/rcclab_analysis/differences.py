@@ -22,8 +22,16 @@ def arm_differences(plan: Plan) -> list[Difference]:
 
 
 def build_differences(plan: Plan, builds: Mapping[str, Build]) -> list[Difference]:
-    """Return how what was built for the arms differs. An arm with no build has none of these facts."""
-    return _differences({arm.name: _facts(builds[arm.name]) if arm.name in builds else {} for arm in plan.arms})
+    """Return how else what was built for the arms differs. An arm with no build has none of these facts."""
+    found = _differences({arm.name: _facts(builds[arm.name]) if arm.name in builds else {} for arm in plan.arms})
+    asked = arm_differences(plan)
+    return [built for built in found if not any(_repeats(built, setting) for setting in asked)]
+
+
+def _repeats(built: Difference, setting: Difference) -> bool:
+    """A build records its recipe. That is news only where it adds to the sweep file, as a branch's commit does."""
+    same_key = built.key.removeprefix("build.").removeprefix("base_") == setting.key.removeprefix("overlay.")
+    return same_key and built.values == setting.values
 
 
 def _facts(build: Build) -> dict[str, str]:

@@ -188,6 +188,13 @@ def test_every_difference_between_arms_and_builds_is_listed():
     assert [difference.key for difference in build_report(sweep).differences] == ["env.A", "build.compiler"]
 
 
+def test_a_build_that_repeats_the_sweep_file_is_not_listed_again():
+    arms = tuple(Arm(name=name, settings={"overlay.cmake": name, "overlay.commit": name}) for name in ("OFF", "ON"))
+    builds = {arm.name: Build(key="", commit=f"hash of {arm.name}", provenance={"cmake": arm.name}) for arm in arms}
+    report = build_report(replace(make_sweep(make_cell([]), arms=arms), builds=builds))
+    assert [difference.key for difference in report.differences] == ["overlay.cmake", "overlay.commit", "build.commit"]
+
+
 def test_runs_are_listed_in_the_order_run_across_cells():
     late, early = (make_pairs((1, 1), started=time) for time in (200.0, 100.0))
     report = build_report(make_sweep(make_cell(late, name="a"), make_cell(early, name="b", index=1)))
