@@ -98,7 +98,7 @@ SHOWN = [
     ("gpu-fault", "RuntimeError: CUDA error: misaligned address"),
     ("no-gpu", "jax.errors.JaxRuntimeError: FAILED_PRECONDITION: No visible GPU devices."),
     ("no-gpu", "Unable to open /dev/kfd read-write: Permission denied"),
-    ("no-gpu", PROBE),
+    ("no-gpu", "failed call to hipInit: HIP_ERROR_InvalidDevice"),
     ("ib-error", WARN + "NET/IB : bnxt_re0:1 async fatal event on QP (0x7f00): invalid request"),
     ("ib-error", WARN + "NET/IB : bnxt_re0:1 Got async event : local access violation work queue error"),
     ("ib-error", WARN + "ibv_post_send() failed with error Invalid argument"),
@@ -120,6 +120,7 @@ QUIET = {
     "unstuck": [STUCK.format(1), STUCK.format(2), UNSTUCK.format(2), UNSTUCK.format(1)],
     "old unstuck": [STUCK.format(1), "Thread is unstuck! Warning above was a false-positive."],
     "steps after a wait": [STUCK.format(1), maxtext(0)],
+    "probe for GPUs": [PROBE],
     "not Python": ["Error: No such container: old"],
     "store not up yet": ["[c10d] The client socket has failed to connect to [n1]:1 (errno: 111 - Connection refused)."],
     "unused card": [WARN + "Call to ibv_open_device failed", WARN + "NET/IB : a:1 Got async event : port active"],
@@ -216,8 +217,9 @@ def test_earliest_stamp_settles_a_tie(of):
     assert of([f"E0105 10:00:09.1 {OOM}"], [f"E0105 10:00:02.1 {OOM}"]).rank == 1
 
 
-def test_lost_peer_is_the_one_rank_that_says_nothing(of):
-    found = of([RESET], STEPS, [RESET])
+@pytest.mark.parametrize("end", [[], ["Killed"]])
+def test_lost_peer_is_the_one_rank_that_says_nothing(of, end):
+    found = of([RESET], [*STEPS, *end], [RESET])
     assert (found.cause, found.rank) == ("peer-lost", 1)
 
 

@@ -122,7 +122,10 @@ def _first(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
 
 
 def _rank(logs: Sequence[_Log], log: _Log, finding: Finding) -> int | None:
-    silent = [other.rank for other in logs if other.rank is not None and not other.found]
+    # A rank that was killed says nothing, though its shell or launcher may.
+    silent = [
+        other.rank for other in logs if other.rank is not None and all(each.depth == Depth.EXIT for each in other.found)
+    ]
     missing = silent[0] if finding.cause in _ABOUT_ANOTHER_RANK and len(silent) == 1 else None
     # A file named for its rank is one node's, and the prefixes inside it count GPUs.
     return next(

@@ -34,8 +34,6 @@ ROOT, NODE, CRASH, NETWORK, WAIT, SCHEDULER, LOSS, STOP, EXIT = Depth
 
 # fmt: off
 SIGNATURES = (
-    # TensorFlow looks for GPUs when a data pipeline imports it, so this counts only if nothing else explains the end.
-    Signature("no-gpu", EXIT, ("ailed call to ",), r"ailed call to (cu|hip)Init"),
     Signature("container-error", ROOT, ("pyxis", "option '--container-"),
               r"error: pyxis: |spank_pyxis\.so: .{0,40}failed|pyxis. option .{0,60}not found|unrecognized option"),
     Signature("too-many-open-files", ROOT, ("oo many open files", "descriptor limit reached")),
@@ -79,7 +77,7 @@ SIGNATURES = (
                                "Error: CUDA error: invalid", "Error: HIP error: invalid"),
               r"Error: (Unable to initialize backend|Unknown backend:?) '?(rocm|cuda|gpu)"
               r"|Error: .{0,200}(No visible GPU devices|invalid device ordinal|Megatron requires CUDA)"),
-    Signature("no-gpu", ROOT, ("Unable to open ",), r"open /dev/kfd"),
+    Signature("no-gpu", ROOT, ("Unable to open ", "call to hipInit"), r"open /dev/kfd|ailed call to hipInit"),
     Signature("no-gpu", ROOT, ("backend failed to initialize", "alling back to "),
               r"(?i)(cuda|rocm) backend failed|(No GPU/TPU found|jaxlib is not installed).{0,3}falling back",
               lasting=True),
@@ -159,5 +157,6 @@ RELAYED = re.compile(
 )
 """Exceptions that report a failure elsewhere, which other lines may name."""
 
-HARMLESS = re.compile(r"CCL INFO |\b\w+Warning: |^\++ |^(?:\S+:)?\s+(?:raise|except|if|#) ")
-"""Lines that only look bad: the library's notes on optional plugins, Python's warnings, and echoed source."""
+HARMLESS = re.compile(r"CCL INFO |failed call to cuInit|\b\w+Warning: |^\++ |^(?:\S+:)?\s+(?:raise|except|if|#) ")
+"""Lines that only look bad: the library's notes on optional plugins, Python's warnings, echoed source, and the search
+for NVIDIA GPUs that TensorFlow makes when a data pipeline imports it."""
