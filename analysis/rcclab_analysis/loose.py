@@ -65,7 +65,7 @@ def read_loose(
         name=" against ".join(reversed(list(arms))), arms=tuple(_arm(arm, found) for arm in arms), cells=(cell,)
     )
     runs = tuple(_run(number, read) for number, read in enumerate(found, 1))
-    warnings += [f"{run.detail}." for run in runs if run.status == "failed"]
+    warnings += [_left_out(run) for run in runs if run.status == "failed"]
     warnings += [f"{text.rstrip('.')}." for read in found for text in _warnings(read)]
     record = CellRecord(state="done" if complete_pairs(plan, runs) else "failed")
     notes = tuple(map(wording.printable, (*warnings, *_unlike(found))))  # A file's name need not be valid UTF-8.
@@ -154,12 +154,17 @@ def _outcome(read: _Read) -> tuple[Status, str | None, str]:
     if reading.wrong_values:
         return "invalid", None, f"{read.name} reports wrong values"
     if cause not in (None, "socket-fallback"):  # Sockets may be all that the site has.
-        return "failed", cause, f"{read.name} does not count: its run failed ({cause}). `rcclab diagnose` shows why"
+        return "failed", cause, f"{read.name} ends in an error"
     if any(rank.nan_loss for rank in reading.ranks):
-        return "failed", "nan-loss", f"{read.name} does not count: its loss became NaN"
+        return "failed", "nan-loss", f"{read.name} has a NaN loss"
     if not reading.steps and not reading.transfers:
-        return "failed", "too-few-steps", f"{read.name} does not count: it has no steps"
+        return "failed", "too-few-steps", f"{read.name} has no steps"
     return "ok", None, ""
+
+
+def _left_out(run: Run) -> str:
+    why = " `rcclab diagnose` shows the evidence." if run.evidence else ""
+    return f"{run.detail} ({run.cause}), so it does not count.{why}"
 
 
 def _warnings(read: _Read) -> Iterator[str]:
