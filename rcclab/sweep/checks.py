@@ -12,6 +12,7 @@ from rcclab.sweep.tree import Node, merge
 from rcclab.workloads.models import is_fp8_mixture
 from rcclab.workloads.xla import AUTOTUNE_FLAG, TUNED_FLAGS
 from rcclab_analysis.errors import InputError
+from rcclab_analysis.wording import some
 
 PLACEHOLDER = re.compile(r"<FILL[A-Za-z0-9_]*")
 TOKEN_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY)$", re.IGNORECASE)
@@ -112,6 +113,17 @@ def _xla_flag_case(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
             yield Finding(node, f"XLA's flags are case sensitive. Write {flag}={value.lower()}, not {value}.")
 
 
+def _xla_flags_dropped(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    defaults = set(re.findall(r"--\w+", cell.command.env.get("XLA_FLAGS", "")))
+    flags = list(_set(cell, "XLA_FLAGS"))
+    lacking = [(node, defaults - set(re.findall(r"--\w+", text))) for node, text in flags]
+    if not all(lost for _, lost in lacking):
+        for node, lost in lacking:
+            if lost:
+                problem = f"this replaces the default flags, so the arms also differ in {some(sorted(lost))}."
+                yield Finding(node, f"{problem} Copy the other arm's flags from the dry run, and add yours.", False)
+
+
 def _primus_overwrites(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     if not _under_primus(cell):
         return
@@ -174,6 +186,7 @@ CHECKS: dict[str, Callable[[ResolvedCell, Shared], Iterable[Finding]]] = {
     "rdma-disabled": _rdma_disabled,
     "low-nofile": _low_nofile,
     "xla-flag-case": _xla_flag_case,
+    "xla-flags-dropped": _xla_flags_dropped,
     "primus-overwrites": _primus_overwrites,
     "empty-quantization": _empty_quantization,
     "step-count": _step_count,

@@ -34,6 +34,11 @@ WARNINGS = [
     ("autotune-stall", ["env.XLA_GPU_AUTOTUNE_LEVEL=4"], "Set the level to 0"),
     ("autotune-stall", [PLAIN, "env.XLA_FLAGS=--xla_gpu_own=1"], "level 4 can compile for hours"),
     ("autotune-stall", [MIXTURE], "Use fewer nodes"),
+    (
+        "xla-flags-dropped",
+        [PLAIN, "arms.B.env.XLA_FLAGS=--xla_gpu_autotune_level=0"],
+        "the arms also differ in --xla_gpu_all_gather",
+    ),
     ("low-nofile", ["container.ulimits.nofile=null"], "left to docker"),
     ("compile-cache", ["env.TRITON_CACHE_DIR=/c"], "share this compile cache"),
     ("config-gpu", ["cluster.gpu=MI325X"], "tuned for MI355X"),
