@@ -204,8 +204,8 @@ def _container(options: str, mounts: _Fields, vendor: str) -> dict[str, Any]:
     parser.add_argument("--cap-add", action="append", default=["SYS_PTRACE", "SYS_ADMIN"])
     parser.add_argument("--ulimit", action="append", default=[])
     parser.add_argument("-v", "--volume", action="append", default=[])
-    for always_the_hosts in ("--network", "--net", "--ipc", "--shm-size"):
-        parser.add_argument(always_the_hosts)
+    for set_by_the_runtime in ("--network", "--net", "--ipc", "--shm-size", "--gpus"):
+        parser.add_argument(set_by_the_runtime)
     known, rest = parser.parse_known_args(_split(options))
     limits = (limit.partition("=") for limit in known.ulimit)
     return {
@@ -216,7 +216,7 @@ def _container(options: str, mounts: _Fields, vendor: str) -> dict[str, Any]:
         "ulimits": {name: value.partition(":")[0] for name, _, value in limits},
         # The manifest maps the container's path to the host's.
         "mounts": [f"{host}:{inside}" for inside, host in mounts.take_all().items()] + known.volume,
-        "args": [_without_token(word) for word in rest] + ([] if amd else ["--gpus=all"]),
+        "args": [_without_token(word) for word in rest],
     }
 
 

@@ -73,12 +73,13 @@ class ResolvedCell:
 def read_shared(root: Node, profile: Node) -> Shared:
     library_name = values.optional(merge(profile["library_name"], root["library_name"]), _library_name) or "librccl.so"
     arms = read_arms(root, library_name)
+    runtime = read_runtime(root, profile, arms)
     return Shared(
         root=root,
         profile=profile,
         site=read_site(root, profile),
-        container=read_container(root, profile),
-        runtime=read_runtime(root, profile, arms),
+        container=read_container(root, profile, runtime),
+        runtime=runtime,
         library_name=library_name,
         secrets=read_secrets(root["secrets"]),
         arms=arms,

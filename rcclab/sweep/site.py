@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from rcclab.launch import Container, Mount, Site
+from rcclab.launch import Container, Mount, Runtime, Site
 from rcclab.shipped import shipped
 from rcclab.sweep import values
 from rcclab.sweep.keys import PROFILE, check_keys, without_anchors
@@ -13,6 +13,7 @@ from rcclab.sweep.parsing import parse_file, read_text
 from rcclab.sweep.tree import Node, merge, suggest
 
 _VENDORS: tuple[Literal["amd", "nvidia"], ...] = ("amd", "nvidia")
+_RIGHTS = ("privileged", "groups", "capabilities")
 
 
 def default_cache() -> Path:
@@ -59,9 +60,13 @@ def read_site(root: Node, profile: Node) -> Site:
     )
 
 
-def read_container(root: Node, profile: Node) -> Container:
+def read_container(root: Node, profile: Node, runtime: Runtime) -> Container:
     """The sweep's lists add to the profile's: mounting a data set must not drop the mounts that RDMA needs."""
-    layers = (profile["container"], root["container"])
+    of_profile = profile["container"]
+    if runtime == "none":  # The profile's rights are for a container. Only the sweep's own are worth a warning.
+        kept = {key: node for key, node in of_profile.entries().items() if key not in _RIGHTS}
+        of_profile = Node(kept, of_profile.place, path=of_profile.path)
+    layers = (of_profile, root["container"])
     merged = merge(*layers)
 
     def both(key: str) -> tuple[str, ...]:

@@ -95,6 +95,14 @@ def test_a_manifest_becomes_a_sweep(tmp_path, manifest):
     assert launch.container.args == ("--pid", "host", "-e", "HF_TOKEN")
 
 
+def test_a_manifest_leaves_the_gpus_to_the_runtime(tmp_path, manifest):
+    manifest["context"]["gpu_vendor"] = "NVIDIA"
+    manifest["built_models"]["m"]["additional_docker_run_options"] = "--gpus all --pid host"
+    assert imported(tmp_path, manifest) == 0
+    launch = load("sweep.yaml").launch
+    assert (launch.site.gpu_vendor, launch.container.args) == ("nvidia", ("--pid", "host"))
+
+
 def test_what_did_not_carry_over_is_named_and_no_token_is_written(tmp_path, manifest, capsys):
     imported(tmp_path, manifest)
     for told in (capsys.readouterr().err, (tmp_path / "sweep.yaml").read_text()):
