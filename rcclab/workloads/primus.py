@@ -79,7 +79,7 @@ def _precision(workload: Workload, stem: str) -> str | None:
     if "quantization" in given:
         return precision_in(given["quantization"] or "bf16")
     if "fp8" in given:
-        return "BF16" if given["fp8"].lower() in ("", "null", "none") else "FP8"
+        return "BF16" if given["fp8"].lower() in ("", "null", "none", "false") else "FP8"
     return workload.config_file.precision if workload.config_file else precision_in(stem)
 
 

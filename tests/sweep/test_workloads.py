@@ -76,13 +76,14 @@ def test_each_framework_has_its_own_name_for_the_step_count(program, framework, 
     assert program("image: i", workload).argv[-1] == word
 
 
-def test_overrides_go_on_as_typed_and_relabel_the_row(sweep):
+@pytest.mark.parametrize("off", ["null", "false"])
+def test_overrides_go_on_as_typed_and_relabel_the_row(sweep, off):
     loaded = sweep(
         "image: i",
         "workload: {kind: primus, config: m-FP8.yaml, framework: megatron, suite: pretrain,",
-        "           overrides: {fp8: null, a: {b: 1.0e-5}, c: [1, 2]}}",
+        "           overrides: {fp8: " + off + ", a: {b: 1.0e-5}, c: [1, 2]}}",
     )
-    assert loaded.launch.cells[0].programs[0].argv[-3:] == ("fp8=null", "a.b=1.0e-5", "c=[1,2]")
+    assert loaded.launch.cells[0].programs[0].argv[-3:] == (f"fp8={off}", "a.b=1.0e-5", "c=[1,2]")
     assert loaded.plan.cells[0].precision == "BF16"
 
 
