@@ -27,6 +27,7 @@ _ON_EACH_NODE = (
     'if ! [ -r "$2" ]; then echo "rcclab unshared $SLURMD_NODENAME"; exit; fi; '
     '"$0" -P -m rcclab.doctor.node "$1" || echo "rcclab python $SLURMD_NODENAME"'
 )
+_NO_MPI = "rcclab no mpi"
 _SHARE = "Give --out a folder on a file system that all nodes share."
 
 
@@ -59,9 +60,11 @@ def check_nodes(
     options |= {"output": str(log).replace("%", "%%"), "no-requeue": ""}
     options["deadline"] = f"now+{int(patience) + seconds + 300}"  # So that Slurm drops it even if we are killed.
     each = [*srun_command(count, None), "/bin/sh", "-c", _ON_EACH_NODE, sys.executable, folder, request_file(folder)]
-    script = "\n".join(["#!/bin/bash", *cell.slurm.setup, "cd /", shlex.join(map(str, each)), ""])
+    lines = ["#!/bin/bash", *cell.slurm.setup, "cd /", shlex.join(map(str, each))]
+    if cell.mpi:  # srun lists a plugin whose library the nodes lack, so only a step can tell.
+        lines.append(f"timeout 60 {shlex.join(srun_command(count, cell.mpi))} true >/dev/null 2>&1 || echo '{_NO_MPI}'")
     try:
-        submitted = sbatch(options, script)
+        submitted = sbatch(options, "\n".join([*lines, ""]))
         if submitted.returncode:
             fix = "Check the sweep's `slurm:` against `sinfo`."
             yield Finding("job", "failed", f"Slurm refused it: {submitted.stderr.strip()}", fix)
@@ -127,6 +130,9 @@ def _read(request: Request, job: queue.Job | None, folder: Path, log: Path) -> I
         text = f"{counted(silent, 'node')} gave no answer, and the job ended as {job.state if job else '?'}: {said}"
         yield Finding("job", "failed", text, "Check `slurm.setup`. If an image took too long, raise `watchdog.image`.")
     yield from _one_image(reports)
+    if _NO_MPI in (printed or "").splitlines():
+        fix = "Set the cluster's `mpi` to a type of `srun --mpi=list` that works, and that the workload's MPI speaks."
+        yield Finding("MPI", "failed", "srun cannot start a step with the workload's --mpi type", fix)
 
 
 def _one_image(reports: list[Report]) -> Iterator[Finding]:

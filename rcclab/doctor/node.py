@@ -63,9 +63,11 @@ def _paths(assignment: Assignment) -> Iterator[Finding]:
     devices = [device.partition(":")[0] for device in container.devices if device.startswith("/")]
     for check, paths in (("mounts", mounts), ("devices", devices)):
         missing = [path for path in paths if _is_missing(path)]
-        fix = f"Make it on the node, or take it out of `container.{check}` in the sweep or its cluster profile."
-        yield from (Finding(check, "failed", f"{path} does not exist", fix, "container-error") for path in missing)
-        if paths and not missing:
+        if missing:
+            text = f"{', '.join(missing)} {'do' if missing[1:] else 'does'} not exist"
+            fix = f"Check the partition, or correct `container.{check}` in the sweep or its cluster profile."
+            yield Finding(check, "failed", text, fix, "container-error")
+        elif paths:
             yield Finding(check, "ok", "all are there")
     try:
         scratch.remove_scratch(scratch.make_scratch(assignment.site.scratch, owner_name() or ""))

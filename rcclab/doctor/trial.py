@@ -32,9 +32,11 @@ def check_trial(trial: Trial) -> Iterator[Finding]:
     assignment, runtime = trial.assignment, runtime_named(trial.assignment.runtime)
     if trial.stand_in:  # The build may bring the program and its folder.
         assignment = replace(assignment, program=replace(assignment.program, argv=("sh",), workdir=None))
-    check = "workload" if assignment.runtime == "none" else "image"
-    fix = "Check `image`, `workdir` and `container`. A node with no network needs `rcclab overlay fetch SWEEP` first."
-    fix = "Check the workload's `workdir`." if assignment.runtime == "none" else fix
+    check, fix = "image", "Check `image`, `workdir` and `container`, and that the node can get the image."
+    if assignment.runtime == "none":
+        check, fix = "workload", "Check the workload's `workdir`."
+    elif trial.stand_in:
+        fix += " For nodes with no network, run `rcclab overlay fetch SWEEP` first."
     try:
         image = runtime.prepare(assignment, os.environ)
         printed = _run(assignment, image)

@@ -11,6 +11,7 @@ from rcclab.runtimes.base import Image
 from rcclab_analysis.errors import CheckError
 
 _HEAD_BYTES = 1 << 16
+_LOCAL_SCHEMES = ("docker-archive:", "docker-daemon:", "oci-archive:", "oci:")
 
 
 def image_file(assignment: Assignment, suffix: str, make: Callable[[Path], None]) -> Image:
@@ -35,7 +36,8 @@ def image_file(assignment: Assignment, suffix: str, make: Callable[[Path], None]
 
 
 def registry_address(name: str) -> str:
-    return name if "://" in name else f"docker://{name}"
+    """Give a bare name its scheme. Apptainer's schemes for local images have no slashes."""
+    return name if "://" in name or name.startswith(_LOCAL_SCHEMES) else f"docker://{name}"
 
 
 def _once(entry: Path, suffix: str, make: Callable[[Path], None]) -> Path:

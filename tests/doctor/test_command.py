@@ -153,3 +153,9 @@ def test_a_fan_out_that_slurm_fails_is_no_verdict(lab, cluster, hardware, monkey
     monkeypatch.setattr(os, "environ", os.environ | {"SLURM_JOB_ID": "999", "SLURM_JOB_NODELIST": "n[1-2]"})
     [note] = open_cell(SlurmFanout(60), Folder(lab.folder), sweep.launch, sweep.plan.cells[0])
     assert "no answer from 2 nodes" in note
+
+
+@pytest.mark.parametrize(("mpi", "code"), [("pmi2", 0), ("no-such", 1)])
+def test_an_mpi_type_that_srun_cannot_start(lab, cluster, mpi, code):
+    lab.write(cluster={"gpus": 1, "mpi": mpi}, workload={"kind": "rccl-tests", "command": ["true"]})
+    assert ("FAILED MPI" in doctor(lab, expect=code)) == bool(code)

@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rcclab.launch import Program, Site
@@ -91,10 +92,16 @@ def test_a_hang_is_ended_with_evidence_and_leaves_nothing(lab, runtime):
     lab.assert_nothing_left()
 
 
+def is_agent(process, lab):
+    words = process.info["cmdline"] or []
+    return words[1:4] == ["-P", "-m", "rcclab.rank"] and str(lab.out) in words[-1]
+
+
 def test_a_killed_agent_leaves_nothing(lab, runtime, cluster):
     lab.write(**runtime, workload=shell("setsid sleep 600 & sleep 600"), nodes=1).submit()
     wait_for(lambda: any(process.name() == "sleep" for process in lab.workloads()))
-    lab.agents()[0].send_signal(signal.SIGKILL)
+    [agent] = wait_for(lambda: [one for one in psutil.process_iter(["cmdline"]) if is_agent(one, lab)])
+    agent.send_signal(signal.SIGKILL)
     lab.assert_nothing_left()
     cluster.wait_until_empty()
 
@@ -158,3 +165,17 @@ def test_ranks_find_each_other_through_pmi(lab, cluster, name, request):
     lab.write(**keys, cluster={"gpus": 1, "mpi": "pmi2"}, workload=workload, nodes=3, pairs=1).submit("--wait")
     assert [run.status for run in lab.runs()] == ["ok", "ok"]
     assert "on n3" in lab.files(lab.runs()[0]).log(0).read_text()
+
+
+def test_the_doctor_converts_a_named_image_for_the_sweep(lab, cluster, image):
+    need("apptainer")
+    lab.write(
+        runtime="apptainer",
+        image=f"docker-archive:{image.archive}",
+        workload=shell(":"),
+        container={"ulimits": {"nofile": 777}},
+    )
+    printed = lab.rcclab("doctor", lab.sweep).stdout
+    assert "n1, n2: A, B started" in printed
+    assert "n1, n2: the workload's nofile is 777" in printed
+    assert len(list(Path(os.environ["RCCLAB_CACHE"]).glob("bases/*/image.sif"))) == 1
