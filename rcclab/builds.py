@@ -21,6 +21,19 @@ def unbuilt(folder: Folder, launch: Launch) -> dict[int, Recipe]:
     return {index: arm.recipe for index, arm in arms if arm.recipe and not folder.build(index).exists()}
 
 
+def follow_move(folder: Folder, launch: Launch) -> None:
+    """Point each copied library at this folder's own copy, since the folder may have been moved or copied."""
+    for index, arm in enumerate(launch.arms):
+        build = read_record(folder.build(index), Build)
+        if not (build and build.library and arm.recipe and arm.recipe.library):
+            continue
+        own = folder.libraries / build.library.rpartition(f"/{folder.libraries.name}/")[2]
+        if not own.is_file():
+            raise InputError(f"{arm.name}'s library {own} is gone. Put it back, or submit the sweep to a new --out.")
+        if str(own) != build.library:
+            write_record(folder.build(index), replace(build, library=str(own)))
+
+
 def take_from_cache(folder: Folder, launch: Launch) -> None:
     """Record the builds that the cache has, and keep `overlay prune` off them while the sweep is unfinished."""
     if not any(arm.recipe and (arm.recipe.base_image or arm.recipe.commit) for arm in launch.arms):

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rcclab import submission
+from rcclab.runtimes import runtime_named
 from rcclab.status_text import HEADINGS, footnotes, status_rows, status_text
 from rcclab.survey import CellStatus, Survey, survey
 from rcclab.sweep import Sweep, load
@@ -102,7 +103,8 @@ def load_for_submit(
     sweep = load(path, only=only, overrides=overrides)
     rerun = ["rcclab", "submit", os.fspath(path), *["--local"] * local]
     rerun += [*(f"--only={name}" for name in only), *(f"--set={setting}" for setting in overrides)]
-    return replace(sweep, plan=replace(sweep.plan, rerun=tuple(rerun)))
+    caveats = runtime_named(sweep.launch.runtime).caveats(sweep.launch.container)
+    return replace(sweep, plan=replace(sweep.plan, rerun=tuple(rerun)), warnings=(*sweep.warnings, *caveats))
 
 
 def follow(path: Path, on_survey: Callable[[Survey], None] | None = None, timeout: float | None = None) -> Survey:

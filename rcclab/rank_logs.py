@@ -34,10 +34,10 @@ def copy_logs(path: Path, choice: Choice, out: BinaryIO, say: Callable[[str], No
     while True:
         runs = [(cell, run) for cell, run in _runs(state, choice) if run.started > shown]
         if runs:
+            if choice.evidence and not follow:  # A stalled run is tried again, so it is seldom the latest.
+                runs = [(cell, run) for cell, run in runs if _file(folder, cell, run, choice).exists()] or runs
             cell, run = runs[0] if shown >= 0 else runs[-1]
-            shown = run.started
-            files = folder.cell(cell.index, cell.name).run(run.number, run.arm)
-            log = files.evidence(choice.rank) if choice.evidence else files.log(choice.rank)
+            shown, log = run.started, _file(folder, cell, run, choice)
             say(f"{cell.name}, run {run.number} ({run.arm}, pair {run.pair}), rank {choice.rank}: {log}")
             if not follow:
                 _print(log, out, evidence=choice.evidence)
@@ -53,6 +53,11 @@ def copy_logs(path: Path, choice: Choice, out: BinaryIO, say: Callable[[str], No
         else:
             return
         state = survey(path)
+
+
+def _file(folder: Folder, cell: Cell, run: Run, choice: Choice) -> Path:
+    files = folder.cell(cell.index, cell.name).run(run.number, run.arm)
+    return files.evidence(choice.rank) if choice.evidence else files.log(choice.rank)
 
 
 def _cells(state: Survey, choice: Choice) -> list[CellResults]:

@@ -42,7 +42,8 @@ def footnotes(survey: Survey) -> list[str]:
         if status.state == "failed" and bad and bad[-1] is results.runs[-1]:
             said += [f"  {line}" for line in (*bad[-1].evidence[:3], *filter(None, [bad[-1].advice]))]
         lines += [line if line.startswith("  ") else f"{status.cell}: {line}" for line in said]
-    if survey.finished and any(status.state == "interrupted" for status in survey.cells):
+    cut_short = any(results.runs[-1].status == "abandoned" for results in survey.recorded.cells if results.runs)
+    if survey.finished and (cut_short or any(status.state == "interrupted" for status in survey.cells)):
         lines.append("`rcclab resume` runs what is missing.")
     return ["", *lines] if lines else []
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rcclab import __version__, jobs
-from rcclab.builds import pin_arms, take_from_cache, unbuilt
+from rcclab.builds import follow_move, pin_arms, take_from_cache, unbuilt
 from rcclab.launch import Launch, read_launch
 from rcclab.scheduler import local, queue, sbatch
 from rcclab.scheduler.arrays import DEFAULT_MAX_ARRAY_SIZE, check_folder_name, directives, job_name, plan_arrays
@@ -23,6 +23,8 @@ from rcclab_analysis.results.files import write_record, write_whole
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.reading import read_plan
+
+_UNDO_SECONDS = 60
 
 
 def default_out(plan: Plan) -> Path:
@@ -79,6 +81,7 @@ def resume(path: Path) -> list[Cell]:
             if not on_this_machine:
                 check_folder_name(folder.path)
                 _check_fit(launch, missing)
+            follow_move(folder, launch)
             _submit(folder, plan, launch, missing, on_this_machine=on_this_machine, after=state.active_jobs)
     return missing
 
@@ -173,7 +176,20 @@ def _check_fit(launch: Launch, cells: Sequence[Cell]) -> None:
 
 def _undo(folder: Folder, plan: Plan, *, keep_folder: bool) -> None:
     submitted = latest_jobs(folder)
-    _cancel([*filter(None, [submitted.build]), *submitted.cells.values()], plan)
+    ids = [*filter(None, [submitted.build]), *submitted.cells.values()]
+    _cancel(ids, plan)
+    _await_end(ids)  # A job that has started would write its log, and so make the folder again.
     shutil.rmtree(folder.path, ignore_errors=True)
     if keep_folder:
         folder.path.mkdir(exist_ok=True)
+
+
+def _await_end(ids: Sequence[str]) -> None:
+    deadline = time.monotonic() + _UNDO_SECONDS
+    queued = [job for job in ids if not local.is_local(job)]
+    with suppress(CheckError):
+        while time.monotonic() < deadline and (
+            any(map(local.is_running, filter(local.is_local, ids)))
+            or any(job.active for job in queue.jobs(queued).values())
+        ):
+            time.sleep(0.25)

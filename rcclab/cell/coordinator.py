@@ -20,7 +20,7 @@ def coordinator_address(named: str | None, hosts: Collection[str], ask_slurm: Ca
         return "127.0.0.1"
     name = named or ask_slurm()
     address = _resolve(name)
-    if several and is_loopback(address):
+    if several and (is_loopback(address) or address in ("0.0.0.0", "::")):  # To connect, those mean this host too.
         # Debian and Ubuntu map a host's own name to 127.0.1.1. Each node would then wait for itself, in silence.
         raise CheckError(
             f"the coordinator's address would be {address} (from {name}), which is loopback, and the nodes are "

@@ -1,6 +1,8 @@
 """Run one cell on one allocation: pair after pair, until it is decided, out of time, or cannot go on."""
 
+import sys
 import time
+from functools import partial
 
 from msgspec import Struct
 
@@ -11,6 +13,7 @@ from rcclab.cell.schedule import arm_order, next_pair, pair_seconds
 from rcclab.doctor.opening import UnfitNodesError, open_cell
 from rcclab.launch import Launch
 from rcclab.proof.case import Case
+from rcclab.rank import leftovers
 from rcclab.scheduler import ending
 from rcclab.scheduler.fanout import Fanout
 from rcclab.scheduler.sbatch import job_log
@@ -56,7 +59,7 @@ class Driver:
     def _pairs(self) -> End:
         plan, runs = self._plan, self._journal.runs
         case = Case(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
-        for note in open_cell(self._fanout, self._folder, self._launch, self._cell):
+        for note in self._open():
             print(note, flush=True)
             self._journal.note(note)
         runner = Runner(case, self._fanout, self._journal, self._interruption)
@@ -75,6 +78,14 @@ class Driver:
         if invalid := next((run for run in runs if run.status == "invalid"), None):
             return End("failed", invalid.cause, f"{invalid.arm}: {invalid.detail}")
         return End("done")
+
+    def _open(self) -> list[str]:
+        """A GPU may be busy with what a killed job of our own left, which casts no doubt once it is removed."""
+        check = partial(open_cell, self._fanout, self._folder, self._launch, self._cell)
+        if not check():
+            return []
+        said = self._fanout.run([sys.executable, "-P", "-m", leftovers.__name__, self._launch.runtime], timeout=60)
+        return [*(line for line in said if line.startswith(leftovers.REMOVED)), *check()]
 
     def _round(self, runner: Runner, arms: list[int], pair: int) -> End | None:
         for arm in arms:

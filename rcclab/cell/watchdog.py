@@ -42,6 +42,7 @@ class RankState:
     progressed: bool = False
     done: int = 0
     printed_last: bool = False
+    """Whether it has printed the last step that its log interval lets it print."""
     waits: dict[str, tuple[float, str]] = field(default_factory=dict)
     """The open clique waits: since when, and the line that said so."""
     library_spoke: bool = False
@@ -75,7 +76,8 @@ class Watchdog:
         rank = self.ranks[event.rank]
         rank.heard = now
         match event:
-            case protocol.Progress():
+            case protocol.Progress() if event.done or self._steps is None:
+                # Where steps are counted, a success marker does not make its rank one that prints them.
                 self._progress(rank, event, now)
             case protocol.Hello():
                 rank.node = event.node
@@ -132,6 +134,12 @@ class Watchdog:
             return self._budgets.startup  # The second step often compiles again.
         return max(AUTO_FLOOR_SECONDS, AUTO_FACTOR * self._longest_gap)
 
+    @property
+    def _shutdown_budget(self) -> float:
+        """Steps that a log interval hides are still to be made, and get the time that a printed one would."""
+        hidden = any(rank.progressed and rank.done < (self._steps or 0) for rank in self.ranks)
+        return self._budgets.shutdown + (self.step_budget if hidden else 0)
+
     def verdict(self, now: float) -> Ending | None:
         """Return why the run must end now, or None while it may go on."""
         if self._ending:
@@ -144,7 +152,7 @@ class Watchdog:
             return silence
         since = self._started if self._last_progress is None else self._last_progress
         if self.finished:
-            return self._shutdown_hang() if now - since > self._budgets.shutdown else None
+            return self._shutdown_hang() if now - since > self._shutdown_budget else None
         budget = self.step_budget if self.has_progress else self._budgets.startup
         waiting = any(rank.waits for rank in self.ranks)
         exhausted = waiting and any(rank.samples_at_limit >= 2 for rank in self.ranks)
@@ -242,7 +250,7 @@ class Watchdog:
 
     def _shutdown_hang(self) -> Ending:
         hung = self._where(rank.exit is None for rank in self.ranks)
-        detail = f"{self._named(hung)} had not exited {duration(self._budgets.shutdown)} after the last step"
+        detail = f"{self._named(hung)} had not exited {duration(self._shutdown_budget)} after the last step"
         return Ending("shutdown-hang", detail=detail, rank=hung[0])
 
     def _clique_overdue(self, now: float) -> bool:

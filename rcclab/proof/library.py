@@ -19,7 +19,11 @@ def findings(case: Case) -> Iterator[Finding]:
         yield _banner(case.build.commit, case.witnesses)
     if not case.launch.same_library:
         claims = [claim(arm) for arm in case.plan.arms]
-        yield from (_distinct(case, other) for other in case.others if claims[other] != claims[case.arm])
+        for other in (other for other in case.others if claims[other] != claims[case.arm]):
+            finding = _distinct(case, other)
+            # A row shows its two arms' checks, so with more arms a run keeps only the one that is about its row.
+            if finding.outcome == "failed" or other == 0 or len(claims) == 2:
+                yield finding
 
 
 def claim(arm: Arm) -> tuple[str | None, ...]:

@@ -31,7 +31,11 @@ def _finding(case: Case, name: str) -> Finding:
     rivals = [program.env[name] for program in case.spec.programs if name in program.env]
     check = f"setting {name}"
     for witness in case.witnesses:
-        if fault := (_missing(name, wanted, witness) if wanted is not None else _taken(name, rivals, witness)):
+        if wanted is None:
+            fault = _taken(name, rivals, witness)
+        else:
+            fault = _missing(name, wanted, witness) or _levelled(name, wanted, rivals, witness)
+        if fault:
             return Finding(check, "failed", f"on {witness.name}, {fault}", rank=witness.rank, advice=_ADVICE)
     if unseen := next((w for w in case.witnesses if name not in w.probe.env and name not in w.facts.settings), None):
         return Finding(check, "unchecked", f"the trainer's environment could not be read on {unseen.name}")
@@ -58,6 +62,16 @@ def _taken(name: str, rivals: list[str], witness: Witness) -> str | None:
         inherited = any(arrived(name, rival, seen) for seen in witness.probe.env.get(name, ()))
         if inherited or (logged is not None and _logged_as(rival, logged)):
             return f"this arm leaves {name} unset, but the trainer had {rival}, which is another arm's value"
+    return None
+
+
+def _levelled(name: str, wanted: str, rivals: list[str], witness: Witness) -> str | None:
+    """A launcher may add XLA flags, but not the very ones that set another arm apart from this one."""
+    if name != "XLA_FLAGS":
+        return None
+    for rival in rivals:
+        if not arrived(name, rival, wanted) and any(arrived(name, rival, s) for s in witness.probe.env.get(name, ())):
+            return f"the trainer's {name} held another arm's flags too: {rival}"
     return None
 
 

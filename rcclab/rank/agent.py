@@ -17,7 +17,7 @@ from rcclab import protocol
 from rcclab.owner import is_dead, owner_name
 from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Note, Trouble
 from rcclab.rank import network, scratch
-from rcclab.rank.leftovers import kill_family, remove_leftovers
+from rcclab.rank.leftovers import REMOVED, kill_family, remove_leftovers
 from rcclab.rank.output import Pump, Redactor, unwritable
 from rcclab.rank.processes import family
 from rcclab.rank.task import rank_task
@@ -117,7 +117,7 @@ class Agent:
 
     def _remove_leftovers(self) -> None:
         for name in remove_leftovers(self._assignment.runtime):
-            send(Note(self._rank, f"removed the container {name}, which a killed job had left"))
+            send(Note(self._rank, REMOVED + name))
         for folder in scratch.dead_scratches(self._assignment.site.scratch, is_dead):
             with suppress(RcclabError, OSError):
                 self._reclaim(folder)

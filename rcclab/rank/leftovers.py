@@ -1,7 +1,7 @@
 """Remove what this user's dead agents left running on this node: processes and containers.
 
 As `python -m rcclab.rank.leftovers RUNTIME [OWNER]`, it is what an agent's guard runs when the agent dies, and what the
-driver runs on every node after an agent that never said that it had cleaned up.
+driver runs on every node after an agent that never said that it had cleaned up, or when a node is not found idle.
 """
 
 import os
@@ -15,6 +15,8 @@ from rcclab.owner import OWNER_VARIABLE, is_dead
 from rcclab.rank.processes import family
 from rcclab.runtimes import runtime_named
 from rcclab_analysis.errors import RcclabError
+
+REMOVED = "removed a container that a killed job had left: "
 
 
 def kill_family(root: int) -> None:
@@ -56,6 +58,7 @@ def _marked() -> list[tuple[int, str]]:
 
 if __name__ == "__main__":
     try:
-        remove_leftovers(*sys.argv[1:])
+        for removed in remove_leftovers(*sys.argv[1:]):
+            print(REMOVED + removed)
     except RcclabError as error:
         sys.exit(f"rcclab: {error}")

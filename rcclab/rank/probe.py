@@ -5,20 +5,30 @@ The looks end with the first step. A mapped file is only opened then, and hashed
 
 import hashlib
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from rcclab.protocol import Assignment, Probe
 from rcclab.rank.processes import ProcessReader, Stat, trainers
 from rcclab_analysis.errors import RcclabError
 from rcclab_analysis.results.records import Library
 
+_SETTLE_SECONDS = 0.1
+"""A process that is starting or exiting seems to lack libraries and variables, so a lack must last this long."""
+
+
+class _Sight(NamedTuple):
+    env: dict[str, str] | None
+    has_library: bool
+
 
 class Prober:
     def __init__(self, assignment: Assignment, reader: ProcessReader) -> None:
         self._reader, self._watched, self._build = reader, assignment.watched, assignment.build
+        self._passed = {*assignment.program.env, *assignment.program.append} & set(assignment.watched)
         own = assignment.build and assignment.build.library
         self._names = (assignment.library_name, *([PurePath(own).name] if own else []))
         self._files: dict[str, BinaryIO | str | None] = {}  # An open file, a hash made inside, or nothing.
@@ -27,13 +37,23 @@ class Prober:
     def look(self, processes: Sequence[Stat], *, training: bool) -> None:
         """Note the libraries that are mapped now and, once steps are being made, the trainer's state."""
         mapped = {process.id: self._mapped(process.id) for process in processes}
-        read = [process.id for process in trainers(processes) if mapped[process.id] is not None]
-        if not training or not read:
+        if not training:
             return
-        environments = [env for pid in read if self._watched and (env := self._environment(pid)) is not None]
+        self._seen = Probe()
+        read = [process.id for process in trainers(processes) if mapped[process.id] is not None]
+        sights = {pid: _Sight(self._environment(pid), bool(mapped[pid])) for pid in read}
+        if doubtful := [pid for pid, sight in sights.items() if self._lacks_something(sight)]:
+            time.sleep(_SETTLE_SECONDS)
+            for pid in doubtful:
+                env, libraries = self._environment(pid), self._mapped(pid)  # The maps last: they show that it lives.
+                if libraries is None:
+                    del sights[pid]
+                else:
+                    sights[pid] = _Sight(env, bool(libraries))
+        environments = [sight.env for sight in sights.values() if sight.env is not None]
         values = {name: tuple(dict.fromkeys(env.get(name) for env in environments)) for name in self._watched}
-        bare = any(not mapped[pid] for pid in read)
-        self._seen = Probe(training=True, trainer_without_library=bare, env=values if environments else {})
+        bare = not all(sight.has_library for sight in sights.values())
+        self._seen = Probe(training=bool(sights), trainer_without_library=bare, env=values if environments else {})
 
     def finish(self) -> Probe:
         libraries = tuple(self._identify(path, file) for path, file in list(self._files.items()))
@@ -44,6 +64,10 @@ class Prober:
             trainer_without_library=seen.trainer_without_library,
             env=seen.env,
         )
+
+    def _lacks_something(self, sight: _Sight) -> bool:
+        lacks_variable = sight.env is not None and not (sight.env and self._passed <= sight.env.keys())
+        return lacks_variable or (self._build is not None and not sight.has_library)
 
     def _mapped(self, pid: int) -> list[str] | None:
         maps = self._reader.read(pid, "maps")
@@ -67,7 +91,7 @@ class Prober:
         return printed.split()[0].decode().lstrip("\\") if printed else None
 
     def _environment(self, pid: int) -> dict[str, str] | None:
-        block = self._reader.read(pid, "environ")
+        block = self._reader.read(pid, "environ") if self._watched else None
         # A process that sets its title writes over this block, and pads it with NULs.
         if block is None or b"\0\0" in block or (block and b"=" not in block):
             return None
@@ -77,14 +101,16 @@ class Prober:
     def _identify(self, path: str, file: BinaryIO | str | None) -> Library:
         path = path.encode(errors="replace").decode()
         if file is None or isinstance(file, str):
-            return Library(path=path, sha256=file)
+            return Library(path=path, sha256=file, build_id=self._recorded_build_id(file))
         with file:
             digest = hashlib.sha256()
             while block := file.read(1 << 20):
                 digest.update(block)
-            if self._build and self._build.build_id and digest.hexdigest() in self._build.sha256s:
-                return Library(path=path, sha256=digest.hexdigest(), build_id=self._build.build_id)
-            return Library(path=path, sha256=digest.hexdigest(), build_id=_build_id(file))
+            sha256 = digest.hexdigest()
+            return Library(path=path, sha256=sha256, build_id=self._recorded_build_id(sha256) or _build_id(file))
+
+    def _recorded_build_id(self, sha256: str | None) -> str | None:
+        return self._build.build_id if self._build and sha256 in self._build.sha256s else None
 
 
 def _build_id(file: BinaryIO) -> str | None:

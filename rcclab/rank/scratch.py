@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import socket
 import stat
 from collections.abc import Callable
 from pathlib import Path
 
 
 def _prefix() -> str:
-    return f"rcclab-{os.getuid()}-"
+    """TMPDIR is often on a shared file system, where another node's live owner would pass for a dead one."""
+    return f"rcclab-{os.getuid()}-{socket.gethostname()}-"
 
 
 def _root(configured: str | None) -> Path:

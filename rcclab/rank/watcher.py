@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from rcclab.protocol import Assignment, Event, LibraryOutput, Probe, Progress, Sample, Stuck
+from rcclab.protocol import Assignment, Event, LibraryOutput, Probe, Progress, Sample, Stuck, Unstuck
 from rcclab.rank.probe import Prober
 from rcclab.rank.sampling import Sampler
 from rcclab.rank.workload import Workload
@@ -20,7 +20,8 @@ class Watcher:
         self._sampler = Sampler(rank, workload.reader)
         self._wake = threading.Event()
         self._busy = threading.Lock()
-        self._training = self._looked = self._stuck = self._ended = False
+        self._training = self._stepped = self._look_due = self._ended = False
+        self._waits = 0
         self._began = time.monotonic()
         self._probe_until = self._began + _PROBE_SECONDS
         threading.Thread(target=self._watch, daemon=True).start()
@@ -28,16 +29,20 @@ class Watcher:
     def notice(self, event: Event) -> None:
         """Take note of an event that the workload's output gave."""
         if isinstance(event, Progress):
-            self._stuck = False
-            self.training_began()
+            self._waits = 0
+            self.training_began(own_step=event.done > 0)
         elif isinstance(event, Stuck):
-            self._stuck = True
+            self._waits += 1
+        elif isinstance(event, Unstuck):
+            self._waits = max(self._waits - 1, 0)  # A rank that prints no steps must not be sampled through them all.
         elif isinstance(event, LibraryOutput):
             self._probe_until = time.monotonic() + _PROBE_SECONDS
 
-    def training_began(self) -> None:
-        if not self._training:
-            self._training = True
+    def training_began(self, *, own_step: bool = False) -> None:
+        """At a peer's first step this rank may still be in its launcher, so its own first step has the last word."""
+        if not self._training or (own_step and not self._stepped):
+            self._training = self._look_due = True
+            self._stepped |= own_step
             self._wake.set()
 
     def sample(self) -> Sample:
@@ -46,6 +51,8 @@ class Watcher:
     def finish(self) -> Probe:
         self._ended = True
         self._busy.acquire(timeout=5)
+        if self._look_due:  # The trainer has gone unseen, and an earlier look does not speak for it.
+            self._prober.look([], training=True)
         return self._prober.finish()
 
     def _watch(self) -> None:
@@ -54,14 +61,15 @@ class Watcher:
             self._wake.wait(min(max(time.monotonic() - self._began, 0.25), 2))
             self._wake.clear()
             with self._busy:
-                if not self._ended and (self._stuck or not self._looked):
+                if not self._ended and (self._waits or self._look_due or not self._training):
                     self._look()
 
     def _look(self) -> None:
+        if due := self._look_due:
+            self._look_due = False
         training = self._training
         processes = self._workload.processes()
-        if not self._looked and (training or time.monotonic() < self._probe_until):
-            self._prober.look(processes, training=training)
-            self._looked = training
-        if self._stuck or not training:
+        if due or (not training and time.monotonic() < self._probe_until):
+            self._prober.look(processes, training=due)
+        if self._waits or not training:
             self._send(self._sampler.sample(processes))

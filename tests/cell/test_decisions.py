@@ -36,7 +36,9 @@ def test_only_a_log_interval_leaves_steps_unprinted(numbers, unprinted):
     assert StepCount(numbers).unprinted == unprinted
 
 
-@pytest.mark.parametrize(("named", "slurm"), [(None, "127.0.1.1"), (None, "localhost"), ("127.0.0.1", "192.0.2.1")])
+@pytest.mark.parametrize(
+    ("named", "slurm"), [(None, "127.0.1.1"), (None, "localhost"), ("127.0.0.1", "192.0.2.1"), ("0.0.0.0", "192.0.2.1")]
+)
 def test_a_loopback_coordinator_is_refused_for_different_hosts(named, slurm):
     with pytest.raises(CheckError, match=r"loopback.*`interface`"):
         coordinator_address(named, ["a", "b"], lambda: slurm)

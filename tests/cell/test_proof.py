@@ -79,3 +79,41 @@ def test_a_rank_that_was_not_seen_is_never_proved_and_one_without_the_library_fa
 
 def test_a_tag_that_differs_between_nodes_is_the_wrong_library():
     assert outcomes([{}] * 2, images=("sha256:aa", "sha256:bb"))["image"] == ("failed", "wrong-library", 1)
+
+
+def of_arms(arms, programs, arm, probes):
+    """The findings of one arm's run on one node, after a run of each other arm."""
+    cell = Cell(index=0, name="c", nodes=1)
+    seen = {
+        index: (Witness(rank=0, name="rank 0", facts=LibraryFacts(), probe=one),) for index, one in enumerate(probes)
+    }
+    case = Case(
+        plan=Plan(name="p", arms=arms, cells=(cell,)),
+        launch=Launch(site=Site(cache="/"), arms=(), cells=(CellLaunch(programs=programs),)),
+        cell=cell,
+        arm=arm,
+        builds=(None,) * len(arms),
+        witnesses=seen.pop(arm),
+        others=seen,
+    )
+    return [(finding.name, finding.outcome) for finding in prove(case) if finding.name != "library"]
+
+
+@pytest.mark.parametrize(
+    ("third", "expected"),
+    [(None, [[], ["proved"], ["unchecked"]]), ("bb", [[], ["proved", "failed"], ["proved", "failed"]])],
+)
+def test_a_third_arm_touches_anothers_proof_only_by_failing_it(third, expected):
+    arms = tuple(Arm(name=name, settings={"library": f"/{name}.so"}) for name in "ABC")
+    probes = [Probe(libraries=(Library(path="/l", sha256=one),) if one else ()) for one in ("aa", "bb", third)]
+    found = [of_arms(arms, (Program(argv=()),) * 3, arm, probes) for arm in range(3)]
+    assert [[outcome for _, outcome in findings] for findings in found] == expected
+
+
+@pytest.mark.parametrize(
+    ("arm", "seen", "outcome"), [(0, "--a --b", "failed"), (0, "--a --c", "proved"), (1, "--a --b --c", "proved")]
+)
+def test_a_launcher_may_not_add_the_very_flag_that_is_compared(arm, seen, outcome):
+    programs = tuple(Program(argv=(), env={"XLA_FLAGS": own}, varied=("XLA_FLAGS",)) for own in ("--a", "--a --b"))
+    probes = [Probe(env={"XLA_FLAGS": (seen,)})] * 2
+    assert of_arms((Arm(name="A"), Arm(name="B")), programs, arm, probes) == [("setting XLA_FLAGS", outcome)]

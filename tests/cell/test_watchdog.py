@@ -165,3 +165,18 @@ def test_loading_the_image_has_its_own_budget():
     clock.tell(p.Ready(0))
     ending = clock.wait(3600)
     assert (clock.dog.phase, ending.rank, clock.now) == ("image", 1, 901)
+
+
+def test_a_success_marker_does_not_make_its_rank_one_that_prints_steps():
+    clock = Clock()
+    clock.steps(range(1, 51), 1, ranks=[1])
+    assert clock.tell(p.Progress(0), p.Exit(0, 0), p.Exit(1, 0)).kind == "exited"
+
+
+def test_steps_that_a_log_interval_hides_are_no_hang_at_shutdown():
+    clock = Clock(1, steps=49)
+    for done in (10, 20, 30, 40):
+        assert clock.wait(600) is None
+        clock.tell(p.Progress(0, done, unprinted=9))
+    assert clock.wait(540) is None
+    assert clock.wait(7200).kind == "shutdown-hang"

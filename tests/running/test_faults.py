@@ -10,6 +10,7 @@ import pytest
 from rcclab.owner import owner_name
 from support import images
 from support.cluster import wait_for
+from support.hardware import Hardware
 from support.lab import RCCLAB, SCRIPTED
 from support.needs import need
 
@@ -68,6 +69,7 @@ def test_a_frozen_agent_is_killed(lab, cluster):
     assert lab.wait()[0]["state"] == "done"
     assert lab.outcomes() == [A1, ("B", 1, "failed", "heartbeat-lost"), B1]
     assert "rank 1 (n2)" in lab.runs()[1].detail
+    assert "run 2 (B" in lab.rcclab("logs", lab.out, "--evidence").stderr
     lab.assert_nothing_left()
 
 
@@ -77,6 +79,7 @@ def test_after_a_killed_driver_resume_runs_the_half_pair_anew(lab, cluster):
     [cell] = lab.wait()
     assert cell["state"] == "failed"
     assert "its driver died" in cell["detail"]
+    assert "rcclab resume" in lab.rcclab("status", lab.out).stdout
     lab.assert_nothing_left()
     assert [run["status"] for run in lab.report()["runs"]] == ["unpaired", "abandoned"]
     lab.rcclab("resume", lab.out, "--wait")
@@ -207,13 +210,25 @@ def test_a_process_that_left_its_session_is_ended_too(lab):
     assert lab.workloads() == []
 
 
-def test_the_next_job_removes_only_this_users_dead_containers(lab, base_image):
-    def dead_owner():
-        with subprocess.Popen(["sleep", "60"]) as process:
-            name = owner_name(process.pid)
-            process.kill()
-        return name
+def dead_owner():
+    with subprocess.Popen(["sleep", "60"]) as process:
+        name = owner_name(process.pid)
+        process.kill()
+    return name
 
+
+def test_a_gpu_that_our_own_leftover_held_is_not_reported_as_busy(lab, monkeypatch):
+    env = {"RCCLAB_OWNER": dead_owner()}
+    hardware = Hardware(lab.folder, monkeypatch).nvidia("")
+    with subprocess.Popen(["/bin/sleep", "60"], env=env) as left:
+        alive = f"grep -qs RCCLAB_OWNER /proc/{left.pid}/environ"
+        hardware.write("bin/nvidia-smi", f"#!/bin/sh\nif {alive}; then echo 0, GPU-a, 9000; else echo 0, GPU-a, 1; fi")
+        lab.write(nodes=1, pairs=1, cluster={"gpus": 1, "gpu_vendor": "nvidia"}).submit("--local")
+    assert left.returncode == -signal.SIGKILL
+    assert "something else" not in lab.rcclab("status", lab.out).stdout
+
+
+def test_the_next_job_removes_only_this_users_dead_containers(lab, base_image):
     owners = {"dead": (dead_owner(), os.getuid()), "live": (owner_name(), os.getuid()), "other": (dead_owner(), 4321)}
     names = {key: f"rcclab-rank-{owner}" for key, (owner, _) in owners.items()}
     try:

@@ -121,3 +121,12 @@ def test_arms_on_different_transports_are_invalid(lab):
     }
     lab.write(arms=arms, pairs=1).submit("--local", expect=3)
     assert lab.report()["rows"][0]["verdict"] == "invalid"
+
+
+def test_a_moved_folder_resumes_with_its_own_copies_of_the_libraries(lab, standin):
+    sweep(lab, libraries(standin), nodes=1, env={"PAUSE": "0.1"}).submit("--local")
+    shutil.rmtree(lab.files(lab.runs()[1]).path)
+    lab.out = lab.out.rename(lab.folder / "moved")
+    lab.rcclab("resume", lab.out)
+    assert [run.status for run in lab.runs()] == ["ok"] * 3
+    assert lab.runs()[-1].ranks[0].libraries[0].path.startswith(str(lab.out))

@@ -93,8 +93,13 @@ def test_slurm_options_reach_the_job_with_accounting_and_from_inside_another_job
 )
 def test_a_refused_sweep_leaves_no_job_and_no_folder(lab, cluster, keys, message):
     assert message in lab.write(env={"PAUSE": "60"}, **keys).submit(expect=2).stderr
+    assert not cluster.run("squeue", "--noheader")  # One that was still ending would write its log into the folder.
     assert not lab.out.exists()
-    cluster.wait_until_empty(30)
+
+
+def test_a_setting_that_the_runtime_will_not_apply_is_named_before_the_queue(lab):
+    said = lab.write(container={"args": ["--shm-size=1g"]}, runtime="none").submit("--dry-run").stderr
+    assert "does not apply container.args" in said
 
 
 def test_a_folder_with_other_files_is_left_alone(lab):

@@ -1,0 +1,109 @@
+"""What the agent makes of /proc, also of a process that is only half there."""
+
+import socket
+import time
+
+import pytest
+
+from rcclab import protocol
+from rcclab.launch import Program, Site
+from rcclab.owner import is_dead
+from rcclab.rank import scratch
+from rcclab.rank.probe import Prober
+from rcclab.rank.processes import Stat
+from rcclab.rank.watcher import Watcher
+from rcclab_analysis.results.records import Build
+from support.cluster import wait_for
+
+NO_SUCH_PID = 1 << 30
+PROCESSES = [Stat(NO_SUCH_PID, "python", "S", 1, 0, 100)]
+BARE = b"1000-2000 r-xp 0 00:00 1 /lib/ld.so\n"
+LOADED = BARE + b"3000-4000 r-xp 0 00:00 2 /lib/librccl.so.1\n"
+ASSIGNMENT = protocol.Assignment(
+    nodes=2,
+    program=Program(argv=(), env={"QPS": "8"}),
+    runtime="none",
+    site=Site(cache="/"),
+    watched=("QPS",),
+    build=Build(key="k", sha256s=("aa",), build_id="b1"),
+)
+
+
+class Proc:
+    """Gives each file's readings in turn, and the last from then on. It stands for the workload too."""
+
+    def __init__(self, **readings):
+        self.readings, self.reader, self.looks = readings, self, 0
+
+    def read(self, _pid, name):
+        readings = self.readings[name]
+        return readings.pop(0) if readings[1:] else readings[0]
+
+    def run_inside(self, _argv, _timeout):
+        return b"aa  /lib/librccl.so.1\n"
+
+    def open_files(self, _pid):
+        return None
+
+    def processes(self):
+        self.looks += 1
+        return PROCESSES
+
+
+@pytest.mark.parametrize(
+    ("maps", "environ", "expected"),
+    [
+        ([LOADED, b""], [b""], (False, False, {})),
+        ([LOADED, b""], [b"PATH=/bin\0", b""], (False, False, {})),
+        ([BARE, b""], [b"QPS=8\0", b""], (False, False, {})),
+        ([BARE, LOADED], [b"", b"QPS=8\0"], (True, False, {"QPS": ("8",)})),
+        ([BARE], [b""], (True, True, {"QPS": (None,)})),
+        ([LOADED, b""], [b"QPS=1\0"], (True, False, {"QPS": ("1",)})),
+    ],
+    ids=["exiting", "environment-cut-short", "maps-cut-short", "starting", "really-bare", "wrong-value"],
+)
+def test_a_lack_counts_only_in_a_process_that_lives_on_with_it(maps, environ, expected):
+    prober = Prober(ASSIGNMENT, Proc(maps=maps, environ=environ))
+    prober.look(PROCESSES, training=True)
+    probe = prober.finish()
+    assert (probe.training, probe.trainer_without_library, probe.env) == expected
+
+
+def test_a_library_that_was_hashed_inside_keeps_its_builds_id():
+    prober = Prober(ASSIGNMENT, Proc(maps=[LOADED], environ=[b"QPS=8\0"]))
+    prober.look(PROCESSES, training=True)
+    assert [(library.sha256, library.build_id) for library in prober.finish().libraries] == [("aa", "b1")]
+
+
+def test_a_ranks_own_first_step_overrules_the_look_at_a_peers():
+    proc = Proc(maps=[LOADED], environ=[b"QPS=8\0", b"QPS=1\0"])
+    watcher = Watcher(ASSIGNMENT, 1, proc, lambda _: None)
+    watcher.training_began()
+    wait_for(lambda: len(proc.readings["environ"]) == 1, 10)
+    looks = proc.looks
+    watcher.notice(protocol.Progress(1, done=1))
+    wait_for(lambda: proc.looks > looks, 10)
+    assert watcher.finish().env == {"QPS": ("1",)}
+
+
+def test_a_rank_that_prints_no_steps_is_left_alone_once_its_wait_has_cleared():
+    proc, sent = Proc(maps=[LOADED], environ=[b"QPS=8\0"]), []
+    watcher = Watcher(ASSIGNMENT, 1, proc, sent.append)
+    watcher.notice(protocol.Stuck(1, "a", "may be stuck"))
+    wait_for(lambda: sent, 10)
+    watcher.notice(protocol.Unstuck(1, "a"))
+    watcher.training_began()
+    time.sleep(0.1)
+    samples = len(sent)
+    time.sleep(0.8)
+    watcher.finish()
+    assert len(sent) == samples
+
+
+def test_another_nodes_scratch_on_a_shared_file_system_is_never_taken_for_dead(tmp_path, monkeypatch):
+    of_another_boot = "00000000-1-2-3"
+    folders = {}
+    for host in ("gpu-1-a", "gpu-2", "gpu-1"):
+        monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+        folders[host] = scratch.make_scratch(str(tmp_path), of_another_boot)
+    assert scratch.dead_scratches(str(tmp_path), is_dead) == [folders["gpu-1"]]
