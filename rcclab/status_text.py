@@ -1,5 +1,9 @@
 """A survey in words: the table of `rcclab status`."""
 
+from collections import Counter
+
+from msgspec.structs import replace
+
 from rcclab.survey import CellStatus, Survey
 from rcclab.text import duration
 
@@ -14,10 +18,18 @@ def status_rows(survey: Survey) -> list[tuple[str, ...]]:
 
 
 def status_text(survey: Survey) -> str:
-    rows = [HEADINGS, *status_rows(survey)]
-    widths = [max(len(row[column]) for row in rows) for column in range(len(HEADINGS) - 1)]
-    lines = ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
-    return "\n".join([*lines, *footnotes(survey)])
+    return "\n".join([*_table(status_rows(survey)), *footnotes(survey)])
+
+
+def live_text(survey: Survey, height: int) -> str:
+    """The same, unless the table is taller than the terminal: then the running cells come first, below a count."""
+    if len(survey.cells) + 2 <= height:
+        return status_text(survey)
+    counts = Counter(cell.state for cell in survey.cells)
+    order = {"running": 0, "failed": 1, "interrupted": 1, "done": 3}
+    cells = tuple(sorted(survey.cells, key=lambda cell: order.get(cell.state, 2)))
+    summary = ", ".join(f"{count} {state}" for state, count in counts.items())
+    return "\n".join([summary, *_table(status_rows(replace(survey, cells=cells)))])
 
 
 def describe(cell: CellStatus) -> str:
@@ -46,6 +58,12 @@ def footnotes(survey: Survey) -> list[str]:
     if survey.finished and (cut_short or any(status.state == "interrupted" for status in survey.cells)):
         lines.append("`rcclab resume` runs what is missing.")
     return ["", *lines] if lines else []
+
+
+def _table(body: list[tuple[str, ...]]) -> list[str]:
+    rows = [HEADINGS, *body]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(HEADINGS) - 1)]
+    return ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
 
 
 def _job(cell: CellStatus) -> str:

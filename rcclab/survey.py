@@ -184,6 +184,8 @@ class _Surveyor:
             return cause, ending.DETAILS[cause]
         if started:
             return "unknown", f"its driver died: see {log}"
+        if local.is_local(job_id):  # All its cells share one log, whose last line may be another's.
+            return "unknown", f"the sweep ended before this cell's driver started: see {log}"
         if not log.exists():
             return (
                 "unknown",

@@ -1,6 +1,7 @@
 """Decide whether a run counts, from how it ended, what its logs say and what was proved. This is pure."""
 
 from collections.abc import Callable
+from pathlib import PurePath
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ _BEHIND_A_STALL = (
 """Faults that one rank prints, and that leave the rest waiting. They say more than the stall does."""
 _FALLOUT = ("peer-lost", "heartbeat-lost", "socket-fallback", "too-few-steps", "unknown", None)
 """What the logs show of a crash whose first rank said nothing. The order of the exits is the better guide then."""
+_HANGS_ON_EXIT = ("python-exception", "peer-lost", "missing-library", "coordinator-timeout", "collective-timeout")
 _ONE_RANK_PRINTS = ("megatron", "torchtitan")
 
 
@@ -93,10 +95,18 @@ def _failure(observed: Observed, diagnose: Callable[[bool], Diagnosis]) -> Fault
         return fault
     found = diagnose(True)
     if not found.cause or not _says_more(ending, found.cause):
-        return fault
+        return _with_error(fault, found) if ending.kind == "stall" else fault
     rank = ending.rank if found.rank is None else found.rank
     detail = ending.detail if rank == ending.rank else f"{observed.named([rank or 0])} failed first; {ending.detail}"
     return Fault(status, found.cause, detail, rank, tuple(found.evidence), found.advice)
+
+
+def _with_error(stall: Fault, found: Diagnosis) -> Fault:
+    """A JAX rank that raises does not exit: it waits for its peers, which wait for it. So its error is the lead."""
+    if found.cause not in _HANGS_ON_EXIT or not (found.evidence and found.log):
+        return stall
+    detail = f"{stall.detail}; {PurePath(found.log).name} holds an error"
+    return replace(stall, detail=detail, evidence=(*found.evidence, *stall.evidence))
 
 
 def _says_more(ending: Ending, logged: str) -> bool:
@@ -121,8 +131,11 @@ def _shortfall(case: Case, reading: RunReading, *, smoke: bool) -> Fault | None:
         lacking = "no rank printed a step time in a known format. For another format, set the workload's `step_pattern`"
     else:
         counts = [StepCount(step.step for step in read.steps) for read in reading.ranks if read.steps]
-        short = [count.done for count in counts if count.done + count.unprinted < (cell.steps or 0)]
-        lacking = f"it made {min(short)} of {cell.steps} steps" if short and not smoke else None
+        # With no count to go by, a rank that left before its peers still left them to train alone.
+        wanted = cell.steps or max((count.done for count in counts), default=0)
+        short = [count.done for count in counts if count.done + count.unprinted < wanted]
+        who = "it" if cell.steps else "a rank"
+        lacking = f"{who} made {min(short)} of {wanted} steps" if short and not smoke else None
     return Fault("failed", "too-few-steps", lacking) if lacking else None
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,13 +17,16 @@ from rcclab.cell.supervisor import Observed, Supervisor
 from rcclab.cell.watchdog import Ending, Watchdog
 from rcclab.proof.case import Case, Witness
 from rcclab.protocol import Assignment, Probe
+from rcclab.rank.evidence import log_tail
 from rcclab.scheduler import ending
 from rcclab.scheduler.fanout import Fanout
 from rcclab_analysis.diagnosis import diagnose
+from rcclab_analysis.logs.lines import excerpt
 from rcclab_analysis.logs.reading import RunReading, read_run
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Run
+from rcclab_analysis.wording import printable
 
 _CONTROLLER_PATIENCE = 1800.0
 _CONTROLLER_SILENT = ("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted")
@@ -61,6 +65,8 @@ class Runner:
             lambda failed: diagnose(logs, failed=failed, step_pattern=assignment.step_pattern),
         )
         run = replace(run, notes=tuple(note.replace(f"{files.path}/", "") for note in run.notes))
+        if observed.ending.kind == "crash" and run.rank is not None and run.rank < len(logs) and not run.evidence:
+            run = replace(run, evidence=_last_words(logs[run.rank]))
         self._journal.end_run(run)
         if run.status == "ok":
             self._witnessed[arm] = case.witnesses
@@ -94,6 +100,12 @@ class Runner:
         step = max(rank.done for rank in watchdog.ranks)
         activity = Activity(run=run.number, arm=run.arm, pair=run.pair, phase=watchdog.phase, step=step, steps=steps)
         self._journal.show(activity)
+
+
+def _last_words(log: Path) -> tuple[str, ...]:
+    """For a failure that no known message explains."""
+    lines = [line for line in log_tail(log).splitlines() if line.strip()]
+    return tuple(printable(excerpt(line)) for line in lines[-3:])
 
 
 def _witnesses(files: RunFolder, observed: Observed, reading: RunReading) -> tuple[Witness, ...]:

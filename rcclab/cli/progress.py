@@ -8,7 +8,7 @@ from typing import TextIO
 
 from rcclab.cli import say
 from rcclab.handle import SweepHandle, follow
-from rcclab.status_text import describe, status_text
+from rcclab.status_text import describe, live_text
 from rcclab.survey import Survey, survey
 
 
@@ -37,7 +37,12 @@ def progress_display(stream: TextIO) -> Iterator[Callable[[Survey], None]]:
     from rich.text import Text
 
     with Live(console=Console(file=stream), auto_refresh=False, transient=True) as live:
-        yield lambda state: live.update(Text(status_text(state), overflow="ellipsis", no_wrap=True), refresh=True)
+
+        def show(state: Survey) -> None:
+            text = live_text(state, live.console.height)
+            live.update(Text(text, overflow="ellipsis", no_wrap=True), refresh=True)
+
+        yield show
 
 
 class _Changes:

@@ -28,7 +28,7 @@ def gather_evidence(title: str, processes: Sequence[Stat], reader: ProcessReader
         descriptions = list(pool.map(lambda process: _describe(process, reader), shown))
     sections = [title, *(descriptions or ["The workload has no process left."])]
     sections += [f"Python stacks of process {pid}:\n{text.result()}" for pid, text in stacks.items()]
-    return "\n\n".join([*sections, f"The end of {log.name}:\n{_tail(log)}"]) + "\n"
+    return "\n\n".join([*sections, f"The end of {log.name}:\n{log_tail(log)}"]) + "\n"
 
 
 def _describe(process: Stat, reader: ProcessReader) -> str:
@@ -70,7 +70,7 @@ def _frames(dump: bytes) -> str:
     return text[max(text.find("\nThread "), 0) :].strip()
 
 
-def _tail(log: Path) -> str:
+def log_tail(log: Path) -> str:
     with suppress(OSError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
         return "\n".join(file.read(_TAIL_BYTES).decode(errors="replace").splitlines()[-_TAIL_LINES:])

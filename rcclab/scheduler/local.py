@@ -1,5 +1,6 @@
 """`--local`: one background process stands for all of a sweep's Slurm jobs, and ends with whoever started it."""
 
+import ctypes
 import os
 import signal
 import socket
@@ -18,6 +19,7 @@ from rcclab.scheduler.sbatch import job_log, submission_environment
 from rcclab_analysis.results.layout import Folder
 
 _PREFIX = "local-"
+_PR_SET_PDEATHSIG = 1
 
 
 def is_local(job: str) -> bool:
@@ -85,7 +87,12 @@ class _Runner:
     def _start(self, task: list[str]) -> subprocess.Popen[bytes]:
         argv = [sys.executable, "-P", "-m", "rcclab.jobs", str(self._folder.path), *task]
         with job_log(self._folder.slurm, self._job).open("ab") as log:
-            return subprocess.Popen(argv, stdout=log, stderr=log)
+            return subprocess.Popen(argv, stdout=log, stderr=log, preexec_fn=_end_with_parent)
+
+
+def _end_with_parent() -> None:
+    """A driver that outlived a killed job would run on unseen, and `resume` would start a second beside it."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+import rcclab
 from rcclab.owner import owner_name
 from support import images
 from support.cluster import wait_for
@@ -154,6 +155,15 @@ def test_a_local_sweep_ends_with_its_command(lab, number):
     assert [(cell["state"], cell["cause"]) for cell in lab.wait()] == [("interrupted", "cancelled")] * 2
     assert lab.outcomes() == [A1, ("B", 1, "abandoned", "cancelled")]
     lab.assert_nothing_left()
+
+
+def test_the_drivers_of_a_local_sweep_end_when_its_job_is_killed(lab):
+    lab.write(env={"FAULT": "forever", "FAULT_STEP": "2"}, nodes=1)
+    handle = rcclab.submit(lab.sweep, out=lab.out, local=True)
+    lab.wait_for_step(run=1)
+    lab.agents()[0].parent().parent().kill()
+    lab.assert_nothing_left()
+    assert handle.wait(30).finished
 
 
 def test_a_full_disk_is_on_record(lab):

@@ -1,6 +1,7 @@
 """The watchdog, against real processes."""
 
 import os
+import sys
 
 import pytest
 
@@ -99,3 +100,27 @@ def test_a_run_that_made_its_steps_counts_with_a_note(lab, fault, note):
     assert lab.runs()[1].status == "ok"
     assert note in " ".join(lab.report()["rows"][0]["notes"])
     lab.assert_nothing_left()
+
+
+def shell(lab, script, **keys):
+    """Run ranks that do not wait for each other, and return the first run, which fails."""
+    step = 'step() { echo "completed step: $1, seconds: 1.000, loss: 2.5"; }; '
+    lab.write(workload={"command": ["sh", "-c", step + script]}, **keys).submit("--local", expect=3)
+    return lab.runs()[0]
+
+
+def test_a_rank_that_raised_and_then_hung_has_its_error_shown(lab):
+    raises = f"{sys.executable} -c 'raise KeyError(\"batch_size\")'"
+    run = shell(lab, f"step 0; [ $NODE_RANK = 1 ] && {raises}; sleep 60", watchdog={"step": "2s"})
+    assert run.cause == "step-stall"
+    assert "rank-1.log holds an error" in run.detail
+    assert "KeyError: 'batch_size'" in lab.rcclab("status", lab.out).stdout
+
+
+def test_a_crash_that_no_known_message_explains_shows_its_last_lines(lab):
+    assert shell(lab, "echo usage: train --model NAME; exit 2", nodes=1).evidence == ("usage: train --model NAME",)
+
+
+def test_a_rank_that_left_before_its_peers_fails_the_run_even_with_no_step_count(lab):
+    run = shell(lab, "step 0; step 1; [ $NODE_RANK = 1 ] || { step 2; step 3; }")
+    assert (run.cause, run.detail) == ("too-few-steps", "a rank made 2 of 4 steps")
