@@ -13,10 +13,10 @@ from rcclab.runtimes.base import Image
 from rcclab.scheduler.arrays import directives, job_name, plan_arrays
 from rcclab.scheduler.fanout import srun_command
 from rcclab.sweep import Sweep
-from rcclab.text import counted
 from rcclab_analysis.differences import arm_differences
 from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.records import Build
+from rcclab_analysis.wording import counted
 
 
 def dry_run(sweep: Sweep) -> Iterator[str]:
@@ -24,7 +24,7 @@ def dry_run(sweep: Sweep) -> Iterator[str]:
     plan, launch = sweep.plan, sweep.launch
     node_hours = sum(cell.nodes * launch.cells[cell.index].slurm.seconds for cell in plan.cells) / 3600
     yield f"Sweep {plan.name}: {counted(len(plan.cells), 'cell')}, {len(plan.arms)} arms, runtime {launch.runtime}"
-    yield f"At worst {round(node_hours, 2):g} node-hours, with {counted(launch.max_parallel, 'cell')} at a time"
+    yield f"Node-hours at worst: {round(node_hours, 2):g}, with {counted(launch.max_parallel, 'cell')} at a time"
     if launch.secrets:
         yield f"Secrets, passed by name: {', '.join(launch.secrets)}"
     yield from _differences(sweep)

@@ -152,7 +152,7 @@ class _Surveyor:
             return replace(status, state="pending", detail=f"requeued; {why}" if job.restarts else why)
         activity = None
         if record and record.state == "running" and _last_job(record) == job.id:
-            with suppress(DamagedRecordError, OSError):  # On NFS, a file that is replaced as it is read goes stale.
+            with suppress(DamagedRecordError):
                 activity = read_record(self._folder.cell(results.cell.index, results.cell.name).progress, Activity)
         detail = "" if job.state == "RUNNING" else job.state.lower()
         return replace(status, state="running", detail=detail, activity=activity, seconds_left=job.seconds_left)

@@ -11,10 +11,6 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def ranks_named(ranks: Sequence[tuple[int, str]]) -> str:
     """Name a few ranks with their nodes: `rank 1 (n2) and rank 3 (n4)`."""
     names = [f"rank {rank} ({node})" if node else f"rank {rank}" for rank, node in ranks[:3]]

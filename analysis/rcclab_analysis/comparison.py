@@ -40,7 +40,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         interval = wording.interval(self.low_percent, self.high_percent) or "no interval"
-        pairs = wording.count(self.pairs, "pair")
+        pairs = wording.counted(self.pairs, "pair")
         return f"<Comparison {self.verdict}: {wording.percent(self.delta_percent)} ({interval}), {pairs}>"
 
 
@@ -63,7 +63,7 @@ def compare(
     old, new = _runs(baseline, "baseline"), _runs(candidate, "candidate")
     if len(old) != len(new):
         raise InputError(
-            f"the baseline has {wording.count(len(old), 'run')} and the candidate {len(new)}. "
+            f"the baseline has {wording.counted(len(old), 'run')} and the candidate {len(new)}. "
             "The i-th runs make a pair, so give as many of each."
         )
     if max_pairs is not None and max_pairs < len(old):
@@ -128,9 +128,8 @@ def _why_undecided(effect: Effect, needed: int | None, margin: float) -> str:
     if len(effect.log_ratios) < 2:
         return "One pair gives a delta but no interval. A verdict needs at least one more pair."
     if needed:
-        return (
-            f"A verdict needs about {wording.count(needed, 'more pair')}, if the delta and the noise stay as they are."
-        )
+        more = wording.counted(needed, "more pair")
+        return f"A verdict needs about {more}, if the delta and the noise stay as they are."
     if 100 * effect.rounding > margin / 2:
         return (
             f"The log rounds its times to {100 * effect.rounding:.2g} % of a step, which is too coarse for a margin of "

@@ -106,7 +106,7 @@ def _reason(plan: Plan, cell: Cell, judged: Judgement, outcome: Outcome) -> str:
     stands = {"regression": "is above", "pass": "is below"}.get(outcome, "cannot be told from")
     return (
         f"{wording.percent(effect.delta_percent)}{' by means' * by_means} ({interval}, "
-        f"{wording.count(comparison.pairs, 'pair')}) {stands} the threshold of {threshold:.3g} %"
+        f"{wording.counted(comparison.pairs, 'pair')}) {stands} the threshold of {threshold:.3g} %"
     )
 
 

@@ -136,7 +136,7 @@ def _progress(results: CellResults, judged: Judgement) -> list[str]:
         return []
     ended = "failed" if record.state == "failed" else "was interrupted"
     pairs = len(judged.samples.pairs)
-    when = f"after {wording.count(pairs, 'pair')}" if pairs else "with no valid pair"
+    when = f"after {wording.counted(pairs, 'pair')}" if pairs else "with no valid pair"
     cause = f" ({record.cause})" if record.cause else ""
     detail = f": {record.detail.rstrip('.')}" if record.detail else ""
     return [f"This cell {ended} {when}{cause}{detail}."]

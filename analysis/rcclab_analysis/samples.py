@@ -54,13 +54,13 @@ def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
             if old.keys() != new.keys():
                 samples.notes.append(
                     f"Pair {pair.baseline.pair} has unequal step counts after warm-up ({_ranges(pair, old, new)}), "
-                    f"so only the {wording.count(len(shared), 'step')} in both were compared."
+                    f"so only the {wording.counted(len(shared), 'step')} in both were compared."
                 )
             # A rate is rounded to a whole token, which moves its inverse by that inverse squared.
             rounding = max(run.resolution for run in pair) if samples.in_seconds else median(before) ** 2
             samples.add(pair, before, after, rounding)
     if samples.pairs and (fewest := min(map(len, samples.baseline))) < 3:
-        samples.notes.append(f"A run's value rests on only {wording.count(fewest, 'step')}. Run more steps.")
+        samples.notes.append(f"A run's value rests on only {wording.counted(fewest, 'step')}. Run more steps.")
     return samples
 
 

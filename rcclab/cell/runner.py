@@ -29,7 +29,6 @@ from rcclab_analysis.results.records import Run
 from rcclab_analysis.wording import printable
 
 _CONTROLLER_PATIENCE = 1800.0
-_CONTROLLER_SILENT = ("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted")
 
 
 class Runner:
@@ -80,7 +79,7 @@ class Runner:
         while True:
             watchdog = Watchdog(assignment.nodes, self._case.spec.budgets, steps)
             observed = Supervisor(self._fanout, files, assignment, watchdog).run(self._interruption.came, show)
-            unanswered = any(sign in message for message in observed.messages for sign in _CONTROLLER_SILENT)
+            unanswered = any(map(ending.controller_was_silent, observed.messages))
             if observed.hellos or not unanswered or time.monotonic() > patience or self._interruption.wait(2):
                 return observed
             self._journal.note("slurmctld did not answer for a while, and the driver waited for it")

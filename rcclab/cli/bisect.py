@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from rcclab.cli import say
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.wording import count, printable
+from rcclab_analysis.wording import counted, printable
 
 if TYPE_CHECKING:
     from rcclab.nightly.bisection import Start
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
             if (out / "bisect.json").exists():
                 say(f"Taking up the search in {out}. Its commits stay as they were when it began.")
             start = begin(question, out)
-            say(f"Searching {count(len(start.commits), 'commit')} in {start.good[:12]}..{start.commits[-1][:12]}.")
+            say(f"Searching {counted(len(start.commits), 'commit')} in {start.good[:12]}..{start.commits[-1][:12]}.")
             finding = Bisection(sweep, start, out, args.local, lambda line: say(printable(line))).run()
     except BusyError as error:
         raise InputError(f"a search is already running in {out} ({error}). Wait for it, or end it.") from None

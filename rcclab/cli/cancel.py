@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rcclab import submission
     from rcclab.handle import follow
-    from rcclab.text import counted
+    from rcclab_analysis.wording import counted
 
     jobs = submission.cancel(args.folder)
     if not jobs:

@@ -32,9 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rcclab.doctor.examination import examine
     from rcclab.sweep import load
-    from rcclab.text import counted
     from rcclab_analysis.errors import InputError
-    from rcclab_analysis.wording import printable
+    from rcclab_analysis.wording import counted, printable
 
     if not args.sweep and (args.only or args.set):
         raise InputError("--only and --set apply to a sweep. Name its file.")

@@ -55,8 +55,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _prune(args: argparse.Namespace) -> int:
     from rcclab.nightly.pruning import prune
-    from rcclab.text import counted
     from rcclab_analysis.history.records import HistoryFolder
+    from rcclab_analysis.wording import counted
 
     if args.prune < 0 or args.cell or args.format or args.output:
         raise InputError("--prune takes a number of whole nights to keep, 0 or more, and no other option.")

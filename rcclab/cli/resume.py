@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     from rcclab import submission
     from rcclab.handle import SweepHandle
     from rcclab.survey import survey
-    from rcclab.text import counted
+    from rcclab_analysis.wording import counted
 
     cells = submission.resume(args.folder)
     state = survey(args.folder)

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rcclab import submission
     from rcclab.handle import SweepHandle, load_for_submit
-    from rcclab.text import counted
+    from rcclab_analysis.wording import counted
 
     sweep = load_for_submit(args.sweep, only=args.only, overrides=args.set, local=args.local)
     for warning in sweep.warnings:

@@ -10,9 +10,8 @@ from msgspec import Struct
 from rcclab.doctor.findings import Finding
 from rcclab.launch import Site
 from rcclab.runtimes.base import ToolError, run_tool
-from rcclab.text import counted
 from rcclab_analysis.errors import CheckError
-from rcclab_analysis.wording import some
+from rcclab_analysis.wording import counted, some
 
 _IDLE_BYTES = 2 << 30
 """The driver's own share of an idle GPU is some hundred megabytes."""

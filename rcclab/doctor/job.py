@@ -18,9 +18,10 @@ from rcclab.scheduler import queue
 from rcclab.scheduler.arrays import Directives, directives
 from rcclab.scheduler.fanout import srun_command
 from rcclab.scheduler.sbatch import cancel_jobs, submission_environment
-from rcclab.text import counted, duration
+from rcclab.text import duration
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import write_record
+from rcclab_analysis.wording import counted
 
 JOB_NAME = "rcclab-doctor"
 _ON_EACH_NODE = (

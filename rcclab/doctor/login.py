@@ -17,9 +17,9 @@ from rcclab.scheduler.arrays import check_folder_name, directives
 from rcclab.scheduler.fit import misfit
 from rcclab.scheduler.queue_commands import output_of
 from rcclab.sweep import Sweep
-from rcclab.text import counted, duration
+from rcclab.text import duration
 from rcclab_analysis.errors import InputError, RcclabError
-from rcclab_analysis.wording import some
+from rcclab_analysis.wording import counted, some
 
 _TOOLS = ("sbatch", "srun", "squeue", "scancel", "scontrol")
 _OUT_OF_SERVICE = re.compile("DOWN|DRAIN|FAIL|MAINT|NOT_RESPONDING|INVAL")

@@ -8,11 +8,11 @@ from rcclab.cell.assignment import assignment_for
 from rcclab.doctor.findings import Finding, Request, merged, read_reports, request_file
 from rcclab.launch import Launch
 from rcclab.scheduler.fanout import Fanout
-from rcclab.text import counted
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell
+from rcclab_analysis.wording import counted
 
 _PATIENCE = 60
 

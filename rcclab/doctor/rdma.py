@@ -7,8 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from rcclab.doctor.findings import Finding
-from rcclab.text import counted
-from rcclab_analysis.wording import some
+from rcclab_analysis.wording import counted, some
 
 
 class Port(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rcclab.proof.case import Case, Finding
-from rcclab.text import counted
+from rcclab_analysis.wording import counted
 
 _ALONE_ADVICE = (
     "The workload must join its peers through JAX_COORDINATOR_ADDRESS (or MASTER_ADDR and MASTER_PORT), NNODES and "

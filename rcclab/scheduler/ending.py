@@ -10,6 +10,10 @@ START_MARK = "rcclab: allocation"
 """What the driver first writes to its job's log. A requeued job appends to the same log."""
 
 _NOTICE = re.compile(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ (?:CANCELLED|FAILED)([^*]*)|(Node failure on)")
+_NO_ANSWER = re.compile(
+    r"Unable to contact slurm controller|"
+    r"Unable to (confirm allocation|create step).*(Socket timed out|Zero Bytes were transmitted|Communication)"
+)
 _REASONS = {
     "TIME LIMIT": "time-limit",
     "PREEMPTION": "preempted",
@@ -47,6 +51,11 @@ def cause_in_messages(text: str) -> str | None:
     notices = ["NODE FAILURE" if failure else notice for notice, failure in _NOTICE.findall(text)]
     found = (cause for reason, cause in _REASONS.items() if any(reason in notice for notice in notices))
     return next(found, "cancelled" if "*** JOB" in text else None)
+
+
+def controller_was_silent(message: str) -> bool:
+    """Whether srun failed for want of slurmctld. A launch that times out on a node is another fault, and may last."""
+    return _NO_ANSWER.search(message) is not None
 
 
 def last_allocation(log: Path) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rcclab.launch import SlurmOptions
 from rcclab.scheduler.queue import Node, hostnames
-from rcclab.text import counted
+from rcclab_analysis.wording import counted
 
 
 def misfit(count: int, options: SlurmOptions, nodes: Sequence[Node]) -> str | None:

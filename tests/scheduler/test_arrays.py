@@ -2,7 +2,7 @@ import pytest
 
 from rcclab.launch import CellLaunch, Launch, Site, SlurmOptions
 from rcclab.scheduler.arrays import check_folder_name, directives, plan_arrays
-from rcclab.scheduler.ending import cause_in_messages
+from rcclab.scheduler.ending import cause_in_messages, controller_was_silent
 from rcclab.scheduler.sbatch import submission_environment
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.plan import Cell
@@ -57,6 +57,12 @@ def test_a_folder_name_that_submitit_would_rewrite_is_refused(tmp_path):
 )
 def test_slurms_notice_gives_the_cause(tail, cause):
     assert cause_in_messages(f"slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00{tail} ***") == cause
+
+
+def test_a_launch_that_times_out_is_not_waited_out_as_a_silent_controller():
+    timed_out = "Socket timed out on send/recv operation"
+    assert controller_was_silent(f"srun: error: Unable to confirm allocation for job 7: {timed_out}")
+    assert not controller_was_silent(f"srun: error: Task launch for StepId=7.1 failed on node n1: {timed_out}")
 
 
 def test_a_step_that_the_driver_killed_is_no_cancelled_job():

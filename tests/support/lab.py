@@ -81,9 +81,10 @@ class Lab:
         """This sweep's agents, by rank."""
         found = {}
         for process in self.processes(lambda p: p.cmdline()[1:4] == ["-P", "-m", "rcclab.rank"]):
-            if str(self.out) in process.cmdline()[-1]:
-                env = process.environ()
-                found[int(env.get("RCCLAB_LOCAL_RANK") or env["SLURM_PROCID"])] = process
+            with contextlib.suppress(psutil.Error, IndexError, KeyError):  # It may end between two looks.
+                if str(self.out) in process.cmdline()[-1]:
+                    env = process.environ()
+                    found[int(env.get("RCCLAB_LOCAL_RANK") or env["SLURM_PROCID"])] = process
         return found
 
     def workloads(self):

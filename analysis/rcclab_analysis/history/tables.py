@@ -57,7 +57,7 @@ def nights_table(series: Series, entries: Sequence[Entry]) -> Table:
     ]
     level = f", level {wording.percent(level_percent(series.stretches[-1]))}" if series.stretches else ""
     shown = f"the last {len(entries)} of " if len(entries) < len(series.entries) else ""
-    nights = wording.count(len(series.entries), "night")
+    nights = wording.counted(len(series.entries), "night")
     title = f"{series.name} against {series.entries[-1].point.baseline.arm}: {shown}{nights}{level}"
     return Table(title, [column for column in columns if any(column.cells)])
 

@@ -107,7 +107,7 @@ def bandwidth(results: Results, cell: str | None = None, *, ax: Axes | None = No
         rates = [[table[size] for table in tables if size in table] for size in sizes]
         (line,) = ax.plot(sizes, [np.median(own) for own in rates], marker=marker, markersize=4, color=colours[arm])
         ax.fill_between(sizes, [min(own) for own in rates], [max(own) for own in rates], color=colours[arm], alpha=0.2)
-        entries.append((line, f"{style.text(arm, 24)} ({wording.count(len(runs), 'run')})"))
+        entries.append((line, f"{style.text(arm, 24)} ({wording.counted(len(runs), 'run')})"))
     ax.set_xscale("log", base=2)
     low, high = (math.log2(max(1, end)) for end in ax.get_xlim())
     powers = range(math.floor(high), math.ceil(low) - 1, -max(1, math.ceil((high - low) / 6)))

@@ -36,7 +36,7 @@ def timeline(results: Results, cell: str | None = None, *, ax: Axes | None = Non
             for off, edge, marker in ((times > high, high, "^"), (times < low, low, "v")):
                 ax.plot(steps[off], [edge] * off.sum(), marker, color=colours[arm], markersize=4, clip_on=False)
                 clipped |= bool(off.any())
-        entries.append((line, f"{style.text(arm, 24)} ({wording.count(len(runs), 'run')})"))
+        entries.append((line, f"{style.text(arm, 24)} ({wording.counted(len(runs), 'run')})"))
     if early := step_numbers(run)[: view.warmup]:
         entries.append((ax.axvspan(early[0] - 0.5, early[-1] + 0.5, color=style.SHADE, zorder=0), "warm-up"))
     if clipped:

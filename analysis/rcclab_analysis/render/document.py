@@ -127,7 +127,9 @@ def _method(report: Report) -> str:
     parts, statistic = [], report.options.statistic
     if warmups := sorted({row.warmup for row in measured if row.warmup is not None}):
         span = f"{warmups[0]} to " if len(warmups) > 1 else ""
-        parts.append(f"Times are {statistic} step times after a warm-up of {span}{wording.count(warmups[-1], 'step')}.")
+        parts.append(
+            f"Times are {statistic} step times after a warm-up of {span}{wording.counted(warmups[-1], 'step')}."
+        )
     if any(row.sizes for row in measured):
         parts.append("An rccl-tests row gives the time of its largest message, unless a note names other sizes.")
     parts.append(f"Delta is against {plan.arms[0].name}.")

@@ -44,4 +44,4 @@ def render(report: Report) -> str:
 
 def _summary(row: Row) -> str:
     parts = wording.percent(row.delta_percent), wording.interval(row.low_percent, row.high_percent)
-    return f"{row.gate or row.verdict}: {', '.join(filter(None, (*parts, wording.count(row.pairs, 'pair'))))}"
+    return f"{row.gate or row.verdict}: {', '.join(filter(None, (*parts, wording.counted(row.pairs, 'pair'))))}"

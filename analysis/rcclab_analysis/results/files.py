@@ -1,5 +1,6 @@
 """Read and write one record. A reader sees the old file or the new one, never a part of either."""
 
+import errno
 import os
 from pathlib import Path
 from typing import TypeVar
@@ -38,8 +39,18 @@ def write_whole(path: Path, content: bytes) -> None:
 def read_record(path: Path, kind: type[T]) -> T | None:
     """Return the record at `path`, or None if there is no such file."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(_read_bytes(path), type=kind)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise DamagedRecordError(f"{path} is damaged ({error})") from None
+
+
+def _read_bytes(path: Path) -> bytes:
+    """On NFS, a file that another node replaces while it is being read goes stale. Its successor is there by then."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        return path.read_bytes()
