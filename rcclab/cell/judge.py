@@ -48,6 +48,8 @@ class Fault(Struct, frozen=True):
 def judge(run: Run, case: Case, observed: Observed, reading: RunReading, diagnose: Callable[[bool], Diagnosis]) -> Run:
     """Complete a run's record. `diagnose` takes whether the run is known to have failed."""
     fault = _failure(observed, diagnose) or _shortfall(case, reading, smoke=run.pair == 0)
+    if fault and fault.cause == "unknown" and _engine_refused(case, observed):
+        fault = replace(fault, cause="container-error", advice=None)
     findings = [] if fault else prove(case)
     fault = fault or _silent_rank_fault(observed, reading, findings) or _disproof(case, reading, findings, diagnose)
     run = replace(
@@ -82,6 +84,11 @@ def judge(run: Run, case: Case, observed: Observed, reading: RunReading, diagnos
         evidence=fault.evidence,
         advice=None if observed.ending.kind == "trouble" and fault.cause == "unknown" else advice,
     )
+
+
+def _engine_refused(case: Case, observed: Observed) -> bool:
+    """Docker and Podman keep exit code 125 for a container that they could not start, however they word it."""
+    return case.launch.runtime in ("docker", "podman") and 125 in observed.exit_codes.values()
 
 
 def _failure(observed: Observed, diagnose: Callable[[bool], Diagnosis]) -> Fault | None:

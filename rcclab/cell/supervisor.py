@@ -11,6 +11,7 @@ from rcclab import protocol
 from rcclab.cell.coordinator import chosen_address, coordinator_address
 from rcclab.cell.watchdog import Ending, Watchdog
 from rcclab.protocol import Assignment
+from rcclab.scheduler.ending import first_dead_task
 from rcclab.scheduler.fanout import Fanout, Step
 from rcclab.text import ranks_named
 from rcclab_analysis.errors import CheckError
@@ -65,8 +66,10 @@ class Supervisor:
             self._dismiss()
         gone = [rank for rank in range(self._assignment.nodes) if rank not in self._left]
         if observed.ending.kind == "lost" and observed.ending.rank is None and observed.hellos and gone:
-            whose = "the agents" if len(gone) == self._assignment.nodes > 1 else f"the agent of {observed.named(gone)}"
-            rank = gone[0] if len(gone) == 1 else None
+            first = first_dead_task(observed.messages)
+            dead = [rank for rank in gone if rank == first] or gone
+            whose = "the agents" if len(dead) == self._assignment.nodes > 1 else f"the agent of {observed.named(dead)}"
+            rank = dead[0] if len(dead) == 1 else None
             observed.ending = replace(observed.ending, detail=f"{whose} died, or lost srun", rank=rank)
         if gone and self._started and not interrupted():
             self._fanout.run(

@@ -58,7 +58,7 @@ class Watcher:
     def _watch(self) -> None:
         while not self._ended:
             # Soon at first, so that a short run is seen at all. Reading all of /proc is not free, so then seldom.
-            self._wake.wait(min(max(time.monotonic() - self._began, 0.25), 2))
+            self._wake.wait(min(max(time.monotonic() - self._began, 0.5), 2))
             self._wake.clear()
             with self._busy:
                 if not self._ended and (self._waits or self._look_due or not self._training):

@@ -1,6 +1,7 @@
 """Why Slurm ended a job. From inside, `scancel`, a requeue and the time limit all look the same: CONT, then TERM."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,6 +57,13 @@ def cause_in_messages(text: str) -> str | None:
 def controller_was_silent(message: str) -> bool:
     """Whether srun failed for want of slurmctld. A launch that times out on a node is another fault, and may last."""
     return _NO_ANSWER.search(message) is not None
+
+
+def first_dead_task(srun_said: Sequence[str]) -> int | None:
+    """srun names the task that died before it ends the others, which may get no time for last words."""
+    ends = (re.match(r"srun: error: \S+: tasks? ([\d,-]+): ", message) for message in srun_said)
+    first = next((match[1] for match in ends if match), "")
+    return int(first) if first.isdecimal() else None
 
 
 def last_allocation(log: Path) -> str:

@@ -113,7 +113,7 @@ def test_apptainer_proves_the_library_of_a_built_arm(lab, cluster, image):
         runtime="apptainer",
         image=image.tag,
         arms={"stock": {"library": "stock"}, "new": {"library": str(library)}},
-        workload=shell(STEPS % "sleep 0.2;"),
+        workload=shell(STEPS % "sleep 0.8;"),
         env={"LD_PRELOAD": "/opt/rocm/lib/librccl.so.1"},
         pairs=1,
     )

@@ -2,7 +2,7 @@ import pytest
 
 from rcclab.launch import CellLaunch, Launch, Site, SlurmOptions
 from rcclab.scheduler.arrays import check_folder_name, directives, plan_arrays
-from rcclab.scheduler.ending import cause_in_messages, controller_was_silent
+from rcclab.scheduler.ending import cause_in_messages, controller_was_silent, first_dead_task
 from rcclab.scheduler.sbatch import submission_environment
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.plan import Cell
@@ -63,6 +63,11 @@ def test_a_launch_that_times_out_is_not_waited_out_as_a_silent_controller():
     timed_out = "Socket timed out on send/recv operation"
     assert controller_was_silent(f"srun: error: Unable to confirm allocation for job 7: {timed_out}")
     assert not controller_was_silent(f"srun: error: Task launch for StepId=7.1 failed on node n1: {timed_out}")
+
+
+@pytest.mark.parametrize(("first", "task"), [("n2: task 1: Killed", 1), ("n[1-2]: tasks 0-1: Killed", None)])
+def test_srun_names_the_task_that_died_first(first, task):
+    assert first_dead_task([f"srun: error: {first}", "srun: error: n3: task 2: Killed"]) == task
 
 
 def test_a_step_that_the_driver_killed_is_no_cancelled_job():
