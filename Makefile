@@ -1,9 +1,12 @@
 # Each target makes the venv that it needs, beside this file.
 PYTHON ?= python3
 MAXTEXT_PYTHON ?= python3.12
-PYTEST_ARGS ?= --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Without bytecode, each of the tests' thousands of processes would compile rcclab anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 DEV := .venv-dev/bin
+PYTEST := PATH="$(CURDIR)/$(DEV):$$PATH" $(DEV)/pytest
 # Outside a git checkout, ruff does not read .gitignore.
 LINTED := --config 'extend-exclude = [".venv-*"]' .
 
@@ -12,8 +15,14 @@ LINTED := --config 'extend-exclude = [".venv-*"]' .
 demo: .venv-demo/ready
 	.venv-demo/bin/rcclab demo
 
+# Most tests wait for Slurm, so they share the cores. The acceptance tests time real training, so they run alone.
 test: .venv-dev/ready
-	PATH="$(CURDIR)/$(DEV):$$PATH" $(DEV)/pytest $(PYTEST_ARGS)
+ifdef PYTEST_ARGS
+	$(PYTEST) $(PYTEST_ARGS)
+else
+	$(PYTEST) --numprocesses 4 --dist worksteal --ignore tests/acceptance
+	$(PYTEST) tests/acceptance
+endif
 
 lint: .venv-dev/ready
 	$(DEV)/ruff check $(LINTED)
@@ -21,9 +30,9 @@ lint: .venv-dev/ready
 	$(DEV)/mypy
 
 bench: .venv-dev/ready
-	@set -e; for script in $(wildcard benchmarks/*.py); do \
-		echo "== $$script"; PATH="$(CURDIR)/$(DEV):$$PATH" $(DEV)/python $$script; \
-	done
+	@missed=0; for script in $(wildcard benchmarks/*.py); do \
+		echo "== $$script"; PATH="$(CURDIR)/$(DEV):$$PATH" $(DEV)/python $$script || missed=1; \
+	done; exit $$missed
 
 test-maxtext: .venv-dev/ready .venv-maxtext/ready
 	RCCLAB_REQUIRE_ALL=1 $(DEV)/pytest --capture=no tests/acceptance/maxtext_on_cpu.py

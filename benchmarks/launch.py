@@ -104,9 +104,9 @@ def agent_cost(folder: Path) -> list[bool]:
     ]
 
 
-def agent_effect(folder: Path, pairs: int = 10) -> bool:
+def agent_effect(folder: Path, pairs: int = 40) -> bool:
     """An A/B of that rank under its agent against the same rank writing straight to a file."""
-    command, bare, watched = [sys.executable, "-c", CHATTY, "15"], [], []
+    command, bare, watched = [sys.executable, "-c", CHATTY, "8"], [], []
     for _ in range(pairs // 2):  # Bare, watched, watched, bare: a sweep's one pair is two watched runs.
         for turn in ("bare", "watched", "bare"):
             if turn == "watched":
