@@ -10,6 +10,6 @@ workload:
   warmup: 2
 env: {NCCL_DEBUG: INFO}
 cells:
-  - {nodes: 1, note: control, pairs: 3}
-  - {nodes: 2, note: gradient all-reduce, pairs: {min: 3, max: 8}}
+  - {nodes: 1, note: control, pairs: 2}
+  - {nodes: 2, note: gradient all-reduce, pairs: {min: 3, max: 6}}
 watchdog: {startup: 2m}
