@@ -30,11 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
     def action(function: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
-        summary, _, example = (function.__doc__ or "").partition("\n\n    example: ")
+        summary, _, example = (function.__doc__ or "").partition("example:")
         command = actions.add_parser(
             function.__name__.lstrip("_"),
-            help=summary,
-            description=summary,
+            help=summary.strip(),
+            description=summary.strip(),
             epilog=f"example:\n  {example.strip()}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
