@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 WIDTH = 128
 LAYERS = 4
-BATCH = 8192
+BATCH = 4096
 """Examples a rank: enough to make a step long enough to time."""
 LEARNING_RATE = 0.05
 
@@ -44,9 +44,9 @@ def join_peers() -> None:
 
 def loss_of(weights: jax.Array, inputs: jax.Array, targets: jax.Array) -> jax.Array:
     """Return the squared error of a residual perceptron."""
-    for layer in weights:
-        inputs = inputs + jnp.tanh(inputs @ layer)
-    return jnp.mean((inputs - targets) ** 2)
+    # A scan reduces each layer by itself. A plain loop leaves the number of sends, and so the effect, to JAX's version.
+    outputs, _ = jax.lax.scan(lambda values, layer: (values + jnp.tanh(values @ layer), None), inputs, weights)
+    return jnp.mean((outputs - targets) ** 2)
 
 
 @jax.jit
