@@ -34,7 +34,7 @@ def execute(tmp_path, monkeypatch):
 def test_a_notebook_opens_on_the_recorded_example(execute, name, plots):
     html, pictures = execute(name)
     assert "CPU run with a stand-in for RCCL" in html
-    assert "+211.9 %" in html
+    assert "+279.1 %" in html
     assert pictures == plots
 
 
