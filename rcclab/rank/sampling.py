@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from rcclab.protocol import Sample
 from rcclab.rank.processes import ProcessReader, Stat, file_limit, read_stats, trainers
 
+_WINDOW_SECONDS = 0.4
+"""CPU time comes in ticks, so over a much shorter time a thread at 100 % can show none."""
+
 
 class Sampler:
     def __init__(self, rank: int, reader: ProcessReader) -> None:
         self._rank, self._reader = rank, reader
-        self._cpu: dict[int, float] = {}
-        self._taken = 0.0
+        self._readings: list[tuple[float, dict[int, float]]] = [(0.0, {})]
+        """When each was taken, and each process's CPU seconds. The first is the one to measure from."""
 
     def sample(self, processes: Sequence[Stat]) -> Sample:
-        """Describe the time since the last sample."""
-        now = time.monotonic()
-        used = sum(process.cpu_seconds - self._cpu.get(process.id, process.cpu_seconds) for process in processes)
-        cores = used / max(now - self._taken, 0.01)
-        self._cpu, self._taken = {process.id: process.cpu_seconds for process in processes}, now
+        """Describe the time since the last sample that is a whole window old."""
+        cores = self._cores_used(processes)
         open_files, limit = self._fullest(trainers(processes))
         return Sample(
             self._rank,
@@ -28,6 +28,15 @@ class Sampler:
             open_files=open_files,
             file_limit=limit,
         )
+
+    def _cores_used(self, processes: Sequence[Stat]) -> float:
+        now, cpu = time.monotonic(), {process.id: process.cpu_seconds for process in processes}
+        readings = [*self._readings, (now, cpu)]
+        while now - readings[1][0] >= _WINDOW_SECONDS:
+            del readings[0]
+        self._readings = readings
+        then, before = readings[0]
+        return sum(seconds - before.get(pid, seconds) for pid, seconds in cpu.items()) / (now - then)
 
     def _fullest(self, processes: Sequence[Stat]) -> tuple[int | None, int | None]:
         counts = [(self._reader.open_files(process.id), file_limit(process.id)) for process in processes]
