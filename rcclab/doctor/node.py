@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from rcclab.doctor.gpus import check_gpus
 from rcclab.doctor.limits import check_limits, inherited_limits
 from rcclab.doctor.rdma import check_rdma, read_ports
 from rcclab.owner import owner_name
+from rcclab.placement import is_local, own_node, own_rank
 from rcclab.protocol import Assignment
 from rcclab.rank import network, scratch
 from rcclab.runtimes import grant, runtime_named
@@ -98,7 +98,7 @@ def _hardware(request: Request) -> Iterator[Finding]:
     site, granted = assignment.site, grant.on_node(os.environ)
     if site.gpu_vendor:
         yield from check_gpus(root, site, granted)
-    if site.gpus and not request.exclusive and "RCCLAB_LOCAL_RANK" not in os.environ:
+    if site.gpus and not request.exclusive and not is_local(os.environ):
         yield from _shared_node(assignment, granted=bool(granted))
     if site.rdma and assignment.nodes > 1:
         yield from check_rdma(read_ports(root), assignment.program.env.get("NCCL_IB_HCA", ""))
@@ -132,9 +132,7 @@ def _interface(assignment: Assignment) -> Iterator[Finding]:
 
 
 def answer(folder: Path) -> None:
-    env = os.environ
-    rank = int(env.get("RCCLAB_LOCAL_RANK") or env["SLURM_PROCID"])
-    node = socket.gethostname() if "RCCLAB_LOCAL_RANK" in env else env["SLURMD_NODENAME"]
+    rank, node = own_rank(os.environ), own_node(os.environ)
     if request := read_record(request_file(folder), Request):
         write_record(report_file(folder, rank), Report(node, tuple(check_node(request))))
 

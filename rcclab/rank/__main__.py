@@ -4,8 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+from rcclab.placement import own_rank
 from rcclab.rank.agent import serve
 from rcclab_analysis.results.layout import RunFolder
 
-serve(RunFolder(Path(sys.argv[1])), rank=int(os.environ.get("RCCLAB_LOCAL_RANK") or os.environ["SLURM_PROCID"]))
+serve(RunFolder(Path(sys.argv[1])), rank=own_rank(os.environ))
 os._exit(0)  # A thread may still be blocked on input, which a normal exit would wait for.

@@ -15,6 +15,7 @@ import msgspec
 
 from rcclab import protocol
 from rcclab.owner import is_dead, owner_name
+from rcclab.placement import own_node
 from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Note, Trouble
 from rcclab.rank import network, scratch
 from rcclab.rank.leftovers import REMOVED, kill_family, remove_leftovers
@@ -40,9 +41,8 @@ def send(event: Event) -> None:
 
 def serve(folder: RunFolder, rank: int) -> None:
     """Be one rank's agent until the driver's input ends."""
-    host = socket.gethostname()
-    node = host if "RCCLAB_LOCAL_RANK" in os.environ else os.environ.get("SLURMD_NODENAME", host)
-    send(protocol.Hello(rank, node, host, os.environ.get("SLURM_STEP_ID")))
+    node = own_node(os.environ)
+    send(protocol.Hello(rank, node, socket.gethostname(), os.environ.get("SLURM_STEP_ID")))
     if assignment := read_record(folder.assignment, Assignment):
         Agent(folder, assignment, rank, node).run()
     else:

@@ -11,6 +11,7 @@ from os import environ
 from pathlib import Path
 
 from rcclab.launch import Container, Mount
+from rcclab.placement import is_local
 from rcclab.protocol import Assignment
 from rcclab.runtimes import grant
 from rcclab.runtimes.base import (
@@ -43,7 +44,7 @@ class Pyxis(Runtime):
     appends_inside = True
 
     def check(self, host_env: Mapping[str, str]) -> None:
-        if "SLURM_JOB_ID" not in host_env or "RCCLAB_LOCAL_RANK" in host_env:
+        if "SLURM_JOB_ID" not in host_env or is_local(host_env):
             raise CheckError("pyxis starts containers through Slurm. Leave out --local, or choose another `runtime`.")
         if b"--container-image" not in run_tool(["srun", "--help"], timeout=20):
             raise CheckError("srun has no --container-image, so pyxis is not installed. Choose another `runtime`.")

@@ -12,6 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from rcclab.owner import owner_name
+from rcclab.placement import LOCAL_RANK_VARIABLE
 from rcclab.protocol import Command, Event
 from rcclab.scheduler import queue
 from rcclab_analysis.errors import CheckError
@@ -126,7 +127,7 @@ class LocalFanout(Fanout):
         self.nodes = (socket.gethostname(),) * nodes
 
     def start(self, argv: Sequence[str], mpi: str | None = None) -> Step:
-        return Step([(argv, {**os.environ, "RCCLAB_LOCAL_RANK": str(rank)}) for rank in range(len(self.nodes))])
+        return Step([(argv, {**os.environ, LOCAL_RANK_VARIABLE: str(rank)}) for rank in range(len(self.nodes))])
 
     def address(self, node: str) -> str:
         return "127.0.0.1"

@@ -13,11 +13,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rcclab.owner import OWNER_VARIABLE
+from rcclab.placement import LOCAL_RANK_VARIABLE
 from rcclab.scheduler.arrays import Directives
 from rcclab_analysis.errors import CheckError, InputError
 
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-_SCRUBBED = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_", "RCCLAB_LOCAL_RANK", "RCCLAB_OWNER")
+_SCRUBBED = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_", LOCAL_RANK_VARIABLE, OWNER_VARIABLE)
 _GRANTED_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _ALWAYS_OURS = ("array", "output", "error", "open-mode", "wait", "exclusive")
 _VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}
