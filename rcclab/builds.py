@@ -61,16 +61,12 @@ def build_missing(folder: Folder, launch: Launch) -> bool:
         log = folder.build_log(index)
         try:
             log.parent.mkdir(exist_ok=True)
-            made = build(recipe, Path(launch.site.cache), engine=_engine(launch), proxy=launch.build.proxy, log=log)
+            made = build(recipe, Path(launch.site.cache), engine=launch.engine, proxy=launch.build.proxy, log=log)
         except (RcclabError, OSError) as error:
             write_whole(folder.build_failure(index), str(error).encode(errors="replace"))
             return False
         write_record(folder.build(index), made)
     return True
-
-
-def _engine(launch: Launch) -> str:
-    return "podman" if launch.runtime == "podman" else "docker"
 
 
 def _pinned(folder: Folder, launch: Launch, index: int, arm: ArmLaunch) -> ArmLaunch:
@@ -83,4 +79,4 @@ def _pinned(folder: Folder, launch: Launch, index: int, arm: ArmLaunch) -> ArmLa
         recipe = replace(recipe, library=copy.library)
         if recipe.base_image is None:
             write_record(folder.build(index), copy)
-    return replace(arm, recipe=pin(recipe, Path(launch.site.cache), engine=_engine(launch), proxy=launch.build.proxy))
+    return replace(arm, recipe=pin(recipe, Path(launch.site.cache), engine=launch.engine, proxy=launch.build.proxy))

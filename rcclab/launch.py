@@ -9,6 +9,8 @@ from rcclab_analysis.results.files import read_record
 from rcclab_analysis.results.layout import Folder
 
 Runtime = Literal["docker", "podman", "apptainer", "pyxis", "none"]
+ENGINES = ("docker", "podman")
+"""The runtimes that have Docker's command line, and can build images."""
 
 
 class SlurmOptions(Struct, frozen=True, kw_only=True):
@@ -158,6 +160,11 @@ class Launch(Struct, frozen=True, kw_only=True):
     build: BuildJob = BuildJob()
     arms: tuple[ArmLaunch, ...]
     cells: tuple[CellLaunch, ...]
+
+    @property
+    def engine(self) -> str:
+        """What builds the arms' images."""
+        return self.runtime if self.runtime in ENGINES else "docker"
 
 
 def read_launch(folder: Folder) -> Launch:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rcclab.cell.supervisor import Observed
 from rcclab.cell.watchdog import Ending, exit_described
+from rcclab.launch import ENGINES
 from rcclab.proof import prove
 from rcclab.proof.case import Case, Finding
 from rcclab.proof.library import wrapper_note
@@ -88,7 +89,7 @@ def judge(run: Run, case: Case, observed: Observed, reading: RunReading, diagnos
 
 def _engine_refused(case: Case, observed: Observed) -> bool:
     """Docker and Podman keep exit code 125 for a container that they could not start, however they word it."""
-    return case.launch.runtime in ("docker", "podman") and 125 in observed.exit_codes.values()
+    return case.launch.runtime in ENGINES and 125 in observed.exit_codes.values()
 
 
 def _failure(observed: Observed, diagnose: Callable[[bool], Diagnosis]) -> Fault | None:

@@ -12,6 +12,7 @@ from rcclab.doctor.findings import Finding, Report, Request, report_file, reques
 from rcclab.doctor.gpus import check_gpus
 from rcclab.doctor.limits import check_limits, inherited_limits
 from rcclab.doctor.rdma import check_rdma, read_ports
+from rcclab.launch import ENGINES
 from rcclab.owner import owner_name
 from rcclab.placement import is_local, own_node, own_rank
 from rcclab.protocol import Assignment
@@ -111,7 +112,7 @@ def _shared_node(assignment: Assignment, *, granted: bool) -> Iterator[Finding]:
     overrides += [word for word in args if word.startswith(grant.GPU_OPTIONS)]
     if not granted:
         why, fix = "Slurm granted the job no GPUs", "Set `slurm.gpus_per_node`"
-    elif not vendor and assignment.runtime in ("docker", "podman"):
+    elif not vendor and assignment.runtime in ENGINES:
         why, fix = "the profile names no GPU vendor", "Set the cluster's `gpu_vendor`"
     elif overrides:
         why, fix = f"{overrides[0]} stands over Slurm's grant", "Take it out"

@@ -91,8 +91,7 @@ def begin(question: Question, out: Path) -> Start:
     good, bad = (sources.resolve(recipe.repo, ref, cache, proxy=proxy) for ref in (question.good, question.bad))
     if good == bad:
         raise InputError(f"--good and --bad are both {good[:12]}. Give two commits.")
-    engine = "podman" if launch.runtime == "podman" else "docker"
-    recipe = arms.pin(replace(recipe, commit=good), cache, engine=engine, proxy=proxy)
+    recipe = arms.pin(replace(recipe, commit=good), cache, engine=launch.engine, proxy=proxy)
     commits = tuple(sources.commits_between(recipe.repo, good, bad, cache))
     start = Start(question=question, good=good, commits=commits, recipe=recipe)
     write_record(out / "bisect.json", start)

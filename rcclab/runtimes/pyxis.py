@@ -10,7 +10,7 @@ from functools import partial
 from os import environ
 from pathlib import Path
 
-from rcclab.launch import Container, Mount
+from rcclab.launch import ENGINES, Container, Mount
 from rcclab.placement import is_local
 from rcclab.protocol import Assignment
 from rcclab.runtimes import grant
@@ -119,7 +119,7 @@ def _import(assignment: Assignment, target: Path) -> None:
         from rcclab.overlay.images import ensure_loaded
 
         # enroot reads no archive, only an engine's store.
-        engine = next(filter(shutil.which, ("docker", "podman")), None)
+        engine = next(filter(shutil.which, ENGINES), None)
         if not engine:
             archive = Path(assignment.build.archive or "")
             raise CheckError(

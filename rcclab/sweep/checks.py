@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from rcclab.launch import ENGINES
 from rcclab.sweep import values
 from rcclab.sweep.env import Env
 from rcclab.sweep.primus_configs import product_of
@@ -103,7 +104,7 @@ def _low_nofile(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     fix = "Set container.ulimits.nofile to 1048576."
     if limit is not None and 0 <= limit < _LOW_NOFILE:
         yield Finding(node, f"nofile is {limit}: {why} {fix}", fatal=shared.site.gpus > 0)
-    elif limit is None and shared.site.gpus and shared.runtime in ("docker", "podman"):
+    elif limit is None and shared.site.gpus and shared.runtime in ENGINES:
         yield Finding(node, f"nofile is left to {shared.runtime}: {why} {fix}", fatal=False)
 
 
