@@ -13,7 +13,6 @@ from typing import BinaryIO, NamedTuple
 
 from rcclab.protocol import Assignment, Probe
 from rcclab.rank.processes import ProcessReader, Stat, trainers
-from rcclab_analysis.errors import RcclabError
 from rcclab_analysis.results.records import Library
 
 _SETTLE_SECONDS = 0.1
@@ -117,6 +116,4 @@ def _build_id(file: BinaryIO) -> str | None:
     from rcclab.overlay import elf
 
     file.seek(0)
-    with suppress(RcclabError):
-        return elf.build_id(file)
-    return None
+    return elf.build_id(file)
