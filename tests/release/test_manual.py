@@ -1,6 +1,5 @@
 """The commands that the manual and `--help` show are real."""
 
-import argparse
 import os
 import re
 import shlex
@@ -15,19 +14,11 @@ from rcclab.cli import build_parser
 from rcclab.sweep import load
 from support.images import CHECKOUT
 from support.lab import RCCLAB, Lab
+from support.surface import parsers
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 NEEDS_MORE = re.compile(r"rcclab (demo|bisect|overlay|configs|logs .*--evidence|doctor .*/shared)")
 """These need JAX, RCCL's or Primus's repository, a stalled run or a site's folder. Their own tests run them."""
-
-
-def parsers(parser=None):
-    parser = parser or build_parser()
-    yield parser
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for command in action.choices.values():
-                yield from parsers(command)
 
 
 def blocks(page, language=r"\w*"):
@@ -47,11 +38,11 @@ def shown(page):
 
 
 def test_every_help_has_an_example():
-    assert [parser.prog for parser in parsers() if not commands(parser.epilog or "")] == []
+    assert [parser.prog for parser in parsers(build_parser()) if not commands(parser.epilog or "")] == []
 
 
 def test_every_command_shown_is_accepted():
-    lines = [line for parser in parsers() for line in commands(parser.epilog)]
+    lines = [line for parser in parsers(build_parser()) for line in commands(parser.epilog)]
     lines += [line for page in PAGES for line in shown(page)]
     assert len(lines) > 60
     parser = build_parser()
