@@ -2,19 +2,19 @@
 
 import importlib
 
+from rcclab.version import __version__ as __version__
 from rcclab_analysis.errors import RcclabError
 
 TYPE_CHECKING = False  # Importing `typing` for this would slow every command and every agent.
 if TYPE_CHECKING:
-    from rcclab.handle import SweepHandle, submit
+    from rcclab.api import SweepHandle, submit
 
-__version__ = "0.1.0"
 __all__ = ["RcclabError", "SweepHandle", "submit"]
 
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        return getattr(importlib.import_module("rcclab.handle"), name)
+        return getattr(importlib.import_module("rcclab.api"), name)
     raise AttributeError(f"module 'rcclab' has no attribute {name!r}")
 
 

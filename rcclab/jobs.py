@@ -23,7 +23,7 @@ def run_cell(path: str, index: int, local_job: str | None = None) -> None:
 
 def run_build(path: str) -> None:
     """Build the arms that are missing."""
-    from rcclab.builds import build_missing
+    from rcclab.overlay.builds import build_missing
 
     folder = Folder(Path(path))
     if not build_missing(folder, read_launch(folder)):

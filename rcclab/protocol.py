@@ -5,8 +5,10 @@ of that input means "clean up and leave". Agents send `Event` lines on stdout, s
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from rcclab.launch import Container, Program, Runtime, Site
+from rcclab.launch import Container, Launch, Program, Runtime, Site
+from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.records import Build, Library
 
 BEAT_SECONDS = 1.0
@@ -156,3 +158,23 @@ Event = (
     | Terminated
     | Done
 )
+
+
+def assignment_for(launch: Launch, cell: Cell, arm: int, build: Build | None, *, smoke: bool = False) -> Assignment:
+    spec = launch.cells[cell.index]
+    program = spec.programs[arm]
+    return Assignment(
+        nodes=cell.nodes,
+        program=replace(program, argv=program.smoke_argv) if smoke and program.smoke_argv else program,
+        runtime=launch.runtime,
+        image=launch.arms[arm].image,
+        build=build,
+        container=launch.container,
+        site=launch.site,
+        secrets=launch.secrets,
+        library_name=launch.library_name,
+        watched=tuple(sorted({name for other in spec.programs for name in other.varied})),
+        step_pattern=spec.step_pattern,
+        success_markers=spec.success_markers,
+        mpi=spec.mpi,
+    )

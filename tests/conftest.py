@@ -7,6 +7,8 @@ import pytest
 
 from support import images
 from support.cluster import Cluster
+from support.hardware import Hardware
+from support.lab import Lab
 from support.standin import compile_both
 
 
@@ -26,6 +28,16 @@ def _away_from_the_users_cluster(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("RCCLAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path)
+
+
+@pytest.fixture
+def hardware(tmp_path, monkeypatch):
+    return Hardware(tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
-    from rcclab_analysis.comparison import Comparison, compare
-    from rcclab_analysis.history.loading import load_history
-    from rcclab_analysis.loading import Results, load
+    from rcclab_analysis.notebook.history import load_history
+    from rcclab_analysis.notebook.results import Results, load
+    from rcclab_analysis.stats.comparison import Comparison, compare
 
 __all__ = ["Comparison", "InputError", "Results", "compare", "load", "load_history"]
 
 _HOMES = {
-    "Comparison": "comparison",
-    "compare": "comparison",
-    "Results": "loading",
-    "load": "loading",
-    "load_history": "history.loading",
+    "Comparison": "stats.comparison",
+    "compare": "stats.comparison",
+    "Results": "notebook.results",
+    "load": "notebook.results",
+    "load_history": "notebook.history",
 }
 
 

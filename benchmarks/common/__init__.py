@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rcclab.shipped import shipped
+from rcclab.host.shipped import shipped
 
 RCCLAB = [str(Path(sys.executable).with_name("rcclab"))]
 

@@ -8,23 +8,22 @@ from msgspec import Struct
 
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
+from rcclab.cell.node_checks import UnfitNodesError, open_cell
 from rcclab.cell.runner import Runner
-from rcclab.cell.schedule import arm_order, next_pair, pair_seconds
-from rcclab.doctor.opening import UnfitNodesError, open_cell
 from rcclab.launch import Launch
-from rcclab.proof.case import Case
+from rcclab.proof.observations import Case
 from rcclab.rank import leftovers
 from rcclab.scheduler import ending
 from rcclab.scheduler.fanout import Fanout
 from rcclab.scheduler.sbatch import job_log
-from rcclab.text import duration
 from rcclab_analysis.errors import CheckError, RcclabError
-from rcclab_analysis.pairs import complete_pairs
 from rcclab_analysis.results.files import read_record
 from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.pairs import complete_pairs
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import Allocation, Build
-from rcclab_analysis.stopping import wants_pair
+from rcclab_analysis.verdict.schedule import arm_order, next_pair, pair_seconds, wants_pair
+from rcclab_analysis.wording import duration
 
 
 class End(Struct, frozen=True):

@@ -10,13 +10,13 @@ from rcclab.cell.supervisor import Observed
 from rcclab.cell.watchdog import Ending, exit_described
 from rcclab.launch import ENGINES
 from rcclab.proof import prove
-from rcclab.proof.case import Case, Finding
 from rcclab.proof.library import wrapper_note
-from rcclab.step_count import StepCount
+from rcclab.proof.observations import Case, Finding
 from rcclab_analysis.diagnosis import Diagnosis
-from rcclab_analysis.diagnosis.causes import ADVICE
 from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.reading import RunReading
+from rcclab_analysis.logs.step_count import StepCount
+from rcclab_analysis.results.causes import ADVICE
 from rcclab_analysis.results.records import Rank, Run, Status
 
 _BEHIND_A_STALL = (

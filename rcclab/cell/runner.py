@@ -8,15 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.cell.assignment import assignment_for
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Activity, Journal
 from rcclab.cell.judge import judge
-from rcclab.cell.schedule import RECURRING_CAUSES
 from rcclab.cell.supervisor import Observed, Supervisor
 from rcclab.cell.watchdog import Ending, Watchdog
-from rcclab.proof.case import Case, Witness
-from rcclab.protocol import Assignment, Probe
+from rcclab.proof.observations import Case, Witness
+from rcclab.protocol import Assignment, Probe, assignment_for
 from rcclab.rank.evidence import log_tail
 from rcclab.scheduler import ending
 from rcclab.scheduler.fanout import Fanout
@@ -26,6 +24,7 @@ from rcclab_analysis.logs.reading import RunReading, read_run
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Run
+from rcclab_analysis.verdict.schedule import RECURRING_CAUSES
 from rcclab_analysis.wording import printable
 
 _CONTROLLER_PATIENCE = 1800.0

@@ -13,9 +13,9 @@ from rcclab.cell.watchdog import Ending, Watchdog
 from rcclab.protocol import Assignment
 from rcclab.scheduler.ending import first_dead_task
 from rcclab.scheduler.fanout import Fanout, Step
-from rcclab.text import ranks_named
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.layout import RunFolder
+from rcclab_analysis.wording import ranks_named
 
 _TICK_SECONDS = 0.25
 _LONGEST_TICK = 2.0

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rcclab import protocol
 from rcclab.launch import Budgets
-from rcclab.text import duration, ranks_named
+from rcclab_analysis.wording import duration, ranks_named
 
 Phase = Literal["launch", "image", "startup", "clique", "steps", "shutdown"]
 

@@ -10,7 +10,8 @@ import os
 import sys
 from collections.abc import Container, Sequence
 
-from rcclab import __version__
+from rcclab.host.console import say
+from rcclab.version import __version__
 from rcclab_analysis.errors import RcclabError
 
 VERBS = {
@@ -84,11 +85,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     return code
-
-
-def say(message: str) -> None:
-    """Tell the user something on stderr, which keeps stdout for data."""
-    print(message, file=sys.stderr, flush=True)
 
 
 def _fail(message: str, code: int) -> int:

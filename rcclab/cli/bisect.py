@@ -12,13 +12,13 @@ import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rcclab.cli import say
+from rcclab.host.console import say
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.wording import counted, printable
 
 if TYPE_CHECKING:
-    from rcclab.nightly.bisection import Start
-    from rcclab.nightly.search import Finding
+    from rcclab.bisection.measure import Start
+    from rcclab.bisection.search import Finding
 
 _MOST_LISTED = 20
 
@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab.nightly.bisection import Bisection, ask, begin
-    from rcclab.nightly.lock import BusyError, holding
+    from rcclab.bisection.measure import Bisection, ask, begin
+    from rcclab.host.lock import BusyError, holding
     from rcclab.sweep import load
 
     if args.max_pairs is not None and args.max_pairs < 2:

@@ -7,7 +7,7 @@ example:
 import argparse
 from pathlib import Path
 
-from rcclab.cli import say
+from rcclab.host.console import say
 
 _PATIENCE_SECONDS = 60
 
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab import submission
-    from rcclab.handle import follow
+    from rcclab.control import submission
+    from rcclab.control.status import follow
     from rcclab_analysis.wording import counted
 
     jobs = submission.cancel(args.folder)

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab_analysis.loose import read_loose
-    from rcclab_analysis.report import build_report
+    from rcclab_analysis.report.build import build_report
+    from rcclab_analysis.report.from_logs import read_loose
 
     options = read_options(args)
     arms = {side: [[path] for path in getattr(args, side)] for side in ("baseline", "candidate")}

@@ -11,7 +11,7 @@ import argparse
 import json
 from pathlib import Path
 
-from rcclab.cli import say
+from rcclab.host.console import say
 from rcclab.launch import Recipe
 from rcclab.workloads.primus import STEP_SETTINGS, TAG
 from rcclab_analysis.errors import InputError

@@ -12,7 +12,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from rcclab.cli import say
+from rcclab.host.console import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ example:
 
 import argparse
 
-from rcclab.cli import say
 from rcclab.cli.steps import add_log_arguments
+from rcclab.host.console import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

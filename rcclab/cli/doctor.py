@@ -12,7 +12,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from rcclab.cli import say
+from rcclab.host.console import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab.doctor.examination import examine
+    from rcclab.doctor.checks import examine
     from rcclab.sweep import load
     from rcclab_analysis.errors import InputError
     from rcclab_analysis.wording import counted, printable

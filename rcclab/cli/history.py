@@ -12,11 +12,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rcclab.cli import say
+from rcclab.host.console import say
 from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
-    from rcclab_analysis.history.loading import History
+    from rcclab_analysis.notebook.history import History
 
 _FORMATS = ("table", "csv", "json", "html", "svg", "png")
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rcclab.cli.report import write_output
-    from rcclab_analysis.history.loading import load_history
+    from rcclab_analysis.notebook.history import load_history
     from rcclab_analysis.wording import printable
 
     history = load_history(args.folder, args.cell)
@@ -67,17 +67,20 @@ def _prune(args: argparse.Namespace) -> int:
 def _render(history: "History", format: str, *, whole: bool) -> bytes:
     import msgspec
 
-    from rcclab_analysis.history import tables
-    from rcclab_analysis.render import csv
+    from rcclab_analysis.render import csv, history_tables
 
     every = history.series
     if format == "table":
-        return tables.text(every, whole=whole).encode()
+        return history_tables.text(every, whole=whole).encode()
     if format == "csv":
-        return csv.write(tables.NIGHT_COLUMNS, tables.night_rows(every)).encode()
+        return csv.write(history_tables.NIGHT_COLUMNS, history_tables.night_rows(every)).encode()
     if format == "json":
-        rows = {"nights": tables.night_rows(every), "changes": tables.change_rows(every), "warnings": history.warnings}
+        rows = {
+            "nights": history_tables.night_rows(every),
+            "changes": history_tables.change_rows(every),
+            "warnings": history.warnings,
+        }
         return msgspec.json.format(msgspec.json.encode(rows), indent=2) + b"\n"
-    from rcclab_analysis.history.page import page, picture
+    from rcclab_analysis.render.history_page import page, picture
 
     return page(every, history.warnings).encode() if format == "html" else picture(every, format)

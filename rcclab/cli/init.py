@@ -10,8 +10,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from rcclab.cli import say
-from rcclab.shipped import shipped
+from rcclab.host.console import say
+from rcclab.host.shipped import shipped
 from rcclab_analysis.errors import InputError
 
 

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab.cli import say
-    from rcclab.rank_logs import Choice, copy_logs
+    from rcclab.control.rank_logs import Choice, copy_logs
+    from rcclab.host.console import say
 
     choice = Choice(cell=args.cell, number=args.number, rank=args.rank, evidence=args.evidence)
     copy_logs(args.folder, choice, sys.stdout.buffer, say, follow=args.follow)

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rcclab.cli import say
+from rcclab.host.console import say
 from rcclab_analysis.errors import CheckError, InputError, RcclabError
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _night(args: argparse.Namespace) -> int:
-    from rcclab.nightly.lock import BusyError
+    from rcclab.host.lock import BusyError
     from rcclab.nightly.night import Nightly
     from rcclab_analysis.history.records import HistoryFolder
 
@@ -117,7 +117,7 @@ def _flags(args: argparse.Namespace, *names: str) -> list[str]:
 
 
 def _load(args: argparse.Namespace) -> "Sweep":
-    from rcclab.handle import load_for_submit
+    from rcclab.control.submission import load_for_submit
 
     sweep = load_for_submit(args.sweep, only=(), overrides=args.set, local=args.local)
     if args.print_cron or sys.stderr.isatty():  # Under cron they would make a mail of every night.

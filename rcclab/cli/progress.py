@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from rcclab.cli import say
-from rcclab.handle import SweepHandle, follow
-from rcclab.status_text import describe, live_text
-from rcclab.survey import Survey, survey
+from rcclab.api import SweepHandle
+from rcclab.control.status import Survey, follow, survey
+from rcclab.control.status_text import describe, live_text
+from rcclab.host.console import say
 
 
 def wait_showing_progress(handle: SweepHandle) -> Survey:

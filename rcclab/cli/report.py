@@ -14,13 +14,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rcclab.cli import say
+from rcclab.host.console import say
 from rcclab_analysis.render import FORMATS, render
 from rcclab_analysis.wording import printable
 
 if TYPE_CHECKING:
-    from rcclab_analysis.options import Options
-    from rcclab_analysis.report import Report
+    from rcclab_analysis.report.build import Report
+    from rcclab_analysis.report.options import Options
 
 _SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html", ".htm": "html", ".xml": "junit"}
 
@@ -49,8 +49,8 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab.survey import survey
-    from rcclab_analysis.report import build_report
+    from rcclab.control.status import survey
+    from rcclab_analysis.report.build import build_report
 
     options = read_options(args, baseline=args.baseline)
     show(build_report(survey(args.folder).recorded, options), args.format, args.output)
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def read_options(args: argparse.Namespace, baseline: str | None = None) -> "Options":
-    from rcclab_analysis.options import Options
+    from rcclab_analysis.report.options import Options
 
     return Options(
         warmup=args.warmup, statistic=args.statistic, margin_percent=args.margin, baseline=baseline, sizes=args.sizes

@@ -7,8 +7,8 @@ example:
 import argparse
 from pathlib import Path
 
-from rcclab.cli import say
 from rcclab.cli.submit import finish
+from rcclab.host.console import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab import submission
-    from rcclab.handle import SweepHandle
-    from rcclab.survey import survey
+    from rcclab.api import SweepHandle
+    from rcclab.control import submission
+    from rcclab.control.status import survey
     from rcclab_analysis.wording import counted
 
     cells = submission.resume(args.folder)

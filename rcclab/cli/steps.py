@@ -11,8 +11,8 @@ example:
 
 import argparse
 
-from rcclab.cli import say
-from rcclab_analysis.logs.mfu import PEAK_TFLOPS, PRECISIONS
+from rcclab.host.console import say
+from rcclab_analysis.gpus import PEAK_TFLOPS, PRECISIONS
 
 
 def add_log_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,10 +10,10 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rcclab.cli import say
+from rcclab.host.console import say
 
 if TYPE_CHECKING:
-    from rcclab.handle import SweepHandle
+    from rcclab.api import SweepHandle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,15 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab import submission
-    from rcclab.handle import SweepHandle, load_for_submit
+    from rcclab.api import SweepHandle
+    from rcclab.control import submission
+    from rcclab.control.submission import load_for_submit
     from rcclab_analysis.wording import counted
 
     sweep = load_for_submit(args.sweep, only=args.only, overrides=args.set, local=args.local)
     for warning in sweep.warnings:
         say(f"warning: {warning}")
     if args.dry_run:
-        from rcclab.dry_run import dry_run
+        from rcclab.control.dry_run import dry_run
 
         for line in dry_run(sweep):
             print(line)
@@ -57,7 +58,7 @@ def finish(handle: "SweepHandle") -> int:
     """Show progress until the sweep ends, print its delta table, and return the exit code."""
     from rcclab.cli.progress import wait_showing_progress
     from rcclab.cli.report import show
-    from rcclab_analysis.report import build_report
+    from rcclab_analysis.report.build import build_report
 
     state = wait_showing_progress(handle)
     report = build_report(state.recorded)

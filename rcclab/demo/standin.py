@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from rcclab.shipped import shipped
+from rcclab.host.shipped import shipped
 from rcclab_analysis.errors import CheckError, InputError
 
 

@@ -12,16 +12,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.doctor.findings import Finding, Report, Request, merged, read_reports, request_file
 from rcclab.launch import CellLaunch
+from rcclab.preflight.findings import Finding, Report, Request, merged, read_reports, request_file
 from rcclab.scheduler import queue
 from rcclab.scheduler.arrays import Directives, directives
 from rcclab.scheduler.fanout import srun_command
 from rcclab.scheduler.sbatch import cancel_jobs, submission_environment
-from rcclab.text import duration
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import write_record
-from rcclab_analysis.wording import counted
+from rcclab_analysis.wording import counted, duration
 
 JOB_NAME = "rcclab-doctor"
 _ON_EACH_NODE = (

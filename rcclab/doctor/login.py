@@ -9,17 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.doctor.findings import Finding
 from rcclab.doctor.job import JOB_NAME, sbatch
 from rcclab.launch import SlurmOptions
+from rcclab.preflight.findings import Finding
 from rcclab.scheduler import queue
 from rcclab.scheduler.arrays import check_folder_name, directives
 from rcclab.scheduler.fit import misfit
 from rcclab.scheduler.queue_commands import output_of
 from rcclab.sweep import Sweep
-from rcclab.text import duration
 from rcclab_analysis.errors import InputError, RcclabError
-from rcclab_analysis.wording import counted, some
+from rcclab_analysis.wording import counted, duration, some
 
 _TOOLS = ("sbatch", "srun", "squeue", "scancel", "scontrol")
 _OUT_OF_SERVICE = re.compile("DOWN|DRAIN|FAIL|MAINT|NOT_RESPONDING|INVAL")

@@ -1,1 +1,1 @@
-"""The cron job, and the search for the commit to blame."""
+"""The regression gate that cron runs."""

@@ -9,18 +9,18 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rcclab import submission
-from rcclab.cli import say
-from rcclab.handle import follow
-from rcclab.nightly import closing, summary
-from rcclab.nightly.closing import OpenNight
-from rcclab.nightly.lock import BusyError, holding
+from rcclab.control import submission
+from rcclab.control.status import Survey, follow, survey
+from rcclab.host.console import say
+from rcclab.host.lock import BusyError, holding
+from rcclab.nightly import recording, summary
+from rcclab.nightly.closing import run_gate
+from rcclab.nightly.due import stale_branches, tonights_sweep
 from rcclab.nightly.pruning import prune
-from rcclab.nightly.tonight import stale_branches, tonights_sweep
+from rcclab.nightly.recording import OpenNight
 from rcclab.scheduler import queue, sbatch
 from rcclab.scheduler.arrays import directives, job_name
 from rcclab.scheduler.submissions import latest_jobs
-from rcclab.survey import Survey, survey
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.history.records import HistoryFolder, Night, read_nights
@@ -60,7 +60,7 @@ class Nightly:
             night = OpenNight(
                 id=self._new_id(started), started=started, deadline_seconds=deadline_seconds, notes=tuple(notes)
             )
-            write_record(closing.open_file(self.history), night)
+            write_record(recording.open_file(self.history), night)
             folder = submission.start(tonight, self.history.results(night.id), on_this_machine=local)
             self._remark(f"Started, with results in {folder.path}")
             if detach:
@@ -70,7 +70,7 @@ class Nightly:
 
     def collect(self) -> int:
         """Tell of a detached night that has ended, once, and return its exit code."""
-        if not closing.open_file(self.history).exists():
+        if not recording.open_file(self.history).exists():
             self._remark("There is no night to collect.")
             return 0
         try:
@@ -86,18 +86,18 @@ class Nightly:
         except KeyboardInterrupt:
             self._tell(self._cut_short(night, "The night was interrupted."))
             raise
-        return closing.record(self.history, night, state)
+        return recording.record(self.history, night, state)
 
     def _watch(self, night: OpenNight, state: Survey) -> None:
         with suppress(CheckError):  # Slurm did not answer. The next survey tries again.
-            closing.enforce_deadline(self.history, night, state)
+            recording.enforce_deadline(self.history, night, state)
 
     def _close_open_night(self) -> int:
-        if not (night := closing.read_open(self.history)):
+        if not (night := recording.read_open(self.history)):
             return 0
         folder = Folder(self.history.results(night.id))
         if not folder.plan.exists():  # It submitted nothing, and has said why.
-            closing.open_file(self.history).unlink()
+            recording.open_file(self.history).unlink()
             return 0
         state = survey(folder.path)
         if state.unanswered and not state.is_local:
@@ -105,27 +105,27 @@ class Nightly:
         if night.gate_job:
             return self._tell(self._close_detached(night, night.gate_job, state))
         if state.finished:
-            return self._tell(closing.record(self.history, night, state))
+            return self._tell(recording.record(self.history, night, state))
         return self._tell(self._cut_short(night, "The process that ran this night died, so its jobs were cancelled."))
 
     def _close_detached(self, night: OpenNight, gate_job: str, state: Survey) -> Night:
         """The night's jobs are its lock. Once they have ended, a gate job that has not had its turn is not needed."""
-        if closing.enforce_deadline(self.history, night, state) and all(c.state != "running" for c in state.cells):
+        if recording.enforce_deadline(self.history, night, state) and all(c.state != "running" for c in state.cells):
             state = self._ended(night)
         elif not state.finished:
             raise BusyError(f"job {state.active_jobs[0]}")
-        result = closing.record(self.history, night, state)
+        result = recording.record(self.history, night, state)
         if (job := queue.jobs([gate_job]).get(gate_job)) and job.state == "PENDING":
             sbatch.cancel_jobs([gate_job], _gate_name(state.recorded.plan))
         return result
 
     def _cut_short(self, night: OpenNight, why: str) -> Night:
-        closing.add_note(self.history, why)
+        recording.add_note(self.history, why)
         path = self.history.results(night.id)
         if not ((state := survey(path)).is_local and state.unanswered):  # On another machine, it died with its parent.
             submission.cancel(path)
             state = self._ended(night)
-        return closing.record(self.history, night, state)
+        return recording.record(self.history, night, state)
 
     def _ended(self, night: OpenNight) -> Survey:
         try:
@@ -138,7 +138,7 @@ class Nightly:
         arrays = dict.fromkeys(job.partition("_")[0] for job in latest_jobs(folder).cells.values())
         try:
             (job,) = sbatch.submit_calls(
-                closing.run_gate,
+                run_gate,
                 [[str(self.history.path), night.id]],
                 logs=folder.slurm,
                 directives=directives(_gate_name(sweep.plan), 1, options, sweep.launch.directory)
@@ -147,9 +147,9 @@ class Nightly:
             )
         except BaseException:
             submission.cancel(folder.path)
-            closing.open_file(self.history).unlink()
+            recording.open_file(self.history).unlink()
             raise
-        write_record(closing.open_file(self.history), replace(night, gate_job=job))
+        write_record(recording.open_file(self.history), replace(night, gate_job=job))
 
     def _tell(self, night: Night) -> int:
         results = self.history.results(night.id)
@@ -158,7 +158,7 @@ class Nightly:
             print(text, end="", flush=True)
         if self.hook and not summary.is_quiet(night):
             summary.run_hook(self.hook, text, night.exit_code, results)
-        closing.open_file(self.history).unlink(missing_ok=True)
+        recording.open_file(self.history).unlink(missing_ok=True)
         if self.keep is not None:
             try:
                 prune(self.history, self.keep)

@@ -8,11 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from rcclab.launch import Launch
-from rcclab_analysis import gate
 from rcclab_analysis.history.records import Night, Point, Side
 from rcclab_analysis.history.series import creep_note, split_series, undecided_note
-from rcclab_analysis.judgement import Judgement, judge
 from rcclab_analysis.results.reading import CellResults, Recorded
+from rcclab_analysis.verdict import gate
+from rcclab_analysis.verdict.judgement import Judgement, judge
 
 
 def night_points(recorded: Recorded, launch: Launch) -> Iterator[Point]:

@@ -7,12 +7,12 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from rcclab.cli import say
+from rcclab.host.console import say
 from rcclab_analysis import wording
 from rcclab_analysis.history.records import HistoryFolder, Night, Point
 from rcclab_analysis.render import render
 from rcclab_analysis.render.markdown import paragraph
-from rcclab_analysis.report import Report
+from rcclab_analysis.report.build import Report
 from rcclab_analysis.results.files import write_whole
 
 CI_FILES = ("junit.xml", "summary.md")

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import assembly, bases, elf, images, libraries, markers, sources
-from rcclab.overlay.cache import ARCHIVE, RECORD, Cache, lock_file, locked, mark_used
+from rcclab.overlay.cache import ARCHIVE, RECORD, Cache, lock_file, mark_used
 from rcclab.overlay.engine import Engine, Image, Job
 from rcclab.overlay.libraries import copy_library
 from rcclab_analysis.errors import CheckError, InputError, RcclabError

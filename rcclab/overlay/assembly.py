@@ -10,14 +10,14 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from rcclab import __version__
+from rcclab.host.shipped import shipped
 from rcclab.launch import Recipe
 from rcclab.overlay import markers, sources, swap
 from rcclab.overlay.cache import ARCHIVE, RECORD, Cache, Made, filling
 from rcclab.overlay.elf import Facts
 from rcclab.overlay.engine import Engine, Image, Job
 from rcclab.overlay.trees import container_tree
-from rcclab.shipped import shipped
+from rcclab.version import __version__
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.records import Build

@@ -3,8 +3,9 @@
 import logging
 from pathlib import Path
 
+from rcclab.host.lock import locked
 from rcclab.overlay import images
-from rcclab.overlay.cache import ARCHIVE, Cache, filling, lock_file, locked
+from rcclab.overlay.cache import ARCHIVE, Cache, filling, lock_file
 from rcclab.overlay.engine import Engine, Image
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import read_record, write_record

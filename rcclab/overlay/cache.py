@@ -6,9 +6,7 @@ the cache's own path, so a cache can be filled on one machine and copied to anot
 """
 
 import errno
-import fcntl
 import hashlib
-import logging
 import os
 import re
 import shutil
@@ -89,25 +87,6 @@ class Cache:
 def lock_file(entry: Path) -> Path:
     """Return the lock of an entry, which is also that of its partial folders."""
     return entry.parent / ".locks" / entry.name.lstrip(".").partition(PARTIAL)[0]
-
-
-@contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock that ends with the process. Without `wait`, give False if another holds it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:  # NFS grants an exclusive lock only on a file that is open for writing.
-        held = True
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            held = wait
-            if wait:
-                logging.getLogger(__name__).warning("waiting for the process that holds %s", path)
-                fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # Lustre without flock, or no lockd.
-                raise
-        yield held
 
 
 @contextmanager

@@ -4,7 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from rcclab.overlay.cache import locked, mark_used
+from rcclab.host.lock import locked
+from rcclab.overlay.cache import mark_used
 from rcclab.overlay.engine import Engine
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.records import Build

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rcclab.host.lock import locked
+from rcclab.host.shipped import shipped
 from rcclab.launch import Recipe
 from rcclab.overlay import elf, markers, sources
-from rcclab.overlay.cache import RECORD, Cache, filling, lock_file, locked, mark_used
+from rcclab.overlay.cache import RECORD, Cache, filling, lock_file, mark_used
 from rcclab.overlay.engine import PROXY_VARIABLES, Engine, Image, Job
 from rcclab.overlay.swap import kernel_files
-from rcclab.shipped import shipped
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.records import Build

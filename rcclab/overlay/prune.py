@@ -12,8 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rcclab.host.lock import locked
 from rcclab.launch import SlurmOptions
-from rcclab.overlay.cache import PARTIAL, Cache, Made, lock_file, locked, partial_name
+from rcclab.overlay.cache import PARTIAL, Cache, Made, lock_file, partial_name
 from rcclab.overlay.engine import Engine
 from rcclab_analysis.errors import CheckError, InputError, RcclabError
 from rcclab_analysis.results.files import read_record

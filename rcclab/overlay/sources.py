@@ -6,7 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from rcclab.overlay.cache import Cache, filling, lock_file, locked, mark_used
+from rcclab.host.lock import locked
+from rcclab.overlay.cache import Cache, filling, lock_file, mark_used
 from rcclab.overlay.engine import with_proxy
 from rcclab_analysis.errors import CheckError, InputError
 

@@ -4,7 +4,7 @@ Each module is a pure function from the claims and what was seen to findings.
 """
 
 from rcclab.proof import library, network, settings
-from rcclab.proof.case import Case, Finding
+from rcclab.proof.observations import Case, Finding
 
 
 def prove(case: Case) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from rcclab.proof.case import Case, Finding, Witness
+from rcclab.proof.observations import Case, Finding, Witness
 from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.records import Build
 

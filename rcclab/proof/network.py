@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rcclab.proof.case import Case, Finding
+from rcclab.proof.observations import Case, Finding
 from rcclab_analysis.wording import counted
 
 _ALONE_ADVICE = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rcclab.proof.case import Case, Finding, Witness
+from rcclab.proof.observations import Case, Finding, Witness
 
 _ADVICE = (
     "A launcher, a start-up script or the image sets it too. Set it through that launcher's own option, "

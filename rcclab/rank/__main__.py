@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from rcclab.placement import own_rank
+from rcclab.host.placement import own_rank
 from rcclab.rank.agent import serve
 from rcclab_analysis.results.layout import RunFolder
 

@@ -14,13 +14,14 @@ from pathlib import Path
 import msgspec
 
 from rcclab import protocol
-from rcclab.owner import is_dead, owner_name
-from rcclab.placement import own_node
+from rcclab.host import scratch
+from rcclab.host.owner import is_dead, owner_name
+from rcclab.host.placement import own_node
+from rcclab.host.processes import family
 from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Note, Trouble
-from rcclab.rank import network, scratch
+from rcclab.rank import network
 from rcclab.rank.leftovers import REMOVED, kill_family, remove_leftovers
 from rcclab.rank.output import Pump, Redactor, unwritable
-from rcclab.rank.processes import family
 from rcclab.rank.task import rank_task
 from rcclab.rank.watcher import Watcher
 from rcclab.rank.workload import Workload

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from rcclab.rank.processes import ProcessReader, Stat, file_limit, pid_inside, read_stats, trainers
+from rcclab.host.processes import ProcessReader, Stat, file_limit, pid_inside, read_stats, trainers
 
 _TAIL_BYTES = 16_000
 _TAIL_LINES = 40

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rcclab.owner import OWNER_VARIABLE, is_dead
-from rcclab.rank.processes import family
+from rcclab.host.owner import OWNER_VARIABLE, is_dead
+from rcclab.host.processes import family
 from rcclab.runtimes import runtime_named
 from rcclab_analysis.errors import RcclabError
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rcclab.protocol import Assignment, Event, LibraryOutput, Progress, Stuck, Trouble, Unstuck
-from rcclab.step_count import StepCount
 from rcclab_analysis.logs.live import LiveScanner, Sign
+from rcclab_analysis.logs.step_count import StepCount
 
 _PIPE_BYTES = 1 << 20
 _PAUSE_SECONDS = 0.1

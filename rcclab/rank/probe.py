@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple
 
+from rcclab.host.processes import ProcessReader, Stat, trainers
 from rcclab.protocol import Assignment, Probe
-from rcclab.rank.processes import ProcessReader, Stat, trainers
 from rcclab_analysis.results.records import Library
 
 _SETTLE_SECONDS = 0.1

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
+from rcclab.host.processes import ProcessReader, Stat, file_limit, read_stats, trainers
 from rcclab.protocol import Sample
-from rcclab.rank.processes import ProcessReader, Stat, file_limit, read_stats, trainers
 
 _WINDOW_SECONDS = 0.4
 """CPU time comes in ticks, so over a much shorter time a thread at 100 % can show none."""

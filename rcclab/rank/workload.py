@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rcclab.owner import OWNER_VARIABLE
+from rcclab.host.owner import OWNER_VARIABLE
+from rcclab.host.processes import ProcessReader, Stat, family
 from rcclab.rank.leftovers import kill_family, kill_owned
-from rcclab.rank.processes import ProcessReader, Stat, family
 from rcclab.runtimes import runtime_named
 from rcclab.runtimes.base import Task
 

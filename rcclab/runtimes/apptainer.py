@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from rcclab.host.owner import owner_name
+from rcclab.host.scratch import make_scratch, remove_scratch
 from rcclab.launch import Container, Mount
-from rcclab.owner import owner_name
 from rcclab.protocol import Assignment
-from rcclab.rank.scratch import make_scratch, remove_scratch
 from rcclab.runtimes import grant
 from rcclab.runtimes.base import (
     SCHEDULER_PREFIXES,

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from rcclab.overlay.cache import Cache, filling, lock_file, locked, mark_used
+from rcclab.host.lock import locked
+from rcclab.overlay.cache import Cache, filling, lock_file, mark_used
 from rcclab.protocol import Assignment
 from rcclab.runtimes.base import Image
 from rcclab_analysis.errors import CheckError

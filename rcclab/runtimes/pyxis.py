@@ -10,8 +10,8 @@ from functools import partial
 from os import environ
 from pathlib import Path
 
+from rcclab.host.placement import is_local
 from rcclab.launch import ENGINES, Container, Mount
-from rcclab.placement import is_local
 from rcclab.protocol import Assignment
 from rcclab.runtimes import grant
 from rcclab.runtimes.base import (

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rcclab.owner import OWNER_VARIABLE
-from rcclab.rank.processes import read_stats
+from rcclab.host.owner import OWNER_VARIABLE
+from rcclab.host.processes import read_stats
 from rcclab.runtimes.base import Task
 
 _MARK = "RCCLAB_WORKLOAD"

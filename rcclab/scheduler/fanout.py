@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import msgspec
 
-from rcclab.owner import owner_name
-from rcclab.placement import LOCAL_RANK_VARIABLE
+from rcclab.host.owner import owner_name
+from rcclab.host.placement import LOCAL_RANK_VARIABLE
 from rcclab.protocol import Command, Event
 from rcclab.scheduler import queue
 from rcclab_analysis.errors import CheckError

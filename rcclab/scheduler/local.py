@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rcclab.builds import unbuilt
+from rcclab.host.owner import is_dead, owner_name, owner_pid
 from rcclab.launch import read_launch
-from rcclab.owner import is_dead, owner_name, owner_pid
+from rcclab.overlay.builds import unbuilt
 from rcclab.scheduler.ending import START_MARK
 from rcclab.scheduler.sbatch import job_log, submission_environment
 from rcclab_analysis.results.layout import Folder

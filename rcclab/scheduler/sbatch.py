@@ -13,8 +13,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rcclab.owner import OWNER_VARIABLE
-from rcclab.placement import LOCAL_RANK_VARIABLE
+from rcclab.host.owner import OWNER_VARIABLE
+from rcclab.host.placement import LOCAL_RANK_VARIABLE
 from rcclab.scheduler.arrays import Directives
 from rcclab_analysis.errors import CheckError, InputError
 

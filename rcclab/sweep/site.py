@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Literal
 
+from rcclab.host.shipped import shipped
 from rcclab.launch import Container, Mount, Runtime, Site
-from rcclab.shipped import shipped
 from rcclab.sweep import values
 from rcclab.sweep.keys import PROFILE, check_keys, without_anchors
 from rcclab.sweep.parsing import parse_file, read_text

@@ -1,10 +1,10 @@
 import pytest
 
 from rcclab.cell.coordinator import chosen_address, coordinator_address
-from rcclab.cell.schedule import RECURRING_CAUSES, arm_order
-from rcclab.step_count import StepCount
-from rcclab_analysis.diagnosis.causes import ADVICE
 from rcclab_analysis.errors import CheckError
+from rcclab_analysis.logs.step_count import StepCount
+from rcclab_analysis.results.causes import ADVICE
+from rcclab_analysis.verdict.schedule import RECURRING_CAUSES, arm_order
 
 
 def test_pairs_alternate():

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rcclab.doctor.opening import open_cell
+from rcclab.cell.node_checks import open_cell
 from rcclab.scheduler.fanout import SlurmFanout
 from rcclab.sweep import load
 from rcclab_analysis.results.layout import Folder

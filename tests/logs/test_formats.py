@@ -3,7 +3,7 @@
 import pytest
 
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.logs.mfu import mfu_percent
+from rcclab_analysis.gpus import mfu_percent
 from rcclab_analysis.logs.patterns import check_step_pattern
 from rcclab_analysis.results.records import Step, Transfer
 from support.logs import TABLE_FOOTER, TABLE_HEADER, maxtext, megatron, metrics, table_row, titan

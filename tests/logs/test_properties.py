@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rcclab_analysis.diagnosis import diagnose
-from rcclab_analysis.diagnosis.causes import ADVICE
 from rcclab_analysis.diagnosis.findings import Trouble
 from rcclab_analysis.logs.formats import FORMATS
 from rcclab_analysis.logs.live import LiveScanner
 from rcclab_analysis.logs.reading import read_run
 from rcclab_analysis.logs.summary import as_json, as_text, summarise
+from rcclab_analysis.results.causes import ADVICE
 from support.logs import TABLE_FOOTER, maxtext, megatron, metrics, table_row, titan, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=70)

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from rcclab.control.build_faults import build_fault
+from rcclab.host.lock import BusyError, holding
+from rcclab.host.shipped import shipped
 from rcclab.launch import SlurmOptions
 from rcclab.nightly import cron
-from rcclab.nightly.build_faults import build_fault
+from rcclab.nightly.due import tonights_sweep
 from rcclab.nightly.env_file import read_env_file
-from rcclab.nightly.lock import BusyError, holding
 from rcclab.nightly.points import night_points
-from rcclab.nightly.tonight import tonights_sweep
 from rcclab.scheduler.sbatch import job_log
 from rcclab.scheduler.submissions import Submission, record_submission
-from rcclab.shipped import shipped
 from rcclab.sweep import load
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.files import write_whole

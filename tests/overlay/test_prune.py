@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import arms
-from rcclab.overlay.cache import Cache, filling, lock_file, locked
+from rcclab.overlay.cache import Cache, filling, lock_file
 from rcclab.overlay.engine import Engine
 from rcclab.overlay.prune import Item, surplus
 from rcclab_analysis.results.files import write_record

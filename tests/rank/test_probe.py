@@ -6,11 +6,11 @@ import time
 import pytest
 
 from rcclab import protocol
+from rcclab.host import scratch
+from rcclab.host.owner import is_dead
+from rcclab.host.processes import Stat
 from rcclab.launch import Program, Site
-from rcclab.owner import is_dead
-from rcclab.rank import scratch
 from rcclab.rank.probe import Prober
-from rcclab.rank.processes import Stat
 from rcclab.rank.watcher import Watcher
 from rcclab_analysis.results.records import Build
 from support.cluster import wait_for

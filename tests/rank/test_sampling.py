@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rcclab.rank.processes import ProcessReader, family
+from rcclab.host.processes import ProcessReader, family
 from rcclab.rank.sampling import Sampler
 
 

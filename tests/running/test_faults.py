@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import rcclab
-from rcclab.owner import owner_name
+from rcclab.host.owner import owner_name
 from support import images
 from support.cluster import wait_for
 from support.hardware import Hardware

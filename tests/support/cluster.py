@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rcclab.shipped import shipped
+from rcclab.host.shipped import shipped
 from support.needs import need
 
 SCRIPT = shipped("sbatch/test-cluster")

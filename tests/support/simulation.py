@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from rcclab_analysis import gate
-from rcclab_analysis.effect import Effect
 from rcclab_analysis.history.series import creep_note, split_series
 from rcclab_analysis.results.plan import Cell
+from rcclab_analysis.stats.effect import Effect
+from rcclab_analysis.verdict import gate
 from support.nights import make_night
 
 ROWS = 10

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rcclab.demo import sweep
 from rcclab.demo.standin import compile_standin
-from rcclab.shipped import shipped
+from rcclab.host.shipped import shipped
 from support.needs import need
 
 TRAINER = sweep.TRAINER

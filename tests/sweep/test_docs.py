@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rcclab.shipped import shipped
+from rcclab.host.shipped import shipped
 from rcclab.sweep import load
 from rcclab.sweep.checks import CHECKS
 from rcclab.sweep.keys import SWEEP, paths

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rcclab.cli import main
-from rcclab.shipped import shipped
+from rcclab.host.shipped import shipped
 
 FILLED = {"<FILL_PARTITION>": "gpu", "<FILL_COMMIT>": "804895e493", "<FILL_RCCL_TESTS_BUILD_FOLDER>": "/opt/rccl-tests"}
 

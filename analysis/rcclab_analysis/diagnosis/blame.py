@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rcclab_analysis.diagnosis.causes import ADVICE
 from rcclab_analysis.diagnosis.findings import Finding, Trouble
 from rcclab_analysis.diagnosis.signatures import Depth
 from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, run_logs, scan_log
+from rcclab_analysis.results.causes import ADVICE
 
 _SAME_FAILURE = 12 * 3600  # Stamps further apart than this differ in their year or zone, and cannot be ordered.
 _ABOUT_ANOTHER_RANK = ("heartbeat-lost", "peer-lost", "coordinator-timeout")

@@ -1,1 +1,1 @@
-"""The record of past nights: its format, its series and their change points, and how they are shown."""
+"""The record of past nights: its format, its series and their change points."""

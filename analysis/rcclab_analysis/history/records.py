@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.gate import Outcome
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+from rcclab_analysis.verdict.gate import Outcome
 
 FORMAT = 1
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -108,3 +108,11 @@ def creep_note(series: Series) -> str | None:
         f"{series.name} has crept from {wording.percent(lowest)} to {wording.percent(now)} against its baseline. "
         f"It last moved about {after.night.started:%Y-%m-%d}{commits}."
     )
+
+
+def percent_of(ratio: float | None) -> float | None:
+    return None if ratio is None else 100 * (ratio - 1)
+
+
+def labels(every: Sequence[Series]) -> list[str]:
+    return list(dict.fromkeys(night.label for series in every for night, _ in series.entries if night.label))

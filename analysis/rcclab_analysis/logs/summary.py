@@ -7,10 +7,10 @@ from msgspec import Struct, json
 from msgspec.structs import asdict, replace
 
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.logs.mfu import mfu_percent
+from rcclab_analysis.gpus import mfu_percent
 from rcclab_analysis.logs.reading import RunReading
 from rcclab_analysis.results.records import Step, Transfer
-from rcclab_analysis.series import default_warmup, steady
+from rcclab_analysis.results.steps import default_warmup, steady
 
 _STEP_COLUMNS = {
     "step": ("step", "d"),

@@ -7,14 +7,14 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from rcclab_analysis import wording
-from rcclab_analysis.loading import Results
 from rcclab_analysis.plots import style
 from rcclab_analysis.plots.selection import select
+from rcclab_analysis.report.build import Reports
 
 _MARKERS = {50: "o", 95: "s", 99: "^"}
 
 
-def ecdf(results: Results, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
+def ecdf(results: Reports, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the share of each arm's steady steps that take at most a given time, with p50, p95 and p99."""
     view, colours, ax = select(results, cell), style.colours(results), style.axes(ax)
     entries: list[tuple[Artist, str]] = []
@@ -36,7 +36,7 @@ def ecdf(results: Results, cell: str | None = None, *, ax: Axes | None = None) -
     return ax
 
 
-def violin(results: Results, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
+def violin(results: Reports, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the shape of each arm's steady steps, with p50, p95 and p99.
 
     Arms so far apart that their shapes would be flat lines are each drawn around their own median.

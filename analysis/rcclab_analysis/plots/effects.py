@@ -15,11 +15,11 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from rcclab_analysis import wording
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.loading import Results
 from rcclab_analysis.plots import style
 from rcclab_analysis.plots.selection import select
-from rcclab_analysis.rows import Row
-from rcclab_analysis.samples import transfer_values
+from rcclab_analysis.report.build import Reports
+from rcclab_analysis.report.rows import Row
+from rcclab_analysis.verdict.samples import transfer_values
 
 _MOST_ROWS = 100
 _FAMILY = re.compile("^[NR]CCL_(IB_)?")
@@ -27,12 +27,12 @@ _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
 
 
-def deltas_size(results: Results) -> tuple[float, float]:
+def deltas_size(results: Reports) -> tuple[float, float]:
     """Return the figure size, in inches, at which `deltas` has room for every row."""
     return 9.0, 1.8 + 0.26 * min(_MOST_ROWS, sum(len(report.rows) for report in results.reports.values()))
 
 
-def deltas(results: Results, *, ax: Axes | None = None) -> Axes:
+def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
     """Draw each row's delta and interval, over the margin. An `undecided` row is hollow."""
     every = _named_rows(results)
     if not every:
@@ -65,7 +65,7 @@ def deltas(results: Results, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def scaling(results: Results, *, ax: Axes | None = None) -> Axes:
+def scaling(results: Reports, *, ax: Axes | None = None) -> Axes:
     """Draw the delta against node count, with a line for the cells that differ in nothing else."""
     series = _series(results)
     if not series:
@@ -97,7 +97,7 @@ def scaling(results: Results, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def bandwidth(results: Results, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
+def bandwidth(results: Reports, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw an rccl-tests cell's bus bandwidth against message size: each arm's median, and the range of its runs."""
     view, colours, ax = select(results, cell, "bandwidth"), style.colours(results), style.axes(ax)
     entries: list[tuple[Artist, str]] = []
@@ -121,11 +121,11 @@ def bandwidth(results: Results, cell: str | None = None, *, ax: Axes | None = No
     return ax
 
 
-def _labels(results: Results) -> list[str]:
+def _labels(results: Reports) -> list[str]:
     return [report.recorded.plan.label for report in results.reports.values()]
 
 
-def _named_rows(results: Results) -> list[tuple[str, Row]]:
+def _named_rows(results: Reports) -> list[tuple[str, Row]]:
     sweeps = len(results.reports) > 1
     return [
         (f"{sweep}/" * sweeps + row.cell + f": {row.candidate}" * (len(report.recorded.plan.arms) > 2), row)
@@ -134,7 +134,7 @@ def _named_rows(results: Results) -> list[tuple[str, Row]]:
     ]
 
 
-def _series(results: Results) -> dict[str, list[Row]]:
+def _series(results: Reports) -> dict[str, list[Row]]:
     """Group the rows into lines, the one with the largest delta first."""
     series: defaultdict[str, list[Row]] = defaultdict(list)
     seen: Counter[tuple[str, int]] = Counter()
@@ -153,7 +153,7 @@ def _series(results: Results) -> dict[str, list[Row]]:
     return {name: sorted(rows, key=lambda row: row.nodes or 0) for name, rows in ordered}
 
 
-def _percent_axis(ax: Axes, which: Literal["x", "y"], rows: Sequence[Row], results: Results) -> tuple[Artist, str]:
+def _percent_axis(ax: Axes, which: Literal["x", "y"], rows: Sequence[Row], results: Reports) -> tuple[Artist, str]:
     """Lay out an axis on which +0.1 % and +250 % can both be read, and return the margin's legend entry."""
     margin = min(report.recorded.plan.margin_percent for report in results.reports.values())
     centres = [row.delta_percent for row in rows if row.delta_percent is not None]

@@ -9,15 +9,15 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rcclab_analysis import wording
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.loading import Results
 from rcclab_analysis.plots import style
 from rcclab_analysis.plots.selection import select
-from rcclab_analysis.series import steady_values, step_numbers
+from rcclab_analysis.report.build import Reports
+from rcclab_analysis.results.steps import steady_values, step_numbers
 
 _MOST_LABELS = 16
 
 
-def timeline(results: Results, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
+def timeline(results: Reports, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw each run's step times, with the warm-up shaded.
 
     The scale is that of the steady steps, which one compilation would flatten. Steps off it are marked at the edge.
@@ -50,7 +50,7 @@ def timeline(results: Results, cell: str | None = None, *, ax: Axes | None = Non
     return ax
 
 
-def heatmap(results: Results, cell: str | None = None, *, pair: int | None = None, ax: Axes | None = None) -> Axes:
+def heatmap(results: Reports, cell: str | None = None, *, pair: int | None = None, ax: Axes | None = None) -> Axes:
     """Draw each rank's steady steps in one pair, by default the first, against the median of their run.
 
     A slow node is a row, and a stall that all ranks share is a column.

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from rcclab_analysis import wording
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.loading import Results
 from rcclab_analysis.plots import style
+from rcclab_analysis.report.build import Reports
+from rcclab_analysis.report.rows import Row
 from rcclab_analysis.results.plan import Measure
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.rows import Row
-from rcclab_analysis.series import cell_warmup, steady_values
+from rcclab_analysis.results.steps import cell_warmup, steady_values
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class View:
         return [seconds for run in self.runs[arm] for seconds in steady_values(run, self.warmup).values()]
 
 
-def views(results: Results, measure: Measure, wanted: str = "") -> list[View]:
+def views(results: Reports, measure: Measure, wanted: str = "") -> list[View]:
     """Return the cells that have such data, the largest delta first. `wanted` skips those that it cannot name."""
     found = []
     for sweep, report in results.reports.items():
@@ -55,7 +55,7 @@ def views(results: Results, measure: Measure, wanted: str = "") -> list[View]:
     return sorted(found, key=lambda view: -max((abs(row.delta_percent or 0) for row in view.rows), default=0))
 
 
-def select(results: Results, cell: str | None, measure: Measure = "steps") -> View:
+def select(results: Reports, cell: str | None, measure: Measure = "steps") -> View:
     named = views(results, measure, cell or "")
     if len(named) == 1 or (named and not cell):
         return named[0]

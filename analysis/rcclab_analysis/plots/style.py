@@ -7,7 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 
-from rcclab_analysis.loading import Results
+from rcclab_analysis.report.build import Reports
 from rcclab_analysis.wording import printable
 
 SIZE = (6.4, 4.0)
@@ -17,7 +17,7 @@ SHADE = "#e9e9e9"
 _OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#b8a900")
 
 
-def colours(results: Results) -> dict[str, str]:
+def colours(results: Reports) -> dict[str, str]:
     """Give each arm its colour, by its place in the sweep file, so that another baseline leaves it the same."""
     names = dict.fromkeys(arm.name for report in results.reports.values() for arm in report.original.plan.arms)
     return {name: _OKABE_ITO[index % len(_OKABE_ITO)] for index, name in enumerate(names)}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
-    from rcclab_analysis.report import Report
+    from rcclab_analysis.report.build import Report
 
 FORMATS = ("table", "markdown", "csv", "json", "html", "junit", "mad-csv")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import asdict
 
-from rcclab_analysis.report import Report
+from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
 _NAMES = ("cell", "model", "nodes", "note", "baseline", "candidate")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rcclab_analysis import wording
-from rcclab_analysis.report import Report
-from rcclab_analysis.rows import Row
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.rows import Row
 
 _DIGEST = re.compile(r"(?<![\w/.-])([0-9a-f]{16})[0-9a-f]{48}(?![\w/.-])")
 """A SHA-256 that is no part of a path. People need only its start."""

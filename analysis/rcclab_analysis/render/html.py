@@ -13,13 +13,12 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from rcclab_analysis import plots
-from rcclab_analysis.loading import Results
 from rcclab_analysis.plots.effects import deltas_size
 from rcclab_analysis.plots.selection import View, views
 from rcclab_analysis.plots.style import SIZE
 from rcclab_analysis.render.document import document
 from rcclab_analysis.render.markup import template
-from rcclab_analysis.report import Report
+from rcclab_analysis.report.build import Report, Reports
 
 _MOST_CELLS = 8
 """More would make the page slow to write and too big to mail."""
@@ -34,7 +33,7 @@ class _Picture:
 
 def render(report: Report) -> str:
     plan = report.recorded.plan
-    results = Results({plan.name: report})
+    results = Reports({plan.name: report})
     cells = [*views(results, "bandwidth"), *views(results, "steps")]
     with warnings.catch_warnings(), style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "rcclab"}]):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
@@ -53,7 +52,7 @@ def render(report: Report) -> str:
     )
 
 
-def _overview(results: Results, report: Report) -> list[_Picture]:
+def _overview(results: Reports, report: Report) -> list[_Picture]:
     measured = [row for row in report.rows if row.delta_percent is not None]
     pictures = []
     if measured:
@@ -63,7 +62,7 @@ def _overview(results: Results, report: Report) -> list[_Picture]:
     return pictures
 
 
-def _details(results: Results, view: View) -> list[_Picture]:
+def _details(results: Reports, view: View) -> list[_Picture]:
     ranks = [rank for runs in view.runs.values() for rank in runs[0].ranks if rank.steps]
     drawn: dict[str, Callable[..., object]] = {"Bus bandwidth against message size": plots.bandwidth}
     if view.measure == "steps":

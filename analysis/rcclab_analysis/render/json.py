@@ -3,8 +3,8 @@
 import msgspec
 from msgspec.structs import asdict
 
-from rcclab_analysis.report import Report
-from rcclab_analysis.rows import Row
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.rows import Row
 
 
 def render(report: Report) -> str:

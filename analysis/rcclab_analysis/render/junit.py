@@ -7,8 +7,8 @@ decides, since a row can be `slower` and still pass.
 from xml.etree import ElementTree
 
 from rcclab_analysis import wording
-from rcclab_analysis.report import Report
-from rcclab_analysis.rows import Row
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.rows import Row
 from rcclab_analysis.wording import printable
 
 _OUTCOMES = {

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from rcclab_analysis.effect import geometric_mean
 from rcclab_analysis.render.csv import write
-from rcclab_analysis.report import Report
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.rows import Row
 from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.results.records import Build
-from rcclab_analysis.rows import Row
-from rcclab_analysis.series import steady_values
+from rcclab_analysis.results.steps import steady_values
+from rcclab_analysis.stats.effect import geometric_mean
 
 _HEADER = (
     "model,n_gpus,nnodes,gpus_per_node,training_precision,pipeline,args,tags,docker_file,base_docker,docker_sha,"

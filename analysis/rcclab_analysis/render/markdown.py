@@ -3,7 +3,7 @@
 import re
 
 from rcclab_analysis.render.document import Column, Table, document
-from rcclab_analysis.report import Report
+from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
 # An underscore inside a word is no emphasis, and variables such as NCCL_DEBUG read better unescaped.

@@ -5,7 +5,7 @@ import functools
 import jinja2
 
 from rcclab_analysis.render.document import document
-from rcclab_analysis.report import Report
+from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
 

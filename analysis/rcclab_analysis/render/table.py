@@ -5,7 +5,7 @@ import textwrap
 from rich.cells import cell_len
 
 from rcclab_analysis.render.document import Column, Document, Table, document
-from rcclab_analysis.report import Report
+from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
 _GAP = "  "

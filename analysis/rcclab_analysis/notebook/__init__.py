@@ -1,0 +1,1 @@
+"""`load` and `load_history`, and their DataFrames."""

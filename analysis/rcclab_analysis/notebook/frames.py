@@ -1,0 +1,138 @@
+"""Reports as tidy DataFrames. Each has the same columns and types, whether it is empty or not."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+from msgspec.structs import asdict
+
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.results.plan import Cell
+from rcclab_analysis.results.steps import cell_warmup, step_numbers
+
+_Line = dict[str, Any]
+
+_CELL = {"sweep": "category", "cell": "category", "model": "category", "nodes": "Int64"}
+_RUN = {"arm": "category", "pair": "int64", "run": "int64", "status": "category"}
+_RANK = {"rank": "int64", "node": "category"}
+
+
+def _floats(*names: str) -> dict[str, str]:
+    return dict.fromkeys(names, "float64")
+
+
+_STEPS = {
+    **_RUN,
+    **_RANK,
+    "step": "int64",
+    "seconds": "float64",
+    "warmup": "bool",
+    **_floats("tokens_per_second", "tflops", "samples_per_second", "frames_per_second", "mfu_percent", "loss"),
+}
+_TRANSFERS = {
+    **_RUN,
+    **_RANK,
+    "size": "int64",
+    **_floats("seconds", "algorithm_bandwidth", "bus_bandwidth"),
+    "wrong": "Int64",
+}
+_RUNS = {
+    **_RUN,
+    "cause": "category",
+    "rank": "Int64",
+    "median_seconds": "float64",
+    "transport": "category",
+    "started": "datetime64[ns, UTC]",
+    "ended": "datetime64[ns, UTC]",
+    "detail": "string",
+    "evidence": "object",
+    "advice": "string",
+}
+_DELTAS = {
+    "note": "string",
+    "baseline": "category",
+    "candidate": "category",
+    "pairs": "int64",
+    **_floats("baseline_seconds", "candidate_seconds", "delta_seconds", "delta_percent", "low_percent", "high_percent"),
+    "verdict": "category",
+    "mean_delta_percent": "float64",
+    "pairs_needed": "Int64",
+    "baseline_failed": "int64",
+    "candidate_failed": "int64",
+    "notes": "object",
+}
+_TAKEN = {*_CELL, *_STEPS, *_TRANSFERS, *_RUNS, *_DELTAS}
+
+
+def steps(reports: Mapping[str, Report]) -> pd.DataFrame:
+    return _frame(reports, _STEPS, _measurements(reports, "steps"))
+
+
+def transfers(reports: Mapping[str, Report]) -> pd.DataFrame:
+    return _frame(reports, _TRANSFERS, _measurements(reports, "transfers"))
+
+
+def runs(reports: Mapping[str, Report]) -> pd.DataFrame:
+    cells = _cell_lines(reports)
+    lines = (
+        cells[name, run.cell] | asdict(run) | {"run": run.number}
+        for name, report in reports.items()
+        for run in report.runs
+    )
+    return _frame(reports, _RUNS, lines)
+
+
+def deltas(reports: Mapping[str, Report]) -> pd.DataFrame:
+    cells = _cell_lines(reports)
+    lines = (asdict(row) | cells[name, row.cell] for name, report in reports.items() for row in report.rows)
+    return _frame(reports, _DELTAS, lines)
+
+
+def _measurements(reports: Mapping[str, Report], kind: str) -> Iterator[_Line]:
+    for name, report in reports.items():
+        statuses = {(run.cell, run.number): run.status for run in report.runs}
+        for results in report.recorded.cells:
+            cell, warmup = _cell_line(name, results.cell), cell_warmup(results.cell, results.runs)
+            for run in results.runs:
+                early = set(step_numbers(run)[:warmup])
+                status = statuses[results.cell.name, run.number]
+                shared = cell | {"arm": run.arm, "pair": run.pair, "run": run.number, "status": status}
+                for rank in run.ranks:
+                    place = shared | {"rank": rank.rank, "node": rank.node or None}
+                    for own in map(asdict, getattr(rank, kind)):
+                        yield {**place, **own, "warmup": own.get("step") in early}
+
+
+def _cell_lines(reports: Mapping[str, Report]) -> dict[tuple[str, str], _Line]:
+    return {
+        (name, cell.name): _cell_line(name, cell)
+        for name, report in reports.items()
+        for cell in report.recorded.plan.cells
+    }
+
+
+def _cell_line(sweep: str, cell: Cell) -> _Line:
+    settings = {_column(key): value for key, value in cell.settings.items()}
+    return {"sweep": sweep, "cell": cell.name, "model": cell.model or None, "nodes": cell.nodes or None, **settings}
+
+
+def _column(setting: str) -> str:
+    return f"setting_{setting}" if setting in _TAKEN else setting
+
+
+def _frame(reports: Mapping[str, Report], own: Mapping[str, str], lines: Iterable[_Line]) -> pd.DataFrame:
+    cells = (cell for report in reports.values() for cell in report.recorded.plan.cells)
+    types = {**_CELL, **{_column(key): "category" for cell in cells for key in cell.settings}, **own}
+    columns: dict[str, list[Any]] = {name: [] for name in types}
+    for line in lines:
+        for name, values in columns.items():
+            values.append(line.get(name))
+    return pd.DataFrame({name: _series(columns[name], kind) for name, kind in types.items()})
+
+
+def _series(values: list[Any], kind: str) -> "pd.Series[Any]":
+    if kind == "category":  # In the sweep's own order, so that a group-by lists the baseline first.
+        return pd.Series(pd.Categorical(values, [value for value in dict.fromkeys(values) if value is not None]))
+    if kind.startswith("datetime"):
+        return pd.to_datetime(pd.Series(values, dtype="float64"), unit="s", utc=True).dt.as_unit("ns")
+    return pd.Series(values, dtype=kind)

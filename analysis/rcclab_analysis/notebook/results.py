@@ -1,0 +1,147 @@
+"""Open results for a notebook."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from msgspec.structs import asdict, replace
+
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.notebook import frames
+from rcclab_analysis.render import markup, render
+from rcclab_analysis.report.build import Report, Reports, build_report
+from rcclab_analysis.report.from_logs import group_ranks, read_loose
+from rcclab_analysis.report.options import Options
+from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.reading import Recorded, read_folder
+from rcclab_analysis.stats.choices import Statistic
+
+AnyPath = str | os.PathLike[str]
+Paths = AnyPath | Iterable[AnyPath]
+
+
+class Results(Reports):
+    """One or more sweeps, analysed. It shows as their delta tables."""
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """A row for each step of each rank of each run, with warm-up and runs that do not count."""
+        return frames.steps(self.reports)
+
+    @cached_property
+    def steady(self) -> pd.DataFrame:
+        """The rows of `steps` that are after warm-up, in runs that count."""
+        return self.steps[~self.steps["warmup"] & (self.steps["status"] == "ok")]
+
+    @cached_property
+    def transfers(self) -> pd.DataFrame:
+        """A row for each message size of each rccl-tests run."""
+        return frames.transfers(self.reports)
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row for each run, in the order run."""
+        return frames.runs(self.reports)
+
+    @cached_property
+    def deltas(self) -> pd.DataFrame:
+        """The delta table: a row for each cell and candidate."""
+        return frames.deltas(self.reports)
+
+    def reanalyse(
+        self,
+        *,
+        warmup: int | None = None,
+        statistic: Statistic | None = None,
+        margin_percent: float | None = None,
+        baseline: str | None = None,
+        sizes: Sequence[int] | None = None,
+    ) -> "Results":
+        """Return the same runs analysed another way. What is not given stays as it is."""
+        given: dict[str, Any] = {
+            "warmup": warmup,
+            "statistic": statistic,
+            "margin_percent": margin_percent,
+            "baseline": baseline,
+            "sizes": None if sizes is None else tuple(sizes),
+        }
+        return Results(
+            {
+                name: build_report(
+                    report.original,
+                    Options(**asdict(report.options) | {key: new for key, new in given.items() if new is not None}),
+                )
+                for name, report in self.reports.items()
+            }
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join(render(report, "table") for report in self._titled()).rstrip()
+
+    def _repr_html_(self) -> str:
+        return "".join(markup.fragment(report) for report in self._titled())
+
+    def _titled(self) -> list[Report]:
+        """Several runs of one sweep file share its name, so each is shown under its folder's."""
+        if len(self.reports) == 1:
+            return list(self.reports.values())
+        return [
+            replace(report, recorded=replace(report.recorded, plan=replace(report.recorded.plan, name=name)))
+            for name, report in self.reports.items()
+        ]
+
+
+def load(*sources: Paths | Mapping[str, Paths], step_pattern: str | None = None) -> Results:
+    """Read results folders, finished or not, or loose logs.
+
+        load("results/fi")
+        load("results/monday", "results/tuesday")
+        load({"OFF": ["off-1.log", "off-2.log"], "ON": ["on-1.log", "on-2.log"]})
+        load("off.log", "on.log")
+
+    A mapping gives each arm's runs, as logs or folders of rank logs, and its first arm is the baseline. Logs outside
+    a mapping are one run and one arm each. Files whose names differ only by a rank are the ranks of one run.
+    """
+    paths = list(dict.fromkeys(path for one in sources if not isinstance(one, Mapping) for path in _paths(one)))
+    folders = [path for path in paths if _is_results(path)]
+    found = [(name, read_folder(path)) for name, path in zip(_names(folders), folders, strict=True)]
+    for source in sources:
+        if isinstance(source, Mapping):
+            arms = {str(arm): list(group_ranks(_paths(runs)).values()) for arm, runs in source.items()}
+            found.append(("logs", read_loose(arms, step_pattern=step_pattern)))
+    if runs := group_ranks([path for path in paths if path not in folders]):
+        arms = {name: [logs] for name, logs in zip(_names(list(runs)), runs.values(), strict=True)}
+        found.append(("logs", read_loose(arms, step_pattern=step_pattern)))
+    if not found:
+        raise InputError("there is nothing to load. Give a results folder or logs, and check that a glob matches.")
+    return Results({name: build_report(recorded) for name, recorded in _numbered(found)})
+
+
+def _paths(source: Paths) -> list[Path]:
+    paths = [Path(path).expanduser() for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a results folder, a log, or a folder of rank logs.")
+    return paths
+
+
+def _is_results(path: Path) -> bool:
+    return Folder(path).plan.exists() or Folder(path).launch.exists()
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """Name each by its last part, or by its whole path where that is shared."""
+    short = [re.sub(r"(\.(log|out|err|txt|jsonl|gz))+$", "", path.resolve().name) for path in paths]
+    return short if len(set(short)) == len(short) else [str(path) for path in paths]
+
+
+def _numbered(found: Iterable[tuple[str, Recorded]]) -> Iterable[tuple[str, Recorded]]:
+    seen: Counter[str] = Counter()
+    for name, recorded in found:
+        seen[name] += 1
+        yield (name if seen[name] == 1 else f"{name} ({seen[name]})"), recorded

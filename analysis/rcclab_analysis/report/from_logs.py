@@ -1,0 +1,205 @@
+"""Make the records of a one-cell sweep from logs that rcclab did not run."""
+
+import re
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rcclab_analysis import wording
+from rcclab_analysis.diagnosis import Diagnosis, diagnose
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.logs.reading import RunReading, read_run
+from rcclab_analysis.logs.sources import STDIN, log_name
+from rcclab_analysis.results.pairs import complete_pairs
+from rcclab_analysis.results.plan import Arm, Cell, Plan
+from rcclab_analysis.results.reading import CellResults, Recorded
+from rcclab_analysis.results.records import CellRecord, Check, Rank, Run, Status
+
+RunLogs = Sequence[Path]
+"""The files or the folder of one run."""
+
+_RANK = re.compile(r"[-_.]?(?<![a-z])rank[-_]?\d+", re.IGNORECASE)
+_LIBRARY = Check(name="library", outcome="unchecked", detail="a log does not show which build a process had mapped")
+
+
+@dataclass(frozen=True)
+class _Read:
+    arm: str
+    pair: int
+    name: str
+    reading: RunReading
+    diagnosis: Diagnosis
+
+
+def read_loose(
+    arms: Mapping[str, Sequence[RunLogs]], *, step_pattern: str | None = None, max_pairs: int | None = None
+) -> Recorded:
+    """Read each arm's runs. The first arm is the baseline, and the i-th runs make a pair."""
+    rounds = min(map(len, arms.values()), default=0)
+    if not rounds:
+        raise InputError("an arm has no logs. Give at least one run of each.")
+    if max_pairs is not None and max_pairs < rounds:
+        raise InputError(f"the cap is {max_pairs}, and there are {rounds} pairs. Give the cap that you fixed first.")
+    warnings = list(_pairing_warnings(arms))
+    found = [_read(arm, pair, logs, step_pattern) for arm, runs in arms.items() for pair, logs in enumerate(runs, 1)]
+    found.sort(key=lambda read: read.pair)
+    tables, steps = ([read.name for read in found if getattr(read.reading, kind)] for kind in ("transfers", "steps"))
+    if tables and steps and tables != steps:
+        raise InputError(f"{tables[0]} is an rccl-tests table, and {steps[0]} has steps. Compare logs of one kind.")
+    cell = Cell(
+        index=0,
+        name="logs",
+        nodes=_nodes(found),
+        measure="bandwidth" if tables and not steps else "steps",
+        min_pairs=2 if max_pairs else rounds,
+        max_pairs=max_pairs or rounds,
+    )
+    plan = Plan(
+        name=" against ".join(reversed(list(arms))), arms=tuple(_arm(arm, found) for arm in arms), cells=(cell,)
+    )
+    runs = tuple(_run(number, read) for number, read in enumerate(found, 1))
+    warnings += [_left_out(run) for run in runs if run.status == "failed"]
+    warnings += [f"{text.rstrip('.')}." for read in found for text in _warnings(read)]
+    record = CellRecord(state="done" if complete_pairs(plan, runs) else "failed")
+    notes = tuple(map(wording.printable, (*warnings, *_unlike(found))))  # A file's name need not be valid UTF-8.
+    results = CellResults(cell=cell, record=record, runs=runs, warnings=notes)
+    return Recorded(plan=plan, cells=(results,))
+
+
+def group_ranks(paths: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Group the files whose names differ only by a rank, such as `on-rank0.log` and `on-rank1.log`."""
+    groups: defaultdict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        rest = _RANK.sub("", path.name)
+        groups[path.parent if rest != path.name and not rest.partition(".")[0] else path.parent / rest].append(path)
+    return dict(groups)
+
+
+def _pairing_warnings(arms: Mapping[str, Sequence[RunLogs]]) -> Iterator[str]:
+    owners: dict[Path, str] = {}
+    for arm, runs in arms.items():
+        firsts = [logs[0] for logs in runs]
+        for path in firsts:
+            owner, owners[path.resolve()] = owners.get(path.resolve()), arm
+            if owner == arm or (owner and path == STDIN):
+                raise InputError(f"{log_name(path)} is given twice. One run cannot stand in for two, so give it once.")
+            if owner:
+                yield f"{path} is on both sides, so a run is compared with itself."
+        for ranks in group_ranks(firsts).values():
+            if len(ranks) > 1:
+                yield (
+                    f"{wording.some([str(path) for path in ranks])} look like the ranks of one run, and were taken as "
+                    "separate runs, which makes the interval far too narrow. Give each run as a folder of its logs."
+                )
+    rounds = min(map(len, arms.values()))
+    if extra := [str(logs[0]) for runs in arms.values() for logs in runs[rounds:]]:
+        counts = ", ".join(f"{arm} has {len(runs)}" for arm, runs in arms.items())
+        yield f"Unequal numbers of runs: {counts}. The i-th runs make a pair. Left over: {wording.some(extra)}."
+
+
+def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> _Read:
+    name = wording.some([log_name(path) for path in logs])
+    is_stream = len(logs) == 1 and (logs[0] == STDIN or logs[0].is_fifo())
+    with _spooled(logs[0]) if is_stream else nullcontext(logs) as paths:
+        reading = read_run(paths, step_pattern=step_pattern)
+        diagnosis = diagnose(paths, step_pattern=step_pattern)
+    if is_stream:
+        reading = replace(reading, warnings=tuple(text.replace(str(paths[0]), name) for text in reading.warnings))
+    return _Read(arm, pair, name, reading, diagnosis)
+
+
+@contextmanager
+def _spooled(stream: Path) -> Iterator[RunLogs]:
+    """A pipe can be read once, and a log is read twice: for its steps, and for how it ended."""
+    with tempfile.NamedTemporaryFile() as copy:
+        with nullcontext(sys.stdin.buffer) if stream == STDIN else stream.open("rb") as source:
+            shutil.copyfileobj(source, copy.file)
+        copy.flush()
+        yield [Path(copy.name)]
+
+
+def _run(number: int, read: _Read) -> Run:
+    reading, diagnosis = read.reading, read.diagnosis
+    status, cause, detail = _outcome(read)
+    transport = Check(name="transport", outcome="proved", detail=diagnosis.transport or "")
+    unknown = replace(transport, outcome="unchecked", detail="the log names none; run with NCCL_DEBUG=INFO")
+    return Run(
+        number=number,
+        arm=read.arm,
+        pair=read.pair,
+        allocation="",
+        status=status,
+        cause=cause,
+        rank=diagnosis.rank if cause else None,
+        detail=wording.printable(detail),
+        evidence=tuple(diagnosis.evidence) if cause else (),
+        advice=diagnosis.advice if cause else None,
+        checks=(_LIBRARY, transport if diagnosis.transport else unknown),
+        log_format=reading.format,
+        resolution=reading.resolution,
+        transport=diagnosis.transport,
+        ranks=tuple(Rank(rank=rank.rank, steps=rank.steps, transfers=rank.transfers) for rank in reading.ranks),
+    )
+
+
+def _outcome(read: _Read) -> tuple[Status, str | None, str]:
+    reading, cause = read.reading, read.diagnosis.cause
+    if reading.wrong_values:
+        return "invalid", None, f"{read.name} reports wrong values"
+    if cause not in (None, "socket-fallback"):  # Sockets may be all that the site has.
+        return "failed", cause, f"{read.name} ends in an error"
+    if any(rank.nan_loss for rank in reading.ranks):
+        return "failed", "nan-loss", f"{read.name} has a NaN loss"
+    if not reading.steps and not reading.transfers:
+        return "failed", "too-few-steps", f"{read.name} has no steps"
+    return "ok", None, ""
+
+
+def _left_out(run: Run) -> str:
+    why = " `rcclab diagnose` shows the evidence." if run.evidence else ""
+    return f"{run.detail} ({run.cause}), so it does not count.{why}"
+
+
+def _warnings(read: _Read) -> Iterator[str]:
+    if read.diagnosis.cause in (None, "socket-fallback") and not read.reading.wrong_values:
+        yield from (text if text.startswith(read.name) else f"{read.name}: {text}" for text in read.reading.warnings)
+    if read.diagnosis.transport == "socket":
+        yield f"{read.arm} ran over sockets, which says little of a cluster with RDMA"
+
+
+def _nodes(found: Sequence[_Read]) -> int:
+    """JAX runs one process on each node. Other logs do not tell, which is 0."""
+    counts = {rank.facts.jax_processes for read in found for rank in read.reading.ranks} - {None}
+    return (counts.pop() or 0) if len(counts) == 1 else 0
+
+
+def _arm(name: str, found: Sequence[_Read]) -> Arm:
+    """An arm's settings are what its logs state."""
+    stated: defaultdict[str, set[str]] = defaultdict(set)
+    for facts in (rank.facts for read in found if read.arm == name for rank in read.reading.ranks):
+        banner = {"version": facts.banner_version, "commit": facts.banner_commit, "library": facts.library_path}
+        for key, value in (banner | facts.settings).items():
+            if value is not None:
+                stated[f"log.{key}"].add(value)
+    return Arm(name=name, settings={key: ", ".join(sorted(values)) for key, values in stated.items()})
+
+
+def _unlike(found: Sequence[_Read]) -> Iterator[str]:
+    """Signs that the runs are not of one workload."""
+    facts: dict[str, Sequence[object]] = {
+        "log format": [read.reading.format for read in found],
+        "precision": [read.reading.precision for read in found],
+        "GPU": [read.reading.gpu for read in found],
+        "rank count": [max((rank.facts.nranks or 0 for rank in read.reading.ranks), default=0) for read in found],
+        "JAX process count": [read.reading.ranks[0].facts.jax_processes for read in found],
+    }
+    for name, values in facts.items():
+        if len(seen := dict.fromkeys(str(value) for value in values if value)) > 1:
+            yield f"The runs differ in {name} ({', '.join(seen)}), so they may not be of one workload."

@@ -1,0 +1,128 @@
+"""Notes on what a delta hides: a straggling node, two modes, drift and an order effect.
+
+Each asks for a pattern that is both large and repeated, since a note that cries wolf teaches people to skip notes.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, median, median_high, median_low
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rcclab_analysis import wording
+from rcclab_analysis.results.pairs import Pair
+from rcclab_analysis.results.records import Run
+from rcclab_analysis.results.steps import step_numbers
+from rcclab_analysis.stats.comparison import Comparison
+from rcclab_analysis.verdict.samples import Samples
+
+_SMALLEST = 0.01
+"""A relative change below this is not worth a note."""
+_FEWEST_STEPS = 12
+
+
+def find_patterns(samples: Samples, comparison: Comparison, warmup: int) -> list[str]:
+    """Return the notes for one row of step times."""
+    notes = _stragglers([run for pair in samples.pairs for run in pair], warmup, samples.resolution)
+    for run, values in zip(samples.pairs[0], (samples.baseline, samples.candidate), strict=True):
+        if min(map(len, values)) >= _FEWEST_STEPS:
+            notes += _drift(run.arm, values, samples.resolution) or _two_modes(run.arm, values, samples.resolution)
+    return notes + _order_effect(samples.pairs, comparison)
+
+
+def _stragglers(runs: Sequence[Run], warmup: int, resolution: float) -> list[str]:
+    """Find the nodes whose steps are longer than the other ranks', in every run of an arm."""
+    excess: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for run in runs:
+        steady = set(step_numbers(run)[warmup:])
+        times = [[step.seconds for step in rank.steps if step.seconds and step.step in steady] for rank in run.ranks]
+        one_each = len({rank.node for rank in run.ranks}) == len(run.ranks)
+        medians = {
+            rank.node if rank.node and one_each else f"rank {rank.rank}": median(own)
+            for rank, own in zip(run.ranks, times, strict=True)
+            if len(own) >= max(3, len(steady) / 2)
+        }
+        if len(medians) > 1:
+            typical = median_low(medians.values())
+            for node, own in medians.items():
+                excess[node, run.arm].append(own / typical - 1 if own - typical > 2 * resolution else 0)
+    slow: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for (node, arm), values in excess.items():
+        if min(values) > 2 * _SMALLEST:
+            slow[node][arm] = median(values)
+    worst = sorted(slow, key=lambda node: -max(slow[node].values()))
+    if not worst:
+        return []
+    listed = [
+        f"{node} ({', '.join(f'{wording.percent(100 * by)} in {arm}' for arm, by in slow[node].items())})"
+        for node in worst
+    ]
+    return [
+        f"Straggling node: {wording.some(listed)} takes longer for a step than the other ranks. Check or exclude it."
+    ]
+
+
+def _drift(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list[str]:
+    """Compare the last third of each run with its first third."""
+    changes = []
+    for run in runs:
+        third = len(run) // 3
+        first, last = np.array(run[:third]), np.array(run[-third:])
+        later_longer = np.mean(np.sign(last[:, None] - first))
+        start, end = median(run[:third]), median(run[-third:])
+        clear = abs(later_longer) > 0.9 and abs(end - start) > 2 * resolution and start > 0
+        changes.append(end / start - 1 if clear else 0)
+    change = median_low(changes) if fmean(changes) > 0 else median_high(changes)
+    if abs(change) < _SMALLEST:
+        return []
+    return [
+        f"Step time drifts in {arm}: {wording.percent(100 * change)} from the first third of a run to the last. "
+        "Try a longer warm-up, and look at the timeline."
+    ]
+
+
+def _two_modes(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list[str]:
+    """Look within each run, since runs that differ from each other would look like modes when pooled."""
+    splits = [split for run in runs if (split := _split(run, resolution))]
+    if 2 * len(splits) <= len(runs):
+        return []
+    ratio, share = (median(values) for values in zip(*splits, strict=True))
+    return [
+        f"Step time has two modes in {arm}: {100 * share:.0f} % of steps are {100 * (ratio - 1):.1f} % longer than the "
+        "rest. A median shows only one of them, so look at the distribution."
+    ]
+
+
+def _split(run: Sequence[float], resolution: float) -> tuple[float, float] | None:
+    """Return the slow mode's ratio to the fast one and its share, if a wide gap parts two sizeable groups."""
+    ordered = sorted(run)
+    least = max(4, round(0.15 * len(ordered)))
+    cut = max(range(least, len(ordered) - least + 1), key=lambda index: ordered[index] - ordered[index - 1])
+    fast, slow = ordered[:cut], ordered[cut:]
+    gap = slow[0] - fast[-1]
+    spread = max(group[3 * len(group) // 4] - group[len(group) // 4] for group in (fast, slow))
+    if fast[0] <= 0 or gap < max(2 * spread, 2.5 * resolution, _SMALLEST * fast[-1]):
+        return None
+    return median(slow) / median(fast), len(slow) / len(ordered)
+
+
+def _order_effect(pairs: Sequence[Pair], comparison: Comparison) -> list[str]:
+    """Test whether the delta depends on which arm ran first."""
+    groups: tuple[list[float], list[float]] = ([], [])
+    for pair, ratio in zip(pairs, comparison.medians.log_ratios, strict=True):
+        groups[pair.candidate.number < pair.baseline.number].append(ratio)
+    if min(map(len, groups)) < 2:
+        return []
+    means = [fmean(group) for group in groups]
+    freedom = len(pairs) - 2
+    variance = sum((ratio - mean) ** 2 for group, mean in zip(groups, means, strict=True) for ratio in group) / freedom
+    noise = float(stdtrit(freedom, 0.995)) * (variance * sum(1 / len(group) for group in groups)) ** 0.5
+    second = (means[0] - means[1]) / 2
+    if 2 * abs(second) <= max(noise, 2 * comparison.medians.rounding, _SMALLEST):
+        return []
+    return [
+        f"Order effect: whichever arm runs later in a pair is {100 * abs(second):.1f} % "
+        f"{'slower' if second > 0 else 'faster'}. Alternating cancels that over an even number of pairs, "
+        "but it widens the interval."
+    ]

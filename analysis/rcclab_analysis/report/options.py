@@ -1,0 +1,39 @@
+"""The choices with which an analysis can be redone."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.reading import Recorded
+from rcclab_analysis.stats.choices import Statistic, check_choices
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """None keeps what the plan fixed."""
+
+    warmup: int | None = None
+    statistic: Statistic = "median"
+    margin_percent: float | None = None
+    baseline: str | None = None
+    sizes: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.warmup is not None and not (hasattr(self.warmup, "__index__") and self.warmup >= 0):
+            raise InputError(f"the warm-up is {self.warmup!r}. Give a number of steps, 0 or more.")
+        check_choices(self.statistic, self.margin_percent)
+
+    def apply(self, recorded: Recorded) -> Recorded:
+        """Return the records under the plan that these choices make."""
+        plan = recorded.plan
+        names = [arm.name for arm in plan.arms]
+        if self.baseline is not None and self.baseline not in names:
+            raise InputError(f"{plan.name} has no arm {self.baseline!r}. Choose the baseline from {', '.join(names)}.")
+        changes = {key: value for key in ("warmup", "sizes") if (value := getattr(self, key)) is not None}
+        cells = tuple(replace(results, cell=replace(results.cell, **changes)) for results in recorded.cells)
+        plan = replace(
+            plan,
+            arms=tuple(sorted(plan.arms, key=lambda arm: arm.name != self.baseline)),
+            cells=tuple(results.cell for results in cells),
+            margin_percent=self.margin_percent or plan.margin_percent,
+        )
+        return replace(recorded, plan=plan, cells=cells)

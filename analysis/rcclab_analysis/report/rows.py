@@ -1,0 +1,171 @@
+"""The rows of the delta table: one for each cell and candidate."""
+
+from statistics import median
+from typing import Any
+
+from msgspec import Struct
+
+from rcclab_analysis import wording
+from rcclab_analysis.report.notes import find_patterns
+from rcclab_analysis.results.pairs import Pair
+from rcclab_analysis.results.plan import Cell, Measure, Plan
+from rcclab_analysis.results.reading import CellResults
+from rcclab_analysis.stats.choices import Statistic
+from rcclab_analysis.stats.comparison import Comparison
+from rcclab_analysis.stats.effect import Verdict
+from rcclab_analysis.verdict import gate, validity
+from rcclab_analysis.verdict.gate import Outcome
+from rcclab_analysis.verdict.judgement import Judgement, compare_samples, judge
+from rcclab_analysis.verdict.samples import Samples, transfer_values
+
+
+class SizeRow(Struct, frozen=True, kw_only=True):
+    """One message size of an rccl-tests row. Bandwidths are in GB/s, and the delta is of time."""
+
+    size: int
+    baseline_seconds: float
+    candidate_seconds: float
+    baseline_bus_bandwidth: float
+    candidate_bus_bandwidth: float
+    delta_percent: float
+    low_percent: float | None
+    high_percent: float | None
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """One candidate against the baseline in one cell. An `invalid` row has no numbers."""
+
+    cell: str
+    model: str
+    nodes: int | None
+    note: str
+    settings: dict[str, str]
+    measure: Measure
+    baseline: str
+    candidate: str
+    pairs: int
+    baseline_seconds: float | None = None
+    candidate_seconds: float | None = None
+    delta_seconds: float | None = None
+    delta_percent: float | None = None
+    low_percent: float | None = None
+    high_percent: float | None = None
+    verdict: Verdict
+    gate: Outcome | None
+    """For a nightly sweep: what its gate says, which asks about a threshold and not about 0."""
+    confidence_percent: float | None = None
+    mean_delta_percent: float | None = None
+    pairs_needed: int | None = None
+    warmup: int | None
+    baseline_failed: int
+    candidate_failed: int
+    notes: tuple[str, ...]
+    checks: tuple[validity.ArmCheck, ...]
+    sizes: tuple[SizeRow, ...]
+    counted: tuple[int, ...]
+    """The numbers of the runs in its pairs."""
+    comparison: Comparison | None
+
+
+def cell_rows(plan: Plan, results: CellResults, statistic: Statistic = "median") -> list[Row]:
+    """Return a row for each arm after the first, whatever state the cell is in."""
+    return [_row(plan, results, judged) for judged in judge(plan, results.cell, results.runs, statistic)]
+
+
+def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
+    cell, baseline, candidate, pairs = results.cell, plan.arms[0], judged.candidate, judged.samples.pairs
+    gave_up = not pairs and results.record is not None and results.record.state == "failed"
+    decision = gate.decide(plan, results, judged) if plan.gate_rows else None
+    notes = [f"Gate: {decision.outcome}: {decision.reason.rstrip('. :')}."] if decision else []
+    return Row(
+        cell=cell.name,
+        model=cell.model,
+        nodes=cell.nodes or None,
+        note=cell.note,
+        settings=cell.settings,
+        measure=cell.measure,
+        baseline=baseline.name,
+        candidate=candidate.name,
+        pairs=len(pairs),
+        verdict="invalid" if gave_up else judged.verdict,
+        gate=decision.outcome if decision else None,
+        warmup=judged.warmup,
+        baseline_failed=len(validity.failed_runs(baseline, judged.runs)),
+        candidate_failed=len(validity.failed_runs(candidate, judged.runs)),
+        notes=tuple(dict.fromkeys(notes + _notes(plan, results, judged))),
+        checks=tuple(check for arm in (baseline, candidate) for check in validity.arm_checks(arm, judged.runs)),
+        sizes=_size_rows(plan, cell, pairs) if judged.comparison and cell.measure == "bandwidth" else (),
+        counted=tuple(run.number for pair in pairs for run in pair),
+        comparison=judged.comparison,
+        **(_numbers(judged.comparison, judged.samples.in_seconds) if judged.comparison else {}),
+    )
+
+
+def _numbers(comparison: Comparison, in_seconds: bool) -> dict[str, Any]:
+    names = ["delta_percent", "low_percent", "high_percent", "confidence_percent", "pairs_needed"]
+    numbers = {name: getattr(comparison, name) for name in names}
+    if in_seconds:
+        old, new = comparison.baseline_seconds, comparison.candidate_seconds
+        numbers |= {"baseline_seconds": old, "candidate_seconds": new, "delta_seconds": new - old}
+    return numbers | {"mean_delta_percent": comparison.means.delta_percent}
+
+
+def _notes(plan: Plan, results: CellResults, judged: Judgement) -> list[str]:
+    cell, comparison, arms = results.cell, judged.comparison, (plan.arms[0], judged.candidate)
+    notes = [*judged.invalid, *_progress(results, judged), *validity.failure_notes(*arms, judged.runs)]
+    notes += judged.samples.notes
+    if comparison:
+        notes += [*comparison.notes, *validity.transport_note(*arms, judged.runs)]
+        if cell.nodes == 1 and comparison.verdict in ("slower", "faster"):
+            notes.append("One node is the control: this change is not a network effect.")
+        if judged.warmup is not None:
+            notes += find_patterns(judged.samples, comparison, judged.warmup)
+        elif cell.sizes:
+            notes.append(f"The verdict rests on the time at {', '.join(map(wording.size, cell.sizes))}.")
+    if cell.measure == "markers" and judged.samples.pairs:
+        notes.append("This workload only passes or fails. The verdict says nothing of its speed.")
+    notes += [f"{run.arm}: {note}" for run in judged.runs if run.status == "ok" for note in run.notes]
+    return [*notes, *(results.record.notes if results.record else ()), *results.warnings]
+
+
+def _progress(results: CellResults, judged: Judgement) -> list[str]:
+    record = results.record
+    if record is None:
+        return [] if results.runs else ["This cell has not started."]
+    if record.state == "running":
+        return ["This cell is still running, so its row may change."]
+    if record.state == "done" or judged.invalid:
+        return []
+    ended = "failed" if record.state == "failed" else "was interrupted"
+    pairs = len(judged.samples.pairs)
+    when = f"after {wording.counted(pairs, 'pair')}" if pairs else "with no valid pair"
+    cause = f" ({record.cause})" if record.cause else ""
+    detail = f": {record.detail.rstrip('.')}" if record.detail else ""
+    return [f"This cell {ended} {when}{cause}{detail}."]
+
+
+def _size_rows(plan: Plan, cell: Cell, pairs: list[Pair]) -> tuple[SizeRow, ...]:
+    times = [[transfer_values(run) for run in pair] for pair in pairs]
+    rates = [[transfer_values(run, "bus_bandwidth") for run in pair] for pair in pairs]
+    rows = []
+    for size in sorted({size for old, _ in times for size in old}):
+        samples, bandwidths = Samples(), []
+        for pair, (old, new), both in zip(pairs, times, rates, strict=True):
+            if old.get(size, 0) > 0 and new.get(size, 0) > 0:
+                samples.add(pair, [old[size]], [new[size]], max(run.resolution for run in pair))
+                bandwidths.append([table[size] for table in both])
+        if samples.pairs:
+            comparison = compare_samples(plan, cell, samples)
+            rows.append(
+                SizeRow(
+                    size=size,
+                    baseline_seconds=comparison.baseline_seconds,
+                    candidate_seconds=comparison.candidate_seconds,
+                    baseline_bus_bandwidth=median(old for old, _ in bandwidths),
+                    candidate_bus_bandwidth=median(new for _, new in bandwidths),
+                    delta_percent=comparison.delta_percent,
+                    low_percent=comparison.low_percent,
+                    high_percent=comparison.high_percent,
+                )
+            )
+    return tuple(rows)

@@ -1,0 +1,174 @@
+"""Compare two arms. The pair is the unit: steps within a run are correlated, and runs differ from each other."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean, median
+
+import numpy as np
+from msgspec import Struct
+
+from rcclab_analysis import wording
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.stats.choices import Statistic, check_choices
+from rcclab_analysis.stats.effect import ALPHA, MOST_PAIRS, Effect, Verdict, look_alpha
+
+_STATISTICS: dict[Statistic, Callable[[Sequence[float]], float]] = {
+    "median": median,
+    "mean": fmean,
+    "p95": lambda steps: float(np.percentile(steps, 95)),
+    "p99": lambda steps: float(np.percentile(steps, 99)),
+}
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """The candidate against the baseline. Delta is candidate / baseline − 1."""
+
+    verdict: Verdict
+    delta_percent: float
+    low_percent: float | None
+    high_percent: float | None
+    pairs: int
+    baseline_seconds: float
+    candidate_seconds: float
+    confidence_percent: float
+    """The interval's level: above 95 where it allows for several looks."""
+    pairs_needed: int | None
+    """For `undecided`: about how many more pairs would settle it, if that can be told."""
+    notes: tuple[str, ...]
+    medians: Effect
+    means: Effect
+
+    def __repr__(self) -> str:
+        interval = wording.interval(self.low_percent, self.high_percent) or "no interval"
+        pairs = wording.counted(self.pairs, "pair")
+        return f"<Comparison {self.verdict}: {wording.percent(self.delta_percent)} ({interval}), {pairs}>"
+
+
+def compare(
+    baseline: Iterable[Iterable[float]],
+    candidate: Iterable[Iterable[float]],
+    max_pairs: int | None = None,
+    *,
+    statistic: Statistic = "median",
+    margin_percent: float = 1.0,
+    resolution: float = 0.001,
+) -> Comparison:
+    """Say whether the candidate's step time differs from the baseline's.
+
+    Each side holds one sequence of steady-state step seconds for each run, and the i-th runs make a pair. With
+    `max_pairs`, the interval allows for a look after every pair from the second up to that cap. `resolution` is the
+    step, in seconds, to which the times were rounded.
+    """
+    check_choices(statistic, margin_percent)
+    old, new = _runs(baseline, "baseline"), _runs(candidate, "candidate")
+    if len(old) != len(new):
+        raise InputError(
+            f"the baseline has {wording.counted(len(old), 'run')} and the candidate {len(new)}. "
+            "The i-th runs make a pair, so give as many of each."
+        )
+    if max_pairs is not None and max_pairs < len(old):
+        raise InputError(f"max_pairs is {max_pairs}, and there are {len(old)} pairs. Fix the cap before the first run.")
+    if not 0 <= resolution < math.inf:
+        raise InputError(f"resolution is {resolution}. Give the logs' rounding step in seconds, or 0 for none.")
+    notes = []
+    for number, (before, after) in enumerate(zip(old, new, strict=True), 1):
+        if len(before) != len(after):
+            shared = min(len(before), len(after))
+            notes.append(
+                f"Pair {number} has {len(before)} and {len(after)} steps, so the first {shared} were compared."
+            )
+            del before[shared:], after[shared:]
+    if not all(median(run) > 0 for run in (*old, *new)):
+        raise InputError("a run's median step time is 0, which gives no ratio. Give the times with more digits.")
+    alpha = ALPHA if max_pairs is None else look_alpha(2, max_pairs)
+    return decide(old, new, alpha, statistic, margin_percent, resolution, notes)
+
+
+def decide(
+    baseline: Sequence[Sequence[float]],
+    candidate: Sequence[Sequence[float]],
+    alpha: float,
+    statistic: Statistic,
+    margin: float,
+    resolution: float,
+    notes: Sequence[str] = (),
+) -> Comparison:
+    """Compare runs that are known to be sound and paired, at level `alpha`."""
+    effects = {
+        name: Effect.between([value(run) for run in baseline], [value(run) for run in candidate], resolution)
+        for name, value in _STATISTICS.items()
+        if name in ("median", "mean", statistic)
+    }
+    effect, means = effects[statistic], effects["mean"]
+    verdict = effect.verdict(alpha, margin)
+    needed = effect.pairs_needed(alpha, margin) if verdict == "undecided" else None
+    remarks = [_why_undecided(effect, needed, margin)] if verdict == "undecided" else []
+    if disagreement := _disagreement(effects["median"], means, alpha, margin):
+        remarks.append(disagreement)
+    if verdict == "same" and means.verdict(alpha, margin) == "slower":
+        verdict = "undecided"
+    low, high = effect.interval(alpha) or (None, None)
+    return Comparison(
+        verdict=verdict,
+        delta_percent=effect.delta_percent,
+        low_percent=low,
+        high_percent=high,
+        pairs=len(baseline),
+        baseline_seconds=effect.baseline,
+        candidate_seconds=effect.candidate,
+        confidence_percent=100 * (1 - alpha),
+        pairs_needed=needed,
+        notes=(*notes, *remarks),
+        medians=effects["median"],
+        means=means,
+    )
+
+
+def _why_undecided(effect: Effect, needed: int | None, margin: float) -> str:
+    if len(effect.log_ratios) < 2:
+        return "One pair gives a delta but no interval. A verdict needs at least one more pair."
+    if needed:
+        more = wording.counted(needed, "more pair")
+        return f"A verdict needs about {more}, if the delta and the noise stay as they are."
+    if 100 * effect.rounding > margin / 2:
+        return (
+            f"The log rounds its times to {100 * effect.rounding:.2g} % of a step, which is too coarse for a margin of "
+            f"±{margin:g} %. Print more digits, or make the steps longer."
+        )
+    return f"At this noise, even {MOST_PAIRS:,} pairs would not give a verdict. Use quieter nodes or a wider margin."
+
+
+def _disagreement(medians: Effect, means: Effect, alpha: float, margin: float) -> str | None:
+    by_medians, by_means = medians.verdict(alpha, margin), means.verdict(alpha, margin)
+    gap = 100 * (fmean(means.log_ratios) - fmean(medians.log_ratios))
+    if by_medians == by_means == "undecided":
+        disagree = abs(gap) > max(margin, abs(medians.delta_percent))
+    elif "undecided" in (by_medians, by_means):
+        disagree = abs(gap) > margin / 2  # Else one is only a little noisier than the other.
+    else:
+        disagree = by_medians != by_means
+    if not disagree:
+        return None
+    return (
+        f"Means and medians disagree: {wording.percent(means.delta_percent)} ({by_means}) by means, "
+        f"{wording.percent(medians.delta_percent)} ({by_medians}) by medians. "
+        "Medians hide rare slow steps, so look at the tail."
+    )
+
+
+def _runs(side: Iterable[Iterable[float]], name: str) -> list[list[float]]:
+    shape = f"the {name} must hold one sequence of step seconds for each run, such as [[3.08, 3.09], [3.07, 3.08]]"
+    try:
+        runs = [np.array(run if isinstance(run, str) else list(run), float) for run in side]
+    except (TypeError, ValueError):
+        raise InputError(f"{shape}.") from None
+    if not runs:
+        raise InputError(f"{shape}, and it is empty.")
+    for number, run in enumerate(runs, 1):
+        if run.ndim != 1:
+            raise InputError(f"{shape}.")
+        if not run.size:
+            raise InputError(f"run {number} of the {name} has no steps. Leave its pair out.")
+        if not (np.isfinite(run).all() and run.min() >= 0):
+            raise InputError(f"run {number} of the {name} has a step time that is negative, infinite or NaN.")
+    return [run.tolist() for run in runs]

@@ -1,0 +1,1 @@
+"""Judge a row from its runs, and choose what runs next."""

@@ -1,0 +1,109 @@
+"""Take from each pair the values that can be compared: the same steps, or the same message sizes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from rcclab_analysis import wording
+from rcclab_analysis.results.pairs import Pair
+from rcclab_analysis.results.records import Run
+from rcclab_analysis.results.steps import steady_values
+from rcclab_analysis.stats.effect import geometric_mean
+
+
+@dataclass
+class Samples:
+    """The pairs that count, with the values of each run."""
+
+    pairs: list[Pair] = field(default_factory=list)
+    baseline: list[list[float]] = field(default_factory=list)
+    candidate: list[list[float]] = field(default_factory=list)
+    resolution: float = 0.0
+    in_seconds: bool = True
+    """False where the log has no step time, and the values are seconds for each token."""
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, pair: Pair, baseline: list[float], candidate: list[float], resolution: float) -> None:
+        self.pairs.append(pair)
+        self.baseline.append(baseline)
+        self.candidate.append(candidate)
+        self.resolution = max(self.resolution, resolution)
+
+    def leave_out(self, pair: Pair, reason: str) -> None:
+        self.notes.append(f"Pair {pair.baseline.pair} was left out: {reason}")
+
+
+def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
+    """Take the steps after warm-up that both runs of a pair have."""
+    samples = Samples(in_seconds=not pairs or not all(_has_only_rates(run) for pair in pairs for run in pair))
+    if not samples.in_seconds:
+        samples.notes.append("The logs give no step time, so the delta is of the time for each token.")
+    for pair in pairs:
+        old, new = (_times(run, warmup, samples.in_seconds) for run in pair)
+        shared = [step for step in old if step in new]
+        before, after = [old[step] for step in shared], [new[step] for step in shared]
+        if not (old and new):
+            arm = pair.candidate.arm if old else pair.baseline.arm
+            samples.leave_out(pair, f"{arm} has no timed step after a warm-up of {warmup}. Shorten the warm-up.")
+        elif not shared:
+            samples.leave_out(pair, f"its runs share no step after warm-up ({_ranges(pair, old, new)}).")
+        elif not min(median(before), median(after)) > 0:
+            samples.leave_out(pair, "its step time rounds to 0. Print more digits, or make the steps longer.")
+        else:
+            if old.keys() != new.keys():
+                samples.notes.append(
+                    f"Pair {pair.baseline.pair} has unequal step counts after warm-up ({_ranges(pair, old, new)}), "
+                    f"so only the {wording.counted(len(shared), 'step')} in both were compared."
+                )
+            # A rate is rounded to a whole token, which moves its inverse by that inverse squared.
+            rounding = max(run.resolution for run in pair) if samples.in_seconds else median(before) ** 2
+            samples.add(pair, before, after, rounding)
+    if samples.pairs and (fewest := min(map(len, samples.baseline))) < 3:
+        samples.notes.append(f"A run's value rests on only {wording.counted(fewest, 'step')}. Run more steps.")
+    return samples
+
+
+def transfer_samples(pairs: Sequence[Pair], sizes: Sequence[int]) -> Samples:
+    """Take each run's time at `sizes`, or at the largest size that all runs have. Each size weighs the same."""
+    samples = Samples()
+    tables = [[transfer_values(run) for run in pair] for pair in pairs]
+    if not sizes and tables:
+        each = [set(table) for both in tables for table in both]
+        sizes = [max(set.intersection(*each) or set.union(*each), default=0)]
+        if any(found != each[0] for found in each):
+            samples.notes.append(f"The runs have unequal message sizes. The verdict rests on {wording.size(sizes[0])}.")
+    for pair, both in zip(pairs, tables, strict=True):
+        if missing := [size for size in sizes if not all(table.get(size, 0) > 0 for table in both)]:
+            samples.leave_out(pair, f"a run has no time for {wording.size(missing[0])}. Pick a size that was run.")
+        else:
+            old, new = ([geometric_mean([table[size] for size in sizes])] for table in both)
+            samples.add(pair, old, new, max(run.resolution for run in pair))
+    return samples
+
+
+def transfer_values(run: Run, name: str = "seconds") -> dict[int, float]:
+    """Return one field of `Transfer` by message size: the median, where a size was printed more than once."""
+    reported: defaultdict[int, list[float]] = defaultdict(list)
+    for rank in run.ranks:
+        for transfer in rank.transfers:
+            reported[transfer.size].append(getattr(transfer, name))
+    return {size: median(reported[size]) for size in sorted(reported)}
+
+
+def _has_only_rates(run: Run) -> bool:
+    steps = [step for rank in run.ranks for step in rank.steps]
+    return all(step.seconds is None for step in steps) and any(step.tokens_per_second for step in steps)
+
+
+def _times(run: Run, warmup: int, in_seconds: bool) -> dict[int, float]:
+    if in_seconds:
+        return steady_values(run, warmup)
+    return {step: 1 / rate for step, rate in steady_values(run, warmup, "tokens_per_second").items() if rate > 0}
+
+
+def _ranges(pair: Pair, *series: dict[int, float]) -> str:
+    return "; ".join(
+        f"{run.arm} has {len(steps)}, from {min(steps)} to {max(steps)}"
+        for run, steps in zip(pair, series, strict=True)
+    )

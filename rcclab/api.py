@@ -1,0 +1,88 @@
+"""The Python calls: submit a sweep, and follow it."""
+
+import html
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rcclab.control import submission
+from rcclab.control.status import CellStatus, Survey, follow, survey
+from rcclab.control.status_text import HEADINGS, footnotes, status_rows, status_text
+from rcclab.control.submission import load_for_submit
+
+
+class Status:
+    """Where a sweep stood when it was asked. It prints as the table of `rcclab status`."""
+
+    def __init__(self, surveyed: Survey) -> None:
+        self._survey = surveyed
+
+    @property
+    def finished(self) -> bool:
+        return self._survey.finished
+
+    @property
+    def cells(self) -> tuple[CellStatus, ...]:
+        return self._survey.cells
+
+    def __repr__(self) -> str:
+        return status_text(self._survey)
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, texts: Sequence[str]) -> str:
+            return "".join(f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>' for text in texts)
+
+        rows = [row("th", HEADINGS), *(row("td", texts) for texts in status_rows(self._survey))]
+        table = "".join(f"<tr>{one}</tr>" for one in rows)
+        notes = html.escape("\n".join(footnotes(self._survey)).strip())
+        return f'<table class="tex2jax_ignore mathjax_ignore">{table}</table><pre>{notes}</pre>'
+
+
+@dataclass(frozen=True)
+class SweepHandle:
+    """A submitted sweep. It holds nothing but its folder, so `SweepHandle(path)` picks one up from anywhere."""
+
+    path: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser().absolute())
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def status(self) -> Status:
+        return Status(survey(self.path))
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Return once every cell has ended, well or not. Raise TimeoutError after `timeout` seconds."""
+        return Status(follow(self.path, timeout=timeout))
+
+    def cancel(self) -> Status:
+        """End the sweep's jobs, and wait for them to go. Finished runs stay."""
+        submission.cancel(self.path)
+        return self.wait()
+
+    def _repr_html_(self) -> str:
+        return f"<p><code>{html.escape(str(self.path))}</code></p>{self.status()._repr_html_()}"
+
+
+def submit(
+    sweep: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    local: bool = False,
+    only: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+) -> SweepHandle:
+    """Check a sweep file, submit it, and return at once.
+
+    `only` and `overrides` are `--only` and `--set`. A `local` sweep runs on this machine, and ends with this process.
+    """
+    import warnings
+
+    loaded = load_for_submit(sweep, only=only, overrides=overrides, local=local)
+    for warning in loaded.warnings:
+        warnings.warn(warning, stacklevel=2)
+    folder = Path(out) if out else submission.default_out(loaded.plan)
+    return SweepHandle(submission.start(loaded, folder, on_this_machine=local).path)

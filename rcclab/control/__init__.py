@@ -1,0 +1,1 @@
+"""Start, watch, resume and cancel a sweep."""

@@ -1,0 +1,1 @@
+"""This machine's processes, locks and files."""

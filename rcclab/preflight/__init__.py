@@ -1,0 +1,1 @@
+"""Check one node before it runs anything."""

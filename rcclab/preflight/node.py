@@ -1,0 +1,137 @@
+"""The checks of one compute node."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rcclab.host import scratch
+from rcclab.host.owner import owner_name
+from rcclab.host.placement import is_local, own_node, own_rank
+from rcclab.launch import ENGINES
+from rcclab.preflight.findings import Finding, Report, Request, report_file, request_file
+from rcclab.preflight.gpus import check_gpus
+from rcclab.preflight.limits import check_limits, inherited_limits
+from rcclab.preflight.rdma import check_rdma, read_ports
+from rcclab.protocol import Assignment
+from rcclab.rank import network
+from rcclab.runtimes import grant, runtime_named
+from rcclab.runtimes.base import ToolError
+from rcclab_analysis.errors import CheckError
+from rcclab_analysis.results.files import read_record, write_record
+
+ROOT_VARIABLE = "RCCLAB_HARDWARE_ROOT"
+"""Names a tree that stands for the node's /sys and /proc, so that tests can make up GPUs and RDMA cards."""
+
+
+def check_node(request: Request) -> list[Finding]:
+    assignment, runtime = request.assignment, runtime_named(request.assignment.runtime)
+    findings = [*_runtime(assignment), *_paths(assignment)]
+    startable = not any(finding.level == "failed" for finding in findings)
+    findings += [*_cache(request), *_hardware(request)]
+    if not request.trials and runtime.inherits_limits:
+        # Only a run can show that a limit is too low for this workload, and each run notes one that was capped.
+        limits = check_limits(inherited_limits(assignment.container.ulimits), assignment, inherited=True)
+        findings += [replace(finding, level="warning") for finding in limits if finding.level == "failed"]
+    if request.trials:
+        from rcclab.preflight.trial import check_trial
+
+        findings += _interface(assignment)
+        skipped = Finding("image", "warning", "no container was started", "Mend what failed, and run this again.")
+        findings += [one for trial in request.trials for one in check_trial(trial)] if startable else [skipped]
+    return findings
+
+
+def _runtime(assignment: Assignment) -> Iterator[Finding]:
+    runtime = runtime_named(assignment.runtime)
+    try:
+        runtime.check(os.environ)
+        caveats = runtime.caveats(assignment.container)
+    except CheckError as error:
+        fix = "See that it runs for you there, or choose another `runtime`." if isinstance(error, ToolError) else ""
+        yield Finding("runtime", "failed", str(error), fix, "container-error")
+        return
+    yield Finding("runtime", "ok", assignment.runtime)
+    yield from (Finding("runtime", "warning", caveat) for caveat in caveats)
+
+
+def _paths(assignment: Assignment) -> Iterator[Finding]:
+    container = assignment.container
+    mounts = [mount.source for mount in container.mounts] if assignment.runtime != "none" else []
+    # A device may be `HOST:CONTAINER`, or a CDI name, which is no path.
+    devices = [device.partition(":")[0] for device in container.devices if device.startswith("/")]
+    for check, paths in (("mounts", mounts), ("devices", devices)):
+        missing = [path for path in paths if _is_missing(path)]
+        if missing:
+            text = f"{', '.join(missing)} {'do' if missing[1:] else 'does'} not exist"
+            fix = f"Check the partition, or correct `container.{check}` in the sweep or its cluster profile."
+            yield Finding(check, "failed", text, fix, "container-error")
+        elif paths:
+            yield Finding(check, "ok", "all are there")
+    try:
+        scratch.remove_scratch(scratch.make_scratch(assignment.site.scratch, owner_name() or ""))
+    except OSError as error:
+        text = f"cannot make {error.filename}: {error.strerror}"
+        yield Finding("scratch", "failed", text, "Set `scratch` to a folder that you can write on every node.")
+
+
+def _is_missing(path: str) -> bool:
+    """Docker's daemon can mount what the user may not look at."""
+    try:
+        Path(path).stat()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
+
+
+def _cache(request: Request) -> Iterator[Finding]:
+    if request.cache_token and _is_missing(request.cache_token):
+        fix = "Set the sweep's `cache` to a folder that all nodes share."
+        yield Finding("cache", "failed", f"{request.assignment.site.cache} is not the login node's", fix)
+    elif request.cache_token:
+        yield Finding("cache", "ok", f"{request.assignment.site.cache} is shared")
+
+
+def _hardware(request: Request) -> Iterator[Finding]:
+    assignment, root = request.assignment, Path(os.environ.get(ROOT_VARIABLE, "/"))
+    site, granted = assignment.site, grant.on_node(os.environ)
+    if site.gpu_vendor:
+        yield from check_gpus(root, site, granted)
+    if site.gpus and not request.exclusive and not is_local(os.environ):
+        yield from _shared_node(assignment, granted=bool(granted))
+    if site.rdma and assignment.nodes > 1:
+        yield from check_rdma(read_ports(root), assignment.program.env.get("NCCL_IB_HCA", ""))
+
+
+def _shared_node(assignment: Assignment, *, granted: bool) -> Iterator[Finding]:
+    """Say so where nothing holds the workload to GPUs of its own."""
+    vendor, args = assignment.site.gpu_vendor, assignment.container.args
+    overrides = [name for name in grant.VISIBLE.values() if name in assignment.program.env]
+    overrides += [word for word in args if word.startswith(grant.GPU_OPTIONS)]
+    if not granted:
+        why, fix = "Slurm granted the job no GPUs", "Set `slurm.gpus_per_node`"
+    elif not vendor and assignment.runtime in ENGINES:
+        why, fix = "the profile names no GPU vendor", "Set the cluster's `gpu_vendor`"
+    elif overrides:
+        why, fix = f"{overrides[0]} stands over Slurm's grant", "Take it out"
+    else:
+        return
+    text = f"the node is shared and {why}, so the workload may take other jobs' GPUs"
+    yield Finding("GPUs", "warning", text, f"{fix}, or set `slurm.exclusive` to true.")
+
+
+def _interface(assignment: Assignment) -> Iterator[Finding]:
+    if (name := assignment.site.interface) and assignment.nodes > 1:
+        try:
+            network.interface_address(name)
+        except CheckError as error:
+            yield Finding("interface", "failed", str(error))
+        else:
+            yield Finding("interface", "ok", f"{name} has an address")
+
+
+def answer(folder: Path) -> None:
+    rank, node = own_rank(os.environ), own_node(os.environ)
+    if request := read_record(request_file(folder), Request):
+        write_record(report_file(folder, rank), Report(node, tuple(check_node(request))))

@@ -1,9 +1,0 @@
-"""Find the files of sbatch/ and overlays/ that ship with the package."""
-
-from pathlib import Path
-
-
-def shipped(relative: str) -> Path:
-    """Return a shipped path such as `sbatch/clusters`: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).resolve().parent
-    return (package if (package / "overlays").is_dir() else package.parent) / relative
