@@ -79,7 +79,7 @@ def ask(sweep: Sweep, cell_name: str | None, arm: str | None, good: str, bad: st
 def begin(question: Question, out: Path) -> Start:
     """Return the search that `out` holds, or start one there."""
     if earlier := read_record(out / "bisect.json", Start):
-        if _essence(earlier.question) != _essence(question):
+        if _search_identity(earlier.question) != _search_identity(question):
             raise InputError(f"{out} holds a search with other commits or another set-up. Choose another --out.")
         return replace(earlier, question=question)
     if any(not entry.name.startswith(".") for entry in out.iterdir()):
@@ -97,7 +97,7 @@ def begin(question: Question, out: Path) -> Start:
     return start
 
 
-def _essence(question: Question) -> object:
+def _search_identity(question: Question) -> object:
     """Leave out how jobs are asked for: a search that stopped on its time limit or partition must be able to go on."""
     launch = question.launch
     return question.good, question.bad, question.cell, launch.arms, launch.cells[0].programs

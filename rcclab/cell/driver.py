@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
-from rcclab.cell.node_checks import UnfitNodesError, open_cell
+from rcclab.cell.node_checks import UnfitNodesError, check_cell_nodes
 from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
-from rcclab.proof.observations import Case
+from rcclab.proof.observations import RunObservations
 from rcclab.rank import leftovers
 from rcclab.scheduler import ending
 from rcclab.scheduler.fanout import Fanout
@@ -57,7 +57,7 @@ class Driver:
 
     def _pairs(self) -> End:
         plan, runs = self._plan, self._journal.runs
-        case = Case(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
+        case = RunObservations(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
         for note in self._open():
             print(note, flush=True)
             self._journal.note(note)
@@ -80,7 +80,7 @@ class Driver:
 
     def _open(self) -> list[str]:
         """A GPU may be busy with what a killed job of our own left, which casts no doubt once it is removed."""
-        check = partial(open_cell, self._fanout, self._folder, self._launch, self._cell)
+        check = partial(check_cell_nodes, self._fanout, self._folder, self._launch, self._cell)
         if not check():
             return []
         said = self._fanout.run([sys.executable, "-P", "-m", leftovers.__name__, self._launch.runtime], timeout=60)

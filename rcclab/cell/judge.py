@@ -11,7 +11,7 @@ from rcclab.cell.watchdog import Ending, exit_described
 from rcclab.launch import ENGINES
 from rcclab.proof import prove
 from rcclab.proof.library import wrapper_note
-from rcclab.proof.observations import Case, Finding
+from rcclab.proof.observations import Finding, RunObservations
 from rcclab_analysis.diagnosis import Diagnosis
 from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.reading import RunReading
@@ -46,7 +46,9 @@ class Fault(Struct, frozen=True):
     advice: str | None = None
 
 
-def judge(run: Run, case: Case, observed: Observed, reading: RunReading, diagnose: Callable[[bool], Diagnosis]) -> Run:
+def judge(
+    run: Run, case: RunObservations, observed: Observed, reading: RunReading, diagnose: Callable[[bool], Diagnosis]
+) -> Run:
     """Complete a run's record. `diagnose` takes whether the run is known to have failed."""
     fault = _failure(observed, diagnose) or _shortfall(case, reading, smoke=run.pair == 0)
     if fault and fault.cause == "unknown" and _engine_refused(case, observed):
@@ -87,7 +89,7 @@ def judge(run: Run, case: Case, observed: Observed, reading: RunReading, diagnos
     )
 
 
-def _engine_refused(case: Case, observed: Observed) -> bool:
+def _engine_refused(case: RunObservations, observed: Observed) -> bool:
     """Docker and Podman keep exit code 125 for a container that they could not start, however they word it."""
     return case.launch.runtime in ENGINES and 125 in observed.exit_codes.values()
 
@@ -123,7 +125,7 @@ def _says_more(ending: Ending, logged: str) -> bool:
     return ending.cause != "host-oom" and logged not in _FALLOUT
 
 
-def _shortfall(case: Case, reading: RunReading, *, smoke: bool) -> Fault | None:
+def _shortfall(case: RunObservations, reading: RunReading, *, smoke: bool) -> Fault | None:
     """Hold the logs, which the numbers come from, to what the cell must give."""
     cell = case.cell
     lacking: str | None
@@ -161,7 +163,7 @@ def _silent_rank_fault(observed: Observed, reading: RunReading, findings: list[F
 
 
 def _disproof(
-    case: Case, reading: RunReading, findings: list[Finding], diagnose: Callable[[bool], Diagnosis]
+    case: RunObservations, reading: RunReading, findings: list[Finding], diagnose: Callable[[bool], Diagnosis]
 ) -> Fault | None:
     if case.launch.site.gpus and (found := diagnose(False)).cause == "no-gpu":
         return Fault("invalid", "no-gpu", "it ran without its GPUs", found.rank, tuple(found.evidence), found.advice)
@@ -173,7 +175,7 @@ def _disproof(
     return None
 
 
-def _notes(case: Case, observed: Observed, reading: RunReading, *, counts: bool) -> list[str]:
+def _notes(case: RunObservations, observed: Observed, reading: RunReading, *, counts: bool) -> list[str]:
     notes = [f"{observed.named(ranks)}: {text}" for text, ranks in observed.notes.items()]
     if not counts:
         return notes

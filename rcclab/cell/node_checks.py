@@ -25,7 +25,7 @@ class UnfitNodesError(CheckError):
         self.cause = cause
 
 
-def open_cell(fanout: Fanout, folder: Folder, launch: Launch, cell: Cell) -> list[str]:
+def check_cell_nodes(fanout: Fanout, folder: Folder, launch: Launch, cell: Cell) -> list[str]:
     """Return notes on the cell's nodes, or raise UnfitNodesError. A node that gives no answer is not judged."""
     request = Request(
         assignment=assignment_for(launch, cell, 0, None), exclusive=launch.cells[cell.index].slurm.exclusive

@@ -13,7 +13,7 @@ from rcclab.cell.journal import Activity, Journal
 from rcclab.cell.judge import judge
 from rcclab.cell.supervisor import Observed, Supervisor
 from rcclab.cell.watchdog import Ending, Watchdog
-from rcclab.proof.observations import Case, Witness
+from rcclab.proof.observations import RankObservation, RunObservations
 from rcclab.protocol import Assignment, Probe, assignment_for
 from rcclab.rank.evidence import log_tail
 from rcclab.scheduler import ending
@@ -31,10 +31,10 @@ _CONTROLLER_PATIENCE = 1800.0
 
 
 class Runner:
-    def __init__(self, case: Case, fanout: Fanout, journal: Journal, interruption: Interruption) -> None:
+    def __init__(self, case: RunObservations, fanout: Fanout, journal: Journal, interruption: Interruption) -> None:
         """`case` gives the plan, the cell and the builds. Its arm is set for each run."""
         self._case, self._fanout, self._journal, self._interruption = case, fanout, journal, interruption
-        self._witnessed: dict[int, tuple[Witness, ...]] = {}
+        self._witnessed: dict[int, tuple[RankObservation, ...]] = {}
         self._first = True
 
     def run(self, arm: int, pair: int) -> tuple[Run, bool]:
@@ -106,9 +106,9 @@ def _last_words(log: Path) -> tuple[str, ...]:
     return tuple(printable(excerpt(line)) for line in lines[-3:])
 
 
-def _witnesses(files: RunFolder, observed: Observed, reading: RunReading) -> tuple[Witness, ...]:
+def _witnesses(files: RunFolder, observed: Observed, reading: RunReading) -> tuple[RankObservation, ...]:
     return tuple(
-        Witness(
+        RankObservation(
             rank=rank,
             name=observed.named([rank]),
             facts=read.facts,

@@ -35,7 +35,7 @@ def _nodes(sweep: Sweep, out: Path, patience: float, say: Callable[[str], None])
     spec = launch.cells[cell.index]
     with ExitStack() as stack:
 
-        def passing_folder(near: Path) -> str:
+        def temporary_folder(near: Path) -> str:
             place = login.nearest_existing(near)
             return stack.enter_context(
                 tempfile.TemporaryDirectory(prefix=".rcclab-doctor-", dir=place, ignore_cleanup_errors=True)
@@ -44,7 +44,7 @@ def _nodes(sweep: Sweep, out: Path, patience: float, say: Callable[[str], None])
         token = None
         if _uses_cache(launch):
             try:
-                token = passing_folder(Path(launch.site.cache))
+                token = temporary_folder(Path(launch.site.cache))
             except OSError as error:
                 text = f"cannot write {launch.site.cache}: {error.strerror}"
                 yield Finding("cache", "warning", text, "Unless it holds every arm, set `cache` to another folder.")
@@ -54,7 +54,7 @@ def _nodes(sweep: Sweep, out: Path, patience: float, say: Callable[[str], None])
             trials=_trials(launch, cell),
             cache_token=token,
         )
-        yield from check_nodes(request, spec, launch.directory, Path(passing_folder(out)), patience, say)
+        yield from check_nodes(request, spec, launch.directory, Path(temporary_folder(out)), patience, say)
 
 
 def _uses_cache(launch: Launch) -> bool:

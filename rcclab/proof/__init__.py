@@ -4,8 +4,8 @@ Each module is a pure function from the claims and what was seen to findings.
 """
 
 from rcclab.proof import library, network, settings
-from rcclab.proof.observations import Case, Finding
+from rcclab.proof.observations import Finding, RunObservations
 
 
-def prove(case: Case) -> list[Finding]:
+def prove(case: RunObservations) -> list[Finding]:
     return [*library.findings(case), *settings.findings(case), *network.findings(case)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from rcclab.proof.observations import Case, Finding, Witness
+from rcclab.proof.observations import Finding, RankObservation, RunObservations
 from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.records import Build
 
@@ -12,7 +12,7 @@ _SAME_ADVICE = (
 )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: RunObservations) -> Iterator[Finding]:
     yield from _one_image(case.witnesses)
     yield _mapped(case)
     if case.build and case.build.commit:
@@ -36,7 +36,7 @@ def claim(arm: Arm) -> tuple[str | None, ...]:
     return ("stock", settings.get("image"))
 
 
-def wrapper_note(case: Case) -> str | None:
+def wrapper_note(case: RunObservations) -> str | None:
     """The wrappers sit on the verbs calls, which one node never makes."""
     if not (case.build and case.build.fault_injection) or case.cell.nodes == 1:
         return None
@@ -50,7 +50,7 @@ def wrapper_note(case: Case) -> str | None:
     return note if verbose else f"{note}, and says so only at NCCL_DEBUG=INFO"
 
 
-def _one_image(witnesses: Sequence[Witness]) -> Iterator[Finding]:
+def _one_image(witnesses: Sequence[RankObservation]) -> Iterator[Finding]:
     first = witnesses[0]
     if odd := next((witness for witness in witnesses if witness.image_id != first.image_id), None):
         detail = f"{first.name} ran image {_short(first.image_id)}, and {odd.name} ran {_short(odd.image_id)}"
@@ -58,7 +58,7 @@ def _one_image(witnesses: Sequence[Witness]) -> Iterator[Finding]:
         yield Finding("image", "failed", detail, "wrong-library", odd.rank, advice)
 
 
-def _mapped(case: Case) -> Finding:
+def _mapped(case: RunObservations) -> Finding:
     name, expected = case.launch.library_name, case.build.sha256s if case.build else ()
     for witness in case.witnesses:
         if fault := _mapping_fault(case, witness, expected):
@@ -76,7 +76,7 @@ def _mapped(case: Case) -> Finding:
     return Finding("library", "proved", f"every rank mapped the same stock {name} (sha256 {hashes})")
 
 
-def _mapping_fault(case: Case, witness: Witness, expected: Sequence[str]) -> str | None:
+def _mapping_fault(case: RunObservations, witness: RankObservation, expected: Sequence[str]) -> str | None:
     if not expected or not case.build:
         return None
     probe, name = witness.probe, case.launch.library_name
@@ -92,7 +92,7 @@ def _mapping_fault(case: Case, witness: Witness, expected: Sequence[str]) -> str
     return None
 
 
-def _banner(commit: str, witnesses: Sequence[Witness]) -> Finding:
+def _banner(commit: str, witnesses: Sequence[RankObservation]) -> Finding:
     printed = [(witness, witness.facts.banner_commit) for witness in witnesses if witness.facts.banner_commit]
     for witness, seen in printed:
         if not commit.startswith(seen.lower()):
@@ -104,7 +104,7 @@ def _banner(commit: str, witnesses: Sequence[Witness]) -> Finding:
     return Finding("banner", "proved", f"every rank's banner names commit {commit[:12]}")
 
 
-def _distinct(case: Case, other: int) -> Finding:
+def _distinct(case: RunObservations, other: int) -> Finding:
     arms = f"{case.plan.arms[min(other, case.arm)].name} and {case.plan.arms[max(other, case.arm)].name}"
     theirs = case.others[other]
     seen = _identities(case.witnesses), _identities(theirs)
@@ -121,7 +121,7 @@ def _distinct(case: Case, other: int) -> Finding:
     return Finding("distinct", "failed", detail, "wrong-library", advice=_SAME_ADVICE)
 
 
-def _identities(witnesses: Sequence[Witness]) -> set[str]:
+def _identities(witnesses: Sequence[RankObservation]) -> set[str]:
     """The swap changes a file's hash and keeps its build id, so either one makes two files the same library."""
     libraries = [library for witness in witnesses for library in witness.probe.libraries]
     return _named([library.sha256 for library in libraries], [library.build_id for library in libraries])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rcclab.proof.observations import Case, Finding
+from rcclab.proof.observations import Finding, RunObservations
 from rcclab_analysis.wording import counted
 
 _ALONE_ADVICE = (
@@ -11,14 +11,14 @@ _ALONE_ADVICE = (
 )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: RunObservations) -> Iterator[Finding]:
     if case.cell.nodes > 1 or case.spec.gpu_ranks:
         yield _peers(case)
     if case.cell.nodes > 1 and case.launch.site.rdma:
         yield _transport(case)
 
 
-def _peers(case: Case) -> Finding:
+def _peers(case: RunObservations) -> Finding:
     nodes, expected = case.cell.nodes, case.spec.gpu_ranks
     for witness in case.witnesses:
         processes = witness.facts.jax_processes
@@ -41,7 +41,7 @@ def _peers(case: Case) -> Finding:
     return Finding("peers", "unchecked", "the logs do not show that the ranks formed one world")
 
 
-def _transport(case: Case) -> Finding:
+def _transport(case: RunObservations) -> Finding:
     on_sockets = [witness for witness in case.witnesses if witness.facts.transport == "socket"]
     if on_sockets and _asks_for_sockets(case):
         return Finding("transport", "proved", "sockets, as the sweep asks")
@@ -55,7 +55,7 @@ def _transport(case: Case) -> Finding:
     return Finding("transport", "proved", f"every rank used {' or '.join(used)}")
 
 
-def _asks_for_sockets(case: Case) -> bool:
+def _asks_for_sockets(case: RunObservations) -> bool:
     """Only a setting that the sweep varies counts: the same one in every arm is how sockets slip in unseen."""
     env = {name: case.program.env.get(name, "") for name in case.program.varied}
     return env.get("NCCL_IB_DISABLE") == "1" or env.get("NCCL_NET", "").lower() == "socket"

@@ -11,7 +11,7 @@ from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import Build, Check
 
 
-class Witness(Struct, frozen=True, kw_only=True):
+class RankObservation(Struct, frozen=True, kw_only=True):
     """What was seen of one rank."""
 
     rank: int
@@ -22,15 +22,15 @@ class Witness(Struct, frozen=True, kw_only=True):
     image_id: str | None = None
 
 
-class Case(Struct, frozen=True, kw_only=True):
+class RunObservations(Struct, frozen=True, kw_only=True):
     plan: Plan
     launch: Launch
     cell: Cell
     arm: int
     builds: tuple[Build | None, ...]
     """One for each arm."""
-    witnesses: tuple[Witness, ...] = ()
-    others: dict[int, tuple[Witness, ...]] = {}
+    witnesses: tuple[RankObservation, ...] = ()
+    others: dict[int, tuple[RankObservation, ...]] = {}
     """What the other arms' latest good runs on these nodes showed."""
 
     @property

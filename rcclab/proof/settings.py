@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rcclab.proof.observations import Case, Finding, Witness
+from rcclab.proof.observations import Finding, RankObservation, RunObservations
 
 _ADVICE = (
     "A launcher, a start-up script or the image sets it too. Set it through that launcher's own option, "
@@ -10,7 +10,7 @@ _ADVICE = (
 )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: RunObservations) -> Iterator[Finding]:
     for name in sorted({name for program in case.spec.programs for name in program.varied}):
         yield _finding(case, name)
 
@@ -26,7 +26,7 @@ def arrived(name: str, wanted: str, seen: str | None) -> bool:
     return seen == wanted
 
 
-def _finding(case: Case, name: str) -> Finding:
+def _finding(case: RunObservations, name: str) -> Finding:
     wanted = case.program.env.get(name, case.program.append.get(name))
     rivals = [program.env[name] for program in case.spec.programs if name in program.env]
     check = f"setting {name}"
@@ -45,7 +45,7 @@ def _finding(case: Case, name: str) -> Finding:
     return Finding(check, "proved", f"{wanted} reached every rank{', and the library read it' if confirmed else ''}")
 
 
-def _missing(name: str, wanted: str, witness: Witness) -> str | None:
+def _missing(name: str, wanted: str, witness: RankObservation) -> str | None:
     logged = witness.facts.settings.get(name)
     if logged is not None and not _logged_as(wanted, logged):
         return f"the library read {name} as {logged}, not {wanted}"
@@ -55,7 +55,7 @@ def _missing(name: str, wanted: str, witness: Witness) -> str | None:
     return None
 
 
-def _taken(name: str, rivals: list[str], witness: Witness) -> str | None:
+def _taken(name: str, rivals: list[str], witness: RankObservation) -> str | None:
     """This arm leaves the variable unset. If something else sets it to another arm's value, the two arms are one."""
     logged = witness.facts.settings.get(name)
     for rival in rivals:
@@ -65,7 +65,7 @@ def _taken(name: str, rivals: list[str], witness: Witness) -> str | None:
     return None
 
 
-def _levelled(name: str, wanted: str, rivals: list[str], witness: Witness) -> str | None:
+def _levelled(name: str, wanted: str, rivals: list[str], witness: RankObservation) -> str | None:
     """A launcher may add XLA flags, but not the very ones that set another arm apart from this one."""
     if name != "XLA_FLAGS":
         return None

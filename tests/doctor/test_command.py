@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rcclab.cell.node_checks import open_cell
+from rcclab.cell.node_checks import check_cell_nodes
 from rcclab.scheduler.fanout import SlurmFanout
 from rcclab.sweep import load
 from rcclab_analysis.results.layout import Folder
@@ -151,7 +151,7 @@ def test_unfit_nodes_end_a_cell_before_any_run(lab, hardware, keys, cause, detai
 def test_a_fan_out_that_slurm_fails_is_no_verdict(lab, cluster, hardware, monkeypatch):
     sweep = load(lab.write(cluster={"gpus": 8, "gpu_vendor": "amd"}).sweep)
     monkeypatch.setattr(os, "environ", os.environ | {"SLURM_JOB_ID": "999", "SLURM_JOB_NODELIST": "n[1-2]"})
-    [note] = open_cell(SlurmFanout(60), Folder(lab.folder), sweep.launch, sweep.plan.cells[0])
+    [note] = check_cell_nodes(SlurmFanout(60), Folder(lab.folder), sweep.launch, sweep.plan.cells[0])
     assert "no answer from 2 nodes" in note
 
 

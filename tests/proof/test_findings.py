@@ -4,7 +4,7 @@ import pytest
 
 from rcclab.launch import CellLaunch, Launch, Program, Site
 from rcclab.proof import prove
-from rcclab.proof.observations import Case, Witness
+from rcclab.proof.observations import RankObservation, RunObservations
 from rcclab.protocol import Probe
 from rcclab_analysis.logs.facts import LibraryFacts
 from rcclab_analysis.results.plan import Arm, Cell, Plan
@@ -14,14 +14,16 @@ from rcclab_analysis.results.records import Build, Library
 def outcomes(facts, *, build=None, probes=None, gpu_ranks=None, program=None, images=(None, None)):
     cell = Cell(index=0, name="c", nodes=2)
     spec = CellLaunch(programs=(program or Program(argv=()),), gpu_ranks=gpu_ranks)
-    case = Case(
+    case = RunObservations(
         plan=Plan(name="p", arms=(Arm(name="A"),), cells=(cell,)),
         launch=Launch(site=Site(cache="/", gpus=8, rdma=True), arms=(), cells=(spec,)),
         cell=cell,
         arm=0,
         builds=(build,),
         witnesses=tuple(
-            Witness(rank=rank, name=f"rank {rank}", facts=LibraryFacts(**own), probe=probe, image_id=images[rank])
+            RankObservation(
+                rank=rank, name=f"rank {rank}", facts=LibraryFacts(**own), probe=probe, image_id=images[rank]
+            )
             for rank, (own, probe) in enumerate(zip(facts, probes or [Probe()] * 2, strict=True))
         ),
     )
@@ -85,9 +87,10 @@ def of_arms(arms, programs, arm, probes):
     """The findings of one arm's run on one node, after a run of each other arm."""
     cell = Cell(index=0, name="c", nodes=1)
     seen = {
-        index: (Witness(rank=0, name="rank 0", facts=LibraryFacts(), probe=one),) for index, one in enumerate(probes)
+        index: (RankObservation(rank=0, name="rank 0", facts=LibraryFacts(), probe=one),)
+        for index, one in enumerate(probes)
     }
-    case = Case(
+    case = RunObservations(
         plan=Plan(name="p", arms=arms, cells=(cell,)),
         launch=Launch(site=Site(cache="/"), arms=(), cells=(CellLaunch(programs=programs),)),
         cell=cell,
