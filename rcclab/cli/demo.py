@@ -20,13 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import rcclab
+    from rcclab.api import submit
     from rcclab.cli.submit import finish
     from rcclab.demo.sweep import write_sweep
 
     with tempfile.TemporaryDirectory(prefix="rcclab-demo-") as folder:
         sweep = write_sweep(Path(folder))
-        handle = rcclab.submit(sweep, args.out or tempfile.mkdtemp(prefix="rcclab-demo-"), local=True)
+        handle = submit(sweep, args.out or tempfile.mkdtemp(prefix="rcclab-demo-"), local=True)
         say("Training with JAX on CPU, under a stand-in for RCCL built with fault injection OFF and ON.")
         say(f"This takes about a minute. Results and logs go to {handle.path}")
         return finish(handle)

@@ -1,1 +1,1 @@
-"""The whole job on one machine: real JAX on CPU, under two builds of a stand-in for RCCL."""
+"""The demo: an A/B test on one machine, with real JAX on CPU and two builds of a stand-in for RCCL."""

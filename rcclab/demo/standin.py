@@ -11,7 +11,7 @@ from rcclab_analysis.errors import CheckError, InputError
 
 
 def compiler() -> list[str]:
-    """Return the command of the C compiler: `CC`, or else the first usual one on the path."""
+    """Return the command of the C compiler: `CC` if it is set, else the first of cc, gcc and clang on PATH."""
     if chosen := shlex.split(os.environ.get("CC", "")):
         if not shutil.which(chosen[0]):
             raise InputError(f"CC names {chosen[0]}, which is not a program. Unset CC, or set it to a C compiler.")
@@ -23,7 +23,7 @@ def compiler() -> list[str]:
 
 
 def compile_standin(folder: Path, *, fault_injection: bool) -> Path:
-    """Compile it into `folder`, and return the library's path."""
+    """Compile the stand-in library into `folder`, and return its path."""
     folder.mkdir(parents=True, exist_ok=True)
     library = folder / "librccl.so.1"
     defines = ["-DENABLE_FAULT_INJECTION"] if fault_injection else []

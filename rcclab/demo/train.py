@@ -16,13 +16,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 WIDTH = 128
 LAYERS = 4
 BATCH = 4096
-"""Examples a rank: enough to make a step long enough to time."""
+"""Examples per rank. A smaller batch would make a step too short to time."""
 LEARNING_RATE = 0.05
 
 
-def join_peers() -> None:
+def start_jax() -> None:
     """Start JAX on one CPU device, as one process of `NNODES`."""
-    os.environ["NPROC"] = "1"  # One XLA thread a rank: ranks that fight over cores give unsteady steps.
+    os.environ["NPROC"] = "1"  # One XLA thread per rank, because ranks that compete for cores give noisy steps.
     jax.config.update("jax_platforms", "cpu")
     ranks = int(os.environ.get("NNODES", "1"))
     if ranks > 1:
@@ -35,16 +35,17 @@ def join_peers() -> None:
             ranks,
             int(os.environ["NODE_RANK"]),
             cluster_detection_method="deactivate",
-            coordinator_bind_address=address,  # Or JAX listens on every interface.
+            coordinator_bind_address=address,  # Without this, JAX listens on every interface.
         )
-    # XLA does this on a GPU, even on one node. It makes the preloaded library print its banner.
+    # On a GPU, XLA creates a communicator even on one node. Doing so here makes the stand-in print its version line.
     if initialize := getattr(ctypes.CDLL(None), "ncclCommInitRank", None):
         initialize()
 
 
 def loss_of(weights: jax.Array, inputs: jax.Array, targets: jax.Array) -> jax.Array:
     """Return the squared error of a residual perceptron."""
-    # A scan reduces each layer by itself. A plain loop leaves the number of sends, and so the effect, to JAX's version.
+    # With a scan, each layer gets its own all-reduce. With a plain loop, the number of all-reduces would depend on
+    # JAX's version, and so would the size of the effect.
     outputs, _ = jax.lax.scan(lambda values, layer: (values + jnp.tanh(values @ layer), None), inputs, weights)
     return jnp.mean((outputs - targets) ** 2)
 
@@ -85,5 +86,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20, help="how many steps to train (default: %(default)s)")
     steps = parser.parse_args().steps
-    join_peers()
+    start_jax()
     train(steps)

@@ -1,4 +1,4 @@
-"""Real MaxText on two nodes of the test cluster. `make test-maxtext` installs it and names this file to pytest."""
+"""Real MaxText on two nodes of the test cluster. `make test-maxtext` installs it and runs this file."""
 
 import pytest
 

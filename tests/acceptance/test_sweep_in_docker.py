@@ -1,4 +1,4 @@
-"""The main job with nothing faked but the library: submitit, Slurm, a Docker container a node, and JAX."""
+"""A whole sweep with real submitit, Slurm, Docker (one container per node) and JAX. Only RCCL is a stand-in."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""What the demo says when the machine lacks something. tests/acceptance runs it whole."""
+"""The demo's errors when the machine lacks something. tests/acceptance runs the demo itself."""
 
 import sys
 
@@ -31,7 +31,7 @@ def test_without_jax(monkeypatch, capsys):
     assert "pip install jax" in capsys.readouterr().err
 
 
-def test_out_that_holds_files_is_kept(capsys, tmp_path):
+def test_an_out_folder_with_files_is_refused_and_left_alone(capsys, tmp_path):
     need("jax", "cc")
     (tmp_path / "mine").write_text("kept")
     assert main(["demo", "--out", str(tmp_path)]) == 2
