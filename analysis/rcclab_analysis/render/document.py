@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rcclab_analysis import wording
+from rcclab_analysis.grid import Column
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.report.rows import Row
 
@@ -20,13 +21,6 @@ _CLAIMS = {
     "transport": "the transport",
     "image": "the image",
 }
-
-
-@dataclass(frozen=True)
-class Column:
-    heading: str
-    cells: list[str]
-    numeric: bool = False
 
 
 @dataclass(frozen=True)

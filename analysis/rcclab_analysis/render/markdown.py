@@ -2,7 +2,8 @@
 
 import re
 
-from rcclab_analysis.render.document import Column, Table, document
+from rcclab_analysis.grid import Column
+from rcclab_analysis.render.document import Table, document
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 

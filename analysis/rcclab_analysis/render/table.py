@@ -4,11 +4,11 @@ import textwrap
 
 from rich.cells import cell_len
 
-from rcclab_analysis.render.document import Column, Document, Table, document
+from rcclab_analysis.grid import GAP, Column, grid
+from rcclab_analysis.render.document import Document, Table, document
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
-_GAP = "  "
 _COLOURS = {"slower": "1;31", "faster": "1;32", "undecided": "33", "invalid": "1;35"}
 
 
@@ -69,29 +69,15 @@ def _differences(table: Table) -> list[str]:
         Column("", [arm.heading for _ in keys.cells for arm in arms]),
         Column("", [arm.cells[index] for index in range(len(keys.cells)) for arm in arms]),
     ]
-    return [table.title, *(_GAP + line for line in grid(columns)[2:])]
+    return [table.title, *(GAP + line for line in grid(columns)[2:])]
 
 
 def _proof(page: Document, width: int | None) -> list[str]:
     lines = ["What was proved"]
     for names, claims in page.proof:
-        lines += _wrap(names, width, _GAP)
-        lines += [line for claim in claims for line in _wrap(claim, width, f"{_GAP}- ")]
+        lines += _wrap(names, width, GAP)
+        lines += [line for claim in claims for line in _wrap(claim, width, f"{GAP}- ")]
     return lines
-
-
-def grid(columns: list[Column]) -> list[str]:
-    padded = []
-    for column in columns:
-        heading, *cells = (printable(text) for text in (column.heading, *column.cells))
-        width = max(map(cell_len, (heading, *cells)))
-        padded.append([_pad(text, width, column.numeric) for text in (heading, "-" * width, *cells)])
-    return [_GAP.join(line).rstrip() for line in zip(*padded, strict=True)]
-
-
-def _pad(text: str, width: int, right: bool) -> str:
-    space = " " * (width - cell_len(text))
-    return space + text if right else text + space
 
 
 def _wrap(text: str, width: int | None, lead: str = "") -> list[str]:
