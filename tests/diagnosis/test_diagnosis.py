@@ -7,7 +7,7 @@ import pytest
 
 from rcclab_analysis.diagnosis import diagnose
 from rcclab_analysis.diagnosis.signatures import SIGNATURES
-from rcclab_analysis.results.causes import ADVICE
+from rcclab_analysis.results.causes import CAUSES
 from support.logs import TABLE_FOOTER, maxtext, megatron, table_row, write
 
 WARN = "n1:41:77 [0] misc/ibvwrap.cc:278 NCCL WARN "
@@ -186,7 +186,7 @@ def of(tmp_path):
 @pytest.mark.parametrize(("cause", "line"), SHOWN)
 def test_cause_with_its_evidence_and_fix(of, cause, line):
     found = of([*STEPS, line])
-    assert (found.cause, found.evidence, found.advice) == (cause, (line.strip(),), ADVICE[cause])
+    assert (found.cause, found.evidence, found.advice) == (cause, (line.strip(),), CAUSES[cause].advice)
 
 
 def test_every_signature_has_an_example():
@@ -245,6 +245,6 @@ def test_flood_of_errors_hides_no_deeper_cause(of):
 
 def test_manual_has_every_cause_and_its_fix():
     page = " ".join((Path(__file__).parents[2] / "docs" / "causes.md").read_text().replace("`", "").split())
-    assert re.findall(r"### (\S+)", page) == list(ADVICE)
-    assert [cause for cause, advice in ADVICE.items() if advice not in page] == []
-    assert {signature.cause for signature in SIGNATURES} <= set(ADVICE)
+    assert re.findall(r"### (\S+)", page) == list(CAUSES)
+    assert [name for name, cause in CAUSES.items() if cause.advice not in page] == []
+    assert {signature.cause for signature in SIGNATURES} <= set(CAUSES)

@@ -12,7 +12,7 @@ from rcclab_analysis.logs.formats import FORMATS
 from rcclab_analysis.logs.live import LiveScanner
 from rcclab_analysis.logs.reading import read_run
 from rcclab_analysis.logs.summary import as_json, as_text, summarise
-from rcclab_analysis.results.causes import ADVICE
+from rcclab_analysis.results.causes import CAUSES
 from support.logs import TABLE_FOOTER, maxtext, megatron, metrics, table_row, titan, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=70)
@@ -74,8 +74,8 @@ def test_no_bytes_make_a_parser_raise(path, data, pattern):
     summary = summarise(read_run([path], step_pattern=pattern), gpu="MI355X")
     assert bool(as_text(summary)) or not summary.steps
     assert all(step["seconds"] is None or step["seconds"] >= 0 for step in json.loads(as_json(summary))["steps"])
-    assert diagnose([path], failed=True, step_pattern=pattern).cause in ADVICE
-    assert diagnose([path], step_pattern=pattern).cause in (None, *ADVICE)
+    assert diagnose([path], failed=True, step_pattern=pattern).cause in CAUSES
+    assert diagnose([path], step_pattern=pattern).cause in (None, *CAUSES)
 
 
 @seeded

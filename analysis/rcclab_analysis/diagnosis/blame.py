@@ -10,10 +10,9 @@ from rcclab_analysis.diagnosis.signatures import Depth
 from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, run_logs, scan_log
-from rcclab_analysis.results.causes import ADVICE
+from rcclab_analysis.results.causes import cause_named
 
 _SAME_FAILURE = 12 * 3600  # Stamps further apart than this differ in their year or zone, and cannot be ordered.
-_ABOUT_ANOTHER_RANK = ("heartbeat-lost", "peer-lost", "coordinator-timeout")
 
 
 class Diagnosis(Struct, frozen=True):
@@ -61,10 +60,10 @@ def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None 
         steps = log.trouble.steps
         if not failed and steps.progress and not steps.planned and finding.depth > Depth.NODE:
             warnings.append("the log does not say how many steps were planned. If all were done, this came at shutdown")
-        rank, advice = _rank(logs, log, finding), ADVICE[finding.cause]
+        rank, advice = _rank(logs, log, finding), cause_named(finding.cause).advice
         return Diagnosis(finding.cause, rank, tuple(finding.evidence), advice, transport, log.name, tuple(warnings))
     cause = "unknown" if failed else None
-    return Diagnosis(cause, None, (), cause and ADVICE[cause], transport, None, (*warnings, *_doubts(logs)))
+    return Diagnosis(cause, None, (), cause and cause_named(cause).advice, transport, None, (*warnings, *_doubts(logs)))
 
 
 def _trained_to_end(logs: Sequence[_Log]) -> bool:
@@ -126,7 +125,7 @@ def _rank(logs: Sequence[_Log], log: _Log, finding: Finding) -> int | None:
     silent = [
         other.rank for other in logs if other.rank is not None and all(each.depth == Depth.EXIT for each in other.found)
     ]
-    missing = silent[0] if finding.cause in _ABOUT_ANOTHER_RANK and len(silent) == 1 else None
+    missing = silent[0] if cause_named(finding.cause).about_another_rank and len(silent) == 1 else None
     # A file named for its rank is one node's, and the prefixes inside it count GPUs.
     return next(
         (rank for rank in (finding.accused, missing, log.rank, finding.rank, log.position) if rank is not None), None
