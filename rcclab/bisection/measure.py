@@ -23,8 +23,8 @@ from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Arm, Cell, Gate
 from rcclab_analysis.verdict import gate
-from rcclab_analysis.verdict.judgement import judge
-from rcclab_analysis.verdict.schedule import wants_pair
+from rcclab_analysis.verdict.judgement import judge_cell
+from rcclab_analysis.verdict.schedule import next_round
 
 _MOST_IDLE_TRIES = 2
 
@@ -126,7 +126,7 @@ class Bisection:
             if self.local and folder.plan.exists():
                 submission.cancel(folder.path)
             goes_on = "" if self.local else "This comparison's jobs go on. "
-            self.tell(f"{goes_on}The same command takes the search up again.")
+            self.tell(f"{goes_on}Run the same command to continue.")
             raise
         if threshold is None and answer.outcome in ("regression", "undecided"):
             answer = Answer("pass", reason="it runs")
@@ -147,7 +147,7 @@ class Bisection:
             cancelled = status.cause == "cancelled" or (status.cause == "unknown" and idle)
             if ours and (cancelled or idle >= _MOST_IDLE_TRIES):
                 why = " ".join([f"{status.detail or status.state}.", *state.recorded.warnings])
-                raise StoppedError(f"{folder.path} gave no answer: {why}\nThe same command takes the search up again.")
+                raise StoppedError(f"{folder.path} gave no answer: {why}\nRun the same command to continue.")
             self._reschedule(folder, sweep)
             submission.resume(folder.path)
             ours = True
@@ -189,9 +189,10 @@ def _answer(folder: Folder, state: Survey) -> Answer | None:
     if fault := build_fault(folder, plan):
         name, log = plan.arms[fault.arm].name, folder.build_log(fault.arm)
         return Answer("unusable", reason=f"{name} does not build: see {log}") if fault.of_the_source else None
-    (judged,) = judge(plan, results.cell, results.runs)
-    outcome, reason = gate.decide(plan, results, judged)
-    if outcome != "broken" and wants_pair(plan, results.cell, results.runs):
+    (judged,) = judge_cell(plan, results)
+    assert judged.gate
+    outcome, reason = judged.gate
+    if outcome != "broken" and next_round(plan, results.cell, results.runs):
         return None
     effect = gate.regressed(plan, results.cell, judged) or (judged.comparison and judged.comparison.medians)
     return Answer("unusable" if outcome == "invalid" else outcome, effect.delta_percent if effect else 0.0, reason)

@@ -13,6 +13,9 @@ def run_gate(path: str, night_id: str) -> None:
     """The gate job of `--detach`. It fails on a bad night, so that Slurm's own mail can tell of it."""
     history = HistoryFolder(Path(path))
     state = follow(history.results(night_id))
-    with suppress(BusyError), holding(history.path, brief=True):  # Who else holds it will record this night first.
+    with (
+        suppress(BusyError),
+        holding(history.path, brief=True),
+    ):  # If another process has the lock, it records the night.
         if (night := read_open(history)) and night.id == night_id and (code := record(history, night, state).exit_code):
             raise SystemExit(code)

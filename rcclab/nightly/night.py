@@ -56,7 +56,7 @@ class Nightly:
                 tonight = tonights_sweep(load(), started.date(), nights[-1].started.date() if nights else None)
             if tonight is None:
                 self._remark("No cell is due tonight.")
-                return 0
+                return earlier_code if detach else 0
             night = OpenNight(
                 id=self._new_id(started), started=started, deadline_seconds=deadline_seconds, notes=tuple(notes)
             )

@@ -12,14 +12,15 @@ from rcclab_analysis.history.records import Night, Point, Side
 from rcclab_analysis.history.series import creep_note, split_series, undecided_note
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.verdict import gate
-from rcclab_analysis.verdict.judgement import Judgement, judge
+from rcclab_analysis.verdict.judgement import Judgement, judge_cell
 
 
 def night_points(recorded: Recorded, launch: Launch) -> Iterator[Point]:
     plan = recorded.plan
     for results in recorded.cells:
-        for arm, judged in enumerate(judge(plan, results.cell, results.runs), 1):
-            outcome, reason = gate.decide(plan, results, judged)
+        for arm, judged in enumerate(judge_cell(plan, results), 1):
+            assert judged.gate
+            outcome, reason = judged.gate
             allocations = results.record.allocations if results.record else ()
             point = Point(
                 cell=results.cell.name,

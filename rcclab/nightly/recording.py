@@ -106,7 +106,7 @@ def _closed(folder: Folder, plan: Plan, results: CellResults, fault: BuildFault 
     """Give an ending to a cell whose driver could not: it never started, or its job is stuck."""
     record = results.record or CellRecord(state="running")
     if fault and fault.of_the_source and not record.allocations:
-        record = replace(record, state="failed", notes=(gate.build_note(plan.arms[fault.arm].name),))
+        record = replace(record, state="failed", unbuilt_arm=plan.arms[fault.arm].name)
         write_record(folder.cell(results.cell.index, results.cell.name).record, record)  # For `report` to agree.
     elif record.state == "running":
         record = replace(record, state="interrupted", detail="its job was not seen to end")

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from datetime import date, timedelta
 from xml.etree import ElementTree
 
 import pytest
@@ -136,6 +137,15 @@ def test_a_detached_night_is_gated_by_a_job_and_told_once(lab, cluster):
     assert "regression: slow" in done.stdout
     done = fire(collect)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_a_detached_start_tells_of_a_failed_night_even_when_no_cell_is_due(lab, cluster):
+    lab.write(nodes=1).nightly("--detach")
+    cluster.wait_until_empty(120)
+    not_today = f"{date.today() + timedelta(3):%A}".lower()
+    done = lab.write(nodes=1, gate={"every": not_today}).nightly("--detach", expect=1)
+    assert "regression" in done.stdout
+    assert len(list((lab.history / "results").iterdir())) == 1
 
 
 @pytest.mark.parametrize("detach", [False, True])

@@ -8,6 +8,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from rcclab.control.build_faults import build_fault
 from rcclab.host.lock import BusyError, holding
@@ -61,7 +62,7 @@ def test_a_series_goes_by_the_baseline_and_the_cell_and_not_by_the_candidates_co
     def setup(*overrides, baseline="one"):
         loaded = sweep(*overrides)
         cells = tuple(CellResults(cell=cell) for cell in loaded.plan.cells)
-        recorded = Recorded(plan=loaded.plan, cells=cells, builds={"base": Build(key=baseline)})
+        recorded = Recorded(plan=replace(loaded.plan, gate_rows=2), cells=cells, builds={"base": Build(key=baseline)})
         return next(night_points(recorded, loaded.launch)).setup
 
     assert setup() == setup(f"arms.tip.overlay.commit={'c' * 40}", "pairs=9", "gate.threshold=5%", "time=3h")

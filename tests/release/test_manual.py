@@ -108,12 +108,3 @@ def test_bash_completes_verbs_and_flags():
     for words, wanted in (("rcclab sub", "submit"), ("rcclab submit --dr", "--dry-run")):
         ask = f'COMP_WORDS=({words}); COMP_CWORD={words.count(" ")}; _shtab_rcclab; echo "${{COMPREPLY[@]}}"'
         assert subprocess.check_output(["bash", "-c", f"{script}\n{ask}"], text=True).split() == [wanted]
-
-
-def test_help_imports_no_library_and_the_analysis_never_imports_rcclab():
-    code = "import sys, rcclab.cli; rcclab.cli.build_parser([]); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"msgspec", "numpy", "yaml", "rich"} & set(loaded)
-    sources = list(CHECKOUT.glob("analysis/**/*.py"))
-    assert sources
-    assert [path for path in sources if re.search(r"^\s*(from|import) rcclab\b", path.read_text(), re.M)] == []

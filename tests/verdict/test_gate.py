@@ -5,15 +5,15 @@ from msgspec.structs import replace
 from rcclab_analysis.results.plan import Gate
 from rcclab_analysis.results.records import Check
 from rcclab_analysis.verdict import gate
-from rcclab_analysis.verdict.judgement import judge
-from rcclab_analysis.verdict.schedule import wants_pair
+from rcclab_analysis.verdict.judgement import judge_cell
+from rcclab_analysis.verdict.schedule import next_round
 from support import simulation
 from support.sweeps import make_cell, make_pairs, make_run, make_sweep
 
 
 def decide(runs, state="done", **fields):
     recorded = make_sweep(results := make_cell(runs, state, **fields), gate_rows=10)
-    return gate.decide(recorded.plan, results, judge(recorded.plan, results.cell, runs)[0])
+    return judge_cell(recorded.plan, results)[0].gate
 
 
 def failed(number, arm, cause, status="failed", **fields):
@@ -41,7 +41,7 @@ def test_the_driver_stops_where_the_simulation_does():
     cell, stops = replace(simulation.CELL, warmup=0), set()
     for steps in simulation.simulated_steps(np.random.default_rng(4), 20, 0.003, slowdown=[0, 0.0444] * 10):
         runs = make_pairs(*zip(*steps.tolist(), strict=True))
-        pairs = next(count for count in range(7) if not wants_pair(plan, cell, runs[: 2 * count]))
+        pairs = next(count for count in range(7) if not next_round(plan, cell, runs[: 2 * count]))
         outcome, ratios = simulation.gated(steps)
         assert (decide(runs[: 2 * pairs], warmup=0).outcome, pairs) == (outcome, len(ratios))
         stops.add(pairs)

@@ -36,7 +36,7 @@ def arm_pairs(plan: Plan, runs: Iterable[Run], candidate: str) -> list[Pair]:
 def _rounds(runs: Iterable[Run]) -> dict[tuple[int, str], dict[str, Run]]:
     rounds: defaultdict[tuple[int, str], dict[str, Run]] = defaultdict(dict)
     for run in runs:
-        if run.status == "ok" and run.pair:
+        if run.status == "ok" and run.purpose == "timed":
             rounds[run.pair, run.allocation][run.arm] = run
     return rounds
 

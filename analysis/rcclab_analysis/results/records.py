@@ -3,9 +3,13 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 Status = Literal["running", "ok", "failed", "invalid", "abandoned"]
 """`invalid` ran, but not as its arm claims. `abandoned` lost its job before it ended."""
+
+Purpose = Literal["timed", "smoke", "profiled"]
+"""Only timed runs enter a verdict."""
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -67,7 +71,8 @@ class Run(Struct, frozen=True, kw_only=True):
     """From 1, in the order run within its cell."""
     arm: str
     pair: int
-    """From 1. A smoke run has 0, and never counts."""
+    """From 1 for a timed run, and 0 for any other."""
+    purpose: Purpose = "timed"
     allocation: str
     """Runs make a pair only when they share `pair` and this."""
     status: Status
@@ -88,6 +93,10 @@ class Run(Struct, frozen=True, kw_only=True):
     ended: float | None = None
     ranks: tuple[Rank, ...] = ()
 
+    def __post_init__(self) -> None:
+        if not self.pair and self.purpose == "timed":  # Format 1 has no purpose, and marks a smoke run by its pair.
+            force_setattr(self, "purpose", "smoke")
+
 
 class Allocation(Struct, frozen=True, kw_only=True):
     """One start of a cell's driver. A requeued job keeps its id, and is a new allocation."""
@@ -106,6 +115,8 @@ class CellRecord(Struct, frozen=True, kw_only=True):
     detail: str = ""
     notes: tuple[str, ...] = ()
     allocations: tuple[Allocation, ...] = ()
+    unbuilt_arm: str | None = None
+    """The arm whose source does not build, where that is why the cell never started."""
 
 
 class Build(Struct, frozen=True, kw_only=True):

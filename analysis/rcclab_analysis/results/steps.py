@@ -33,7 +33,7 @@ def cell_warmup(cell: Cell, runs: Iterable[Run]) -> int:
     """Return the one warm-up that all runs of a cell get."""
     if cell.warmup is not None:
         return cell.warmup
-    counts = [len(step_numbers(run)) for run in runs if run.status == "ok" and run.pair]
+    counts = [len(step_numbers(run)) for run in runs if run.status == "ok" and run.purpose == "timed"]
     return default_warmup(median_low(counts) if counts else cell.steps or 2 * FULL_WARMUP)
 
 

@@ -12,7 +12,7 @@ from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.stats.effect import Effect, look_alpha
-from rcclab_analysis.verdict.judgement import Judgement
+from rcclab_analysis.verdict.evidence import Evidence
 
 Outcome = Literal["pass", "regression", "broken", "undecided", "invalid"]
 """`broken`: the candidate fails where the baseline runs. `invalid`: there is no valid pair."""
@@ -39,20 +39,20 @@ def by_effects(medians: Effect, means: Effect, alpha: float, threshold_percent: 
     return "regression" if "regression" in both else "undecided" if "undecided" in both else "pass"
 
 
-def by_times(plan: Plan, cell: Cell, judged: Judgement) -> Outcome:
+def by_times(plan: Plan, cell: Cell, judged: Evidence) -> Outcome:
     """Return what the pairs so far say. The driver runs another while this is `undecided`."""
     if judged.invalid:
         return "invalid"
     if not (comparison := judged.comparison):
-        return "pass" if judged.verdict == "same" else "undecided"
+        return "pass" if judged.all_passed else "undecided"
     return by_effects(comparison.medians, comparison.means, _level(plan, cell), cell.gate.threshold_percent)
 
 
-def decide(plan: Plan, results: CellResults, judged: Judgement) -> Decision:
+def decide(plan: Plan, results: CellResults, judged: Evidence) -> Decision:
     """Return the gate's word on one row, with its reason as a phrase."""
     record = results.record
-    if record and not record.allocations and (note := build_note(judged.candidate.name)) in record.notes:
-        return Decision("broken", note)
+    if record and record.unbuilt_arm == judged.candidate.name:
+        return Decision("broken", f"{record.unbuilt_arm} does not build")
     if record and record.state == "failed" and (run := _own_failure(plan, judged)):
         return Decision("broken", f"{run.arm} fails where {plan.arms[0].name} runs ({run.cause}): {run.detail}")
     if judged.invalid:
@@ -66,12 +66,7 @@ def decide(plan: Plan, results: CellResults, judged: Judgement) -> Decision:
     return Decision(outcome, _reason(plan, results.cell, judged, outcome))
 
 
-def build_note(arm: str) -> str:
-    """Return the note by which a cell that never started says that this arm's source is why."""
-    return f"{arm} does not build"
-
-
-def regressed(plan: Plan, cell: Cell, judged: Judgement) -> Effect | None:
+def regressed(plan: Plan, cell: Cell, judged: Evidence) -> Effect | None:
     """Return the statistic that makes the row a regression, if one does: the medians, where both do."""
     effects = (judged.comparison.medians, judged.comparison.means) if judged.comparison else ()
     alpha, threshold = _level(plan, cell), cell.gate.threshold_percent
@@ -96,7 +91,7 @@ def _by_effect(effect: Effect, alpha: float, threshold: float) -> Outcome:
     return "pass" if interval[1] < threshold else "undecided"
 
 
-def _reason(plan: Plan, cell: Cell, judged: Judgement, outcome: Outcome) -> str:
+def _reason(plan: Plan, cell: Cell, judged: Evidence, outcome: Outcome) -> str:
     if not (comparison := judged.comparison):
         return "both arms ran" if outcome == "pass" else "some runs failed, and passed on another try"
     alpha, threshold = _level(plan, cell), cell.gate.threshold_percent
@@ -110,7 +105,7 @@ def _reason(plan: Plan, cell: Cell, judged: Judgement, outcome: Outcome) -> str:
     )
 
 
-def _own_failure(plan: Plan, judged: Judgement) -> Run | None:
+def _own_failure(plan: Plan, judged: Evidence) -> Run | None:
     """Return the candidate's last run, if it failed on nodes where the baseline ran and never failed in that way."""
     own = [run for run in judged.runs if run.arm == judged.candidate.name]
     if not own or not _is_the_arms_fault(last := own[-1]):
@@ -121,8 +116,7 @@ def _own_failure(plan: Plan, judged: Judgement) -> Run | None:
 
 
 def _is_the_arms_fault(run: Run) -> bool:
-    if (
-        run.status == "invalid"
-    ):  # Losing RDMA and computing wrong values are. A claim that did not hold is the set-up's.
+    # Socket fallback and wrong values count against the arm. A failed proof does not.
+    if run.status == "invalid":
         return run.cause == "socket-fallback" or not any(check.outcome == "failed" for check in run.checks)
     return run.status == "failed" and run.cause not in _THE_SITES_FAULT

@@ -64,7 +64,9 @@ def failure_notes(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[st
 def arm_checks(arm: Arm, runs: Sequence[Run]) -> list[ArmCheck]:
     """Return each claim's weakest outcome over the arm's runs that ran to their end."""
     ended = [
-        run for run in runs if run.arm == arm.name and (run.status == "invalid" or (run.status == "ok" and run.pair))
+        run
+        for run in runs
+        if run.arm == arm.name and (run.status == "invalid" or (run.status == "ok" and run.purpose == "timed"))
     ]
     checks = sorted((check for run in ended for check in run.checks), key=lambda check: _STRENGTH.index(check.outcome))
     weakest = {check.name: check for check in reversed(checks)}

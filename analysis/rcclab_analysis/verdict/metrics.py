@@ -1,0 +1,68 @@
+"""All that depends on what a cell measures: step times, an rccl-tests table, or only that a run passed."""
+
+from collections.abc import Sequence
+
+from rcclab_analysis import wording
+from rcclab_analysis.results.pairs import Pair
+from rcclab_analysis.results.plan import Cell, Measure
+from rcclab_analysis.results.records import Step, Transfer
+from rcclab_analysis.verdict.samples import Samples, step_samples, transfer_samples
+
+
+class Metric:
+    has_times = True
+    """Whether its rows have a delta."""
+    has_steps = False
+    """Whether its runs count steps, and have a warm-up."""
+    has_sizes = False
+    """Whether its runs give a time for each message size."""
+
+    def samples(self, cell: Cell, pairs: list[Pair], warmup: int) -> Samples:
+        """Return the values of these pairs that can be compared."""
+        raise NotImplementedError
+
+    def missing(self, steps: Sequence[Step], transfers: Sequence[Transfer]) -> str | None:
+        """Say what a run's logs lack, if they give nothing to measure."""
+        return None
+
+    def notes(self, cell: Cell) -> list[str]:
+        """Return what a reader must know of any verdict by this metric."""
+        return []
+
+
+class _Steps(Metric):
+    has_steps = True
+
+    def samples(self, cell: Cell, pairs: list[Pair], warmup: int) -> Samples:
+        return step_samples(pairs, warmup)
+
+    def missing(self, steps: Sequence[Step], transfers: Sequence[Transfer]) -> str | None:
+        if any(step.seconds is not None for step in steps):
+            return None
+        return "no rank printed a step time in a known format. For another format, set the workload's `step_pattern`"
+
+
+class _Bandwidth(Metric):
+    has_sizes = True
+
+    def samples(self, cell: Cell, pairs: list[Pair], warmup: int) -> Samples:
+        return transfer_samples(pairs, cell.sizes)
+
+    def missing(self, steps: Sequence[Step], transfers: Sequence[Transfer]) -> str | None:
+        return None if transfers else "no rank printed a row of an rccl-tests table"
+
+    def notes(self, cell: Cell) -> list[str]:
+        return [f"The verdict rests on the time at {', '.join(map(wording.size, cell.sizes))}."] if cell.sizes else []
+
+
+class _Markers(Metric):
+    has_times = False
+
+    def samples(self, cell: Cell, pairs: list[Pair], warmup: int) -> Samples:
+        return Samples(pairs)
+
+    def notes(self, cell: Cell) -> list[str]:
+        return ["This workload only passes or fails. The verdict says nothing of its speed."]
+
+
+METRICS: dict[Measure, Metric] = {"steps": _Steps(), "bandwidth": _Bandwidth(), "markers": _Markers()}
