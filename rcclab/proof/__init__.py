@@ -7,5 +7,5 @@ from rcclab.proof import library, network, settings
 from rcclab.proof.observations import Finding, RunObservations
 
 
-def prove(case: RunObservations) -> list[Finding]:
-    return [*library.findings(case), *settings.findings(case), *network.findings(case)]
+def prove(run: RunObservations) -> list[Finding]:
+    return [*library.findings(run), *settings.findings(run), *network.findings(run)]

@@ -1,8 +1,9 @@
-"""What a proof starts from, and what it gives."""
+"""The input of a proof, which is what was observed of one run, and its output, which is a list of findings."""
 
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from rcclab.launch import CellLaunch, Launch, Program
 from rcclab.protocol import Probe
@@ -23,15 +24,22 @@ class RankObservation(Struct, frozen=True, kw_only=True):
 
 
 class RunObservations(Struct, frozen=True, kw_only=True):
+    """One run: what its arm claims, and what was observed of its ranks."""
+
     plan: Plan
     launch: Launch
     cell: Cell
     arm: int
     builds: tuple[Build | None, ...]
     """One for each arm."""
-    witnesses: tuple[RankObservation, ...] = ()
+    ranks: tuple[RankObservation, ...] = ()
     others: dict[int, tuple[RankObservation, ...]] = {}
     """What the other arms' latest good runs on these nodes showed."""
+    witnesses: tuple[RankObservation, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "ranks", self.ranks or self.witnesses)
+        force_setattr(self, "witnesses", self.ranks)
 
     @property
     def spec(self) -> CellLaunch:

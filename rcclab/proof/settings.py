@@ -10,9 +10,9 @@ _ADVICE = (
 )
 
 
-def findings(case: RunObservations) -> Iterator[Finding]:
-    for name in sorted({name for program in case.spec.programs for name in program.varied}):
-        yield _finding(case, name)
+def findings(run: RunObservations) -> Iterator[Finding]:
+    for name in sorted({name for program in run.spec.programs for name in program.varied}):
+        yield _finding(run, name)
 
 
 def arrived(name: str, wanted: str, seen: str | None) -> bool:
@@ -26,52 +26,52 @@ def arrived(name: str, wanted: str, seen: str | None) -> bool:
     return seen == wanted
 
 
-def _finding(case: RunObservations, name: str) -> Finding:
-    wanted = case.program.env.get(name, case.program.append.get(name))
-    rivals = [program.env[name] for program in case.spec.programs if name in program.env]
+def _finding(run: RunObservations, name: str) -> Finding:
+    wanted = run.program.env.get(name, run.program.append.get(name))
+    other_values = [program.env[name] for program in run.spec.programs if name in program.env]
     check = f"setting {name}"
-    for witness in case.witnesses:
+    for rank in run.ranks:
         if wanted is None:
-            fault = _taken(name, rivals, witness)
+            fault = _has_other_arms_value(name, other_values, rank)
         else:
-            fault = _missing(name, wanted, witness) or _levelled(name, wanted, rivals, witness)
+            fault = _missing(name, wanted, rank) or _gained_other_flags(name, wanted, other_values, rank)
         if fault:
-            return Finding(check, "failed", f"on {witness.name}, {fault}", rank=witness.rank, advice=_ADVICE)
-    if unseen := next((w for w in case.witnesses if name not in w.probe.env and name not in w.facts.settings), None):
+            return Finding(check, "failed", f"on {rank.name}, {fault}", rank=rank.rank, advice=_ADVICE)
+    if unseen := next((one for one in run.ranks if name not in one.probe.env and name not in one.facts.settings), None):
         return Finding(check, "unchecked", f"the trainer's environment could not be read on {unseen.name}")
     if wanted is None:
         return Finding(check, "proved", "no rank had another arm's value")
-    confirmed = all(name in witness.facts.settings for witness in case.witnesses)
+    confirmed = all(name in rank.facts.settings for rank in run.ranks)
     return Finding(check, "proved", f"{wanted} reached every rank{', and the library read it' if confirmed else ''}")
 
 
-def _missing(name: str, wanted: str, witness: RankObservation) -> str | None:
-    logged = witness.facts.settings.get(name)
+def _missing(name: str, wanted: str, rank: RankObservation) -> str | None:
+    logged = rank.facts.settings.get(name)
     if logged is not None and not _logged_as(wanted, logged):
         return f"the library read {name} as {logged}, not {wanted}"
-    for seen in witness.probe.env.get(name, ()):
+    for seen in rank.probe.env.get(name, ()):
         if not arrived(name, wanted, seen):
             return f"the trainer had {'no ' + name if seen is None else f'{name}={seen}'}, not {wanted}"
     return None
 
 
-def _taken(name: str, rivals: list[str], witness: RankObservation) -> str | None:
+def _has_other_arms_value(name: str, other_values: list[str], rank: RankObservation) -> str | None:
     """This arm leaves the variable unset. If something else sets it to another arm's value, the two arms are one."""
-    logged = witness.facts.settings.get(name)
-    for rival in rivals:
-        inherited = any(arrived(name, rival, seen) for seen in witness.probe.env.get(name, ()))
-        if inherited or (logged is not None and _logged_as(rival, logged)):
-            return f"this arm leaves {name} unset, but the trainer had {rival}, which is another arm's value"
+    logged = rank.facts.settings.get(name)
+    for other in other_values:
+        inherited = any(arrived(name, other, seen) for seen in rank.probe.env.get(name, ()))
+        if inherited or (logged is not None and _logged_as(other, logged)):
+            return f"this arm leaves {name} unset, but the trainer had {other}, which is another arm's value"
     return None
 
 
-def _levelled(name: str, wanted: str, rivals: list[str], witness: RankObservation) -> str | None:
+def _gained_other_flags(name: str, wanted: str, other_values: list[str], rank: RankObservation) -> str | None:
     """A launcher may add XLA flags, but not the very ones that set another arm apart from this one."""
     if name != "XLA_FLAGS":
         return None
-    for rival in rivals:
-        if not arrived(name, rival, wanted) and any(arrived(name, rival, s) for s in witness.probe.env.get(name, ())):
-            return f"the trainer's {name} held another arm's flags too: {rival}"
+    for other in other_values:
+        if not arrived(name, other, wanted) and any(arrived(name, other, s) for s in rank.probe.env.get(name, ())):
+            return f"the trainer's {name} held another arm's flags too: {other}"
     return None
 
 

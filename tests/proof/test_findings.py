@@ -14,20 +14,20 @@ from rcclab_analysis.results.records import Build, Library
 def outcomes(facts, *, build=None, probes=None, gpu_ranks=None, program=None, images=(None, None)):
     cell = Cell(index=0, name="c", nodes=2)
     spec = CellLaunch(programs=(program or Program(argv=()),), gpu_ranks=gpu_ranks)
-    case = RunObservations(
+    run = RunObservations(
         plan=Plan(name="p", arms=(Arm(name="A"),), cells=(cell,)),
         launch=Launch(site=Site(cache="/", gpus=8, rdma=True), arms=(), cells=(spec,)),
         cell=cell,
         arm=0,
         builds=(build,),
-        witnesses=tuple(
+        ranks=tuple(
             RankObservation(
                 rank=rank, name=f"rank {rank}", facts=LibraryFacts(**own), probe=probe, image_id=images[rank]
             )
             for rank, (own, probe) in enumerate(zip(facts, probes or [Probe()] * 2, strict=True))
         ),
     )
-    return {finding.name: (finding.outcome, finding.cause, finding.rank) for finding in prove(case)}
+    return {finding.name: (finding.outcome, finding.cause, finding.rank) for finding in prove(run)}
 
 
 def test_one_rank_on_sockets_is_a_fallback_and_silence_is_no_proof():
@@ -90,16 +90,16 @@ def of_arms(arms, programs, arm, probes):
         index: (RankObservation(rank=0, name="rank 0", facts=LibraryFacts(), probe=one),)
         for index, one in enumerate(probes)
     }
-    case = RunObservations(
+    run = RunObservations(
         plan=Plan(name="p", arms=arms, cells=(cell,)),
         launch=Launch(site=Site(cache="/"), arms=(), cells=(CellLaunch(programs=programs),)),
         cell=cell,
         arm=arm,
         builds=(None,) * len(arms),
-        witnesses=seen.pop(arm),
+        ranks=seen.pop(arm),
         others=seen,
     )
-    return [(finding.name, finding.outcome) for finding in prove(case) if finding.name != "library"]
+    return [(finding.name, finding.outcome) for finding in prove(run) if finding.name != "library"]
 
 
 @pytest.mark.parametrize(
