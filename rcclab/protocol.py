@@ -1,7 +1,7 @@
 """What a cell's driver and its rank agents tell each other.
 
 The driver writes an `Assignment` to the run's folder, and sends `Command` lines to all agents on srun's stdin. The end
-of that input means "clean up and leave". Agents send `Event` lines on stdout, so short that srun never splices two.
+of that input means "clean up and exit". Agents send `Event` lines on stdout, each so short that srun never splices two.
 """
 
 from msgspec import Struct
@@ -52,7 +52,7 @@ class Start(Struct, frozen=True, tag=True):
 
 
 class Look(Struct, frozen=True, tag=True):
-    """The run has made its first step: see what the workload has mapped."""
+    """The run has made its first step: probe the workload's libraries and environment."""
 
 
 class SaveEvidence(Struct, frozen=True, tag=True):
@@ -105,7 +105,7 @@ class LibraryOutput(_Event, frozen=True):
 
 
 class Sample(_Event, frozen=True):
-    """What /proc says of a workload that has gone quiet."""
+    """The state, from /proc, of a workload that is making no steps."""
 
     busy: bool = False
     stopped: bool = False
@@ -139,7 +139,7 @@ class Terminated(_Event, frozen=True):
 
 
 class Done(_Event, frozen=True):
-    """The agent has cleaned up, and leaves."""
+    """The agent has cleaned up, and exits."""
 
 
 Event = (

@@ -20,8 +20,8 @@ def coordinator_address(named: str | None, hosts: Collection[str], ask_slurm: Ca
         return "127.0.0.1"
     name = named or ask_slurm()
     address = _resolve(name)
-    if several and (is_loopback(address) or address in ("0.0.0.0", "::")):  # To connect, those mean this host too.
-        # Debian and Ubuntu map a host's own name to 127.0.1.1. Each node would then wait for itself, in silence.
+    if several and (is_loopback(address) or address in ("0.0.0.0", "::")):  # These also connect to this host.
+        # Debian and Ubuntu map a host's own name to 127.0.1.1. Each node would then connect to itself and hang.
         raise CheckError(
             f"the coordinator's address would be {address} (from {name}), which is loopback, and the nodes are "
             "different hosts. Set the cluster's `interface` to the one that links them, and no address in `env`"

@@ -57,13 +57,13 @@ class Driver:
 
     def _pairs(self) -> End:
         plan, runs = self._plan, self._journal.runs
-        case = RunObservations(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
-        for note in self._open():
+        observations = RunObservations(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
+        for note in self._check_nodes():
             print(note, flush=True)
             self._journal.note(note)
-        runner = Runner(case, self._fanout, self._journal, self._interruption)
+        runner = Runner(observations, self._fanout, self._journal, self._interruption)
         if not complete_pairs(plan, runs):
-            smoked = [arm for arm, program in enumerate(case.spec.programs) if program.smoke_argv]
+            smoked = [arm for arm, program in enumerate(observations.spec.programs) if program.smoke_argv]
             if end := self._round(runner, smoked, pair=0):
                 return end
         first = True
@@ -78,26 +78,26 @@ class Driver:
             return End("failed", invalid.cause, f"{invalid.arm}: {invalid.detail}")
         return End("done")
 
-    def _open(self) -> list[str]:
-        """A GPU may be busy with what a killed job of our own left, which casts no doubt once it is removed."""
+    def _check_nodes(self) -> list[str]:
+        """Return warnings about the nodes. Our own killed job may still hold a GPU, so clean up and check again."""
         check = partial(check_cell_nodes, self._fanout, self._folder, self._launch, self._cell)
         if not check():
             return []
-        said = self._fanout.run([sys.executable, "-P", "-m", leftovers.__name__, self._launch.runtime], timeout=60)
-        return [*(line for line in said if line.startswith(leftovers.REMOVED)), *check()]
+        output = self._fanout.run([sys.executable, "-P", "-m", leftovers.__name__, self._launch.runtime], timeout=60)
+        return [*(line for line in output if line.startswith(leftovers.REMOVED)), *check()]
 
     def _round(self, runner: Runner, arms: list[int], pair: int) -> End | None:
         for arm in arms:
             for tries_left in range(self._launch.retries, -1, -1):
-                if self._interruption.came():
+                if self._interruption.received():
                     return self._interrupted()
-                run, may_pass = runner.run(arm, pair)
+                run, retry_may_help = runner.run(arm, pair)
                 print(f"run {run.number}, {run.arm}, pair {pair}: {run.status} {run.detail}".rstrip(), flush=True)
                 if run.status == "ok":
                     break
                 if run.status == "abandoned":
                     return End("interrupted", run.cause, run.detail)
-                if not (may_pass and tries_left):
+                if not (retry_may_help and tries_left):
                     return End("failed", run.cause, f"{run.arm}: {run.detail}")
         return None
 

@@ -10,24 +10,24 @@ from rcclab.scheduler import ending
 class Interruption:
     def __init__(self, job_log: Path) -> None:
         self._log = job_log
-        self._came = False
-        # These take the place of submitit's handlers, which ignore TERM and raise on USR2.
+        self._received = False
+        # These replace submitit's handlers, which ignore TERM and raise on USR2.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
             signal.signal(number, self._on_signal)
         signal.signal(signal.SIGCONT, signal.SIG_DFL)
 
-    def came(self) -> bool:
-        return self._came
+    def received(self) -> bool:
+        return self._received
 
     def wait(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while not self._came and time.monotonic() < deadline:
+        while not self._received and time.monotonic() < deadline:
             time.sleep(0.05)
-        return self._came
+        return self._received
 
-    def cause(self, srun_said: str = "") -> str:
-        """Slurm says why in the job's log before it signals. The queue would only say COMPLETING by now."""
-        return ending.cause_in_messages(f"{ending.last_allocation(self._log)}\n{srun_said}") or "cancelled"
+    def cause(self, srun_output: str = "") -> str:
+        """Read the reason that Slurm wrote to the job's log. By now the queue would only say COMPLETING."""
+        return ending.cause_in_messages(f"{ending.last_allocation(self._log)}\n{srun_output}") or "cancelled"
 
     def _on_signal(self, *_: object) -> None:
-        self._came = True
+        self._received = True

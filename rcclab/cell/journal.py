@@ -42,7 +42,7 @@ class Journal:
         self._activity_at = 0.0
 
     def open(self, allocation: Allocation) -> None:
-        """Start an allocation's part of the record. Every start is a resume: Slurm requeues under the same job id."""
+        """Record a new allocation. Any start may be a resume, because Slurm requeues a job under the same id."""
         before = self._record
         for index, run in enumerate(self.runs):
             if run.status == "running":
@@ -76,8 +76,8 @@ class Journal:
 
     def show(self, activity: Activity) -> None:
         now, last = time.monotonic(), self._activity
-        turned = last is None or (last.run, last.phase) != (activity.run, activity.phase)
-        if turned or (activity != last and now - self._activity_at > _PROGRESS_SECONDS):
+        phase_changed = last is None or (last.run, last.phase) != (activity.run, activity.phase)
+        if phase_changed or (activity != last and now - self._activity_at > _PROGRESS_SECONDS):
             self._activity, self._activity_at = activity, now
             with suppress(OSError):
                 write_record(self.files.progress, activity)
@@ -89,7 +89,7 @@ class Journal:
         self._write(self.files.record, self._record)
 
     def _write(self, path: Path, record: object) -> None:
-        """On a full disk, give up the space that was kept back, so that the record can say what happened."""
+        """On a full disk, delete the reserve file to make room for the record that reports it."""
         try:
             write_record(path, record)
         except OSError as error:

@@ -20,14 +20,14 @@ from rcclab_analysis.wording import ranks_named
 _TICK_SECONDS = 0.25
 _LONGEST_TICK = 2.0
 _EVIDENCE_SECONDS = 3.5
-_LEAVING_SILENCE = 5.0
-_LEAVING_SECONDS = 900.0
-"""The most that an agent which still beats gets to remove its container and copy its scratch folder back."""
+_CLEANUP_SILENCE_SECONDS = 5.0
+_CLEANUP_SECONDS = 900.0
+"""How long an agent that still sends heartbeats may take to remove its container and copy its scratch folder back."""
 _ROUTINE = (protocol.Beat, protocol.Progress, protocol.Sample)
 
 
 @dataclass
-class Observed:
+class AgentReports:
     """What the agents reported of a run."""
 
     ending: Ending = field(default_factory=lambda: Ending("exited"))
@@ -48,34 +48,34 @@ class Supervisor:
     def __init__(self, fanout: Fanout, folder: RunFolder, assignment: Assignment, watchdog: Watchdog) -> None:
         self._fanout, self._assignment, self._watchdog = fanout, assignment, watchdog
         self._step: Step = fanout.start([sys.executable, "-P", "-m", "rcclab.rank", str(folder.path)], assignment.mpi)
-        self._observed = Observed(messages=self._step.messages)
+        self._reports = AgentReports(messages=self._step.messages)
         self._now, self._read_at = 0.0, time.monotonic()
         self._heard: dict[int, float] = {}
         self._saved: set[int] = set()
         self._left: set[int] = set()
-        self._started = self._looked = False
+        self._started = self._probe_requested = False
 
-    def run(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> Observed:
+    def run(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> AgentReports:
         """Return once the run has ended and nothing of it is left running."""
-        observed = self._observed
+        reports = self._reports
         try:
             ending = self._watch(interrupted, on_tick)
-            observed.finished = self._watchdog.finished
-            observed.ending = self._with_evidence(ending) if self._started else ending
+            reports.finished = self._watchdog.finished
+            reports.ending = self._with_evidence(ending) if self._started else ending
         finally:
-            self._dismiss()
+            self._stop_agents()
         gone = [rank for rank in range(self._assignment.nodes) if rank not in self._left]
-        if observed.ending.kind == "lost" and observed.ending.rank is None and observed.hellos and gone:
-            first = first_dead_task(observed.messages)
+        if reports.ending.kind == "lost" and reports.ending.rank is None and reports.hellos and gone:
+            first = first_dead_task(reports.messages)
             dead = [rank for rank in gone if rank == first] or gone
-            whose = "the agents" if len(dead) == self._assignment.nodes > 1 else f"the agent of {observed.named(dead)}"
+            whose = "the agents" if len(dead) == self._assignment.nodes > 1 else f"the agent of {reports.named(dead)}"
             rank = dead[0] if len(dead) == 1 else None
-            observed.ending = replace(observed.ending, detail=f"{whose} died, or lost srun", rank=rank)
+            reports.ending = replace(reports.ending, detail=f"{whose} died, or lost srun", rank=rank)
         if gone and self._started and not interrupted():
             self._fanout.run(
                 [sys.executable, "-P", "-m", "rcclab.rank.leftovers", self._assignment.runtime], timeout=30
             )
-        return observed
+        return reports
 
     def _watch(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> Ending:
         judged = 0.0
@@ -83,8 +83,8 @@ class Supervisor:
             events = self._read()
             for event in events:
                 self._watchdog.observe(event, self._now)
-            if not self._looked and self._watchdog.has_progress:
-                self._looked = True
+            if not self._probe_requested and self._watchdog.has_progress:
+                self._probe_requested = True
                 self._step.send(protocol.Look())
             urgent = self._step.broken or not all(isinstance(event, _ROUTINE) for event in events)
             if not urgent and self._now - judged < _TICK_SECONDS:
@@ -101,7 +101,7 @@ class Supervisor:
         """Ranks start together, so that one node's slow image load cannot use up the others' coordinator timeout."""
         if self._started or not self._watchdog.all_ready:
             return None
-        first, hellos = self._observed.readies[0], self._observed.hellos
+        first, hellos = self._reports.readies[0], self._reports.hellos
         named = chosen_address(self._assignment.program.env) or first.address
         try:
             hosts = [hello.host for hello in hellos.values()]
@@ -124,21 +124,21 @@ class Supervisor:
                     self._watchdog.observe(event, self._now)
         return self._watchdog.explain_stall(ended) if ending.kind == "stall" else ending
 
-    def _dismiss(self) -> None:
-        """End of input, then a deadline, then KILL."""
+    def _stop_agents(self) -> None:
+        """Close the agents' input, wait while they clean up, and kill any that remain."""
         self._step.close_input()
         began = self._now
-        while not self._step.ended and self._now - began < _LEAVING_SECONDS:
+        while not self._step.ended and self._now - began < _CLEANUP_SECONDS:
             self._read()
-            last_word = max((heard for rank, heard in self._heard.items() if rank not in self._left), default=began)
-            if self._now - max(last_word, began) > _LEAVING_SILENCE:
+            last_heard = max((heard for rank, heard in self._heard.items() if rank not in self._left), default=began)
+            if self._now - max(last_heard, began) > _CLEANUP_SILENCE_SECONDS:
                 break
-        step_ids = [hello.step_id for hello in self._observed.hellos.values()]
+        step_ids = [hello.step_id for hello in self._reports.hellos.values()]
         self._fanout.finish(self._step, step_ids[0] if step_ids else None)
 
     def _read(self) -> list[protocol.Event]:
         events = [event for event in self._step.read(_TICK_SECONDS) if 0 <= event.rank < self._assignment.nodes]
-        # Time in which the driver itself stood still (a suspended job, a stalled file system) is not the run's.
+        # Do not charge the run for time in which the driver was paused (a suspended job, a stalled file system).
         moment = time.monotonic()
         self._now += min(moment - self._read_at, _LONGEST_TICK)
         self._read_at = moment
@@ -149,16 +149,16 @@ class Supervisor:
         return events
 
     def _keep(self, event: protocol.Event) -> None:
-        observed = self._observed
+        reports = self._reports
         match event:
             case protocol.Hello():
-                observed.hellos[event.rank] = event
+                reports.hellos[event.rank] = event
             case protocol.Ready():
-                observed.readies[event.rank] = event
+                reports.readies[event.rank] = event
             case protocol.Exit():
-                observed.exit_codes[event.rank] = event.code
+                reports.exit_codes[event.rank] = event.code
             case protocol.Note():
-                observed.notes.setdefault(event.text, []).append(event.rank)
+                reports.notes.setdefault(event.text, []).append(event.rank)
             case protocol.EvidenceSaved():
                 self._saved.add(event.rank)
             case protocol.Done():

@@ -15,11 +15,11 @@ Phase = Literal["launch", "image", "startup", "clique", "steps", "shutdown"]
 LAUNCH_SECONDS = 600.0
 """How long srun may take to start any agent. It waits by itself for a busy controller."""
 AUTO_FLOOR_SECONDS = 300.0
-"""The least that `step: auto` allows, to ride out a checkpoint or an evaluation."""
+"""The least that `step: auto` allows, so that a checkpoint or an evaluation is not taken for a stall."""
 AUTO_FACTOR = 10
 _STEPS_TO_LEARN = 3
 _SPARE_FILES = 4
-"""A call that fails for want of descriptors closes those it got, so the count can rest just under the limit."""
+"""A call that runs out of file descriptors closes those that it opened, so the count can stay just under the limit."""
 _EARLY_EXIT_SECONDS = 5.0
 
 
@@ -45,7 +45,7 @@ class RankState:
     """Whether it has printed the last step that its log interval lets it print."""
     waits: dict[str, tuple[float, str]] = field(default_factory=dict)
     """The open clique waits: since when, and the line that said so."""
-    library_spoke: bool = False
+    library_printed: bool = False
     compiling: bool = False
     stopped: bool = False
     files: tuple[int, int] | None = None
@@ -77,7 +77,7 @@ class Watchdog:
         rank.heard = now
         match event:
             case protocol.Progress() if event.done or self._steps is None:
-                # Where steps are counted, a success marker does not make its rank one that prints them.
+                # When steps are counted, a success marker alone is not progress.
                 self._progress(rank, event, now)
             case protocol.Hello():
                 rank.node = event.node
@@ -91,7 +91,7 @@ class Watchdog:
                 # Older XLA does not say which wait has cleared, but each thread that warned says so once.
                 rank.waits.pop(event.key or next(iter(rank.waits), ""), None)
             case protocol.LibraryOutput():
-                rank.library_spoke = True
+                rank.library_printed = True
             case protocol.Sample():
                 self._sample(rank, event, now)
             case protocol.Trouble():
@@ -127,7 +127,7 @@ class Watchdog:
 
     @property
     def step_budget(self) -> float:
-        """It comes from this run's own steps: the other arm's may be several times faster."""
+        """How long a step may take. It is learnt from this run, since the other arm may be several times faster."""
         if self._budgets.step is not None:
             return self._budgets.step
         if len(self._leader_times) < _STEPS_TO_LEARN:
@@ -136,7 +136,7 @@ class Watchdog:
 
     @property
     def _shutdown_budget(self) -> float:
-        """Steps that a log interval hides are still to be made, and get the time that a printed one would."""
+        """Allow one more step budget when the log interval leaves the last steps unprinted."""
         hidden = any(rank.progressed and rank.done < (self._steps or 0) for rank in self.ranks)
         return self._budgets.shutdown + (self.step_budget if hidden else 0)
 
@@ -148,8 +148,8 @@ class Watchdog:
             return Ending("exited")
         if self._started is None:
             return self._before_start(now)
-        if silence := self._silence(now):
-            return silence
+        if lost := self._lost_heartbeat(now):
+            return lost
         since = self._started if self._last_progress is None else self._last_progress
         if self.finished:
             return self._shutdown_hang() if now - since > self._shutdown_budget else None
@@ -168,7 +168,7 @@ class Watchdog:
             detail = self._about(full[0], f"it has {count} files open, and its limit is {limit}")
             return Ending("stall", "too-many-open-files", detail, full[0], evidence=evidence)
         quiet = duration(now - (self._last_progress or self._started or 0))
-        compiling = self._where(rank.compiling and not rank.library_spoke for rank in self.ranks)
+        compiling = self._where(rank.compiling and not rank.library_printed for rank in self.ranks)
         if compiling and not self.has_progress:
             detail = f"no step and no NCCL output for {quiet}, with a thread at 100 % on {self._named(compiling)}"
             return Ending("stall", "compile-stall", detail, compiling[0], evidence=evidence)
@@ -233,18 +233,18 @@ class Watchdog:
         if self._first_hello is None:
             detail = f"srun started no agent in {duration(now)}"
             return Ending("lost", "startup-stall", detail) if now > LAUNCH_SECONDS else None
-        if silence := self._silence(now):
-            return silence
+        if lost := self._lost_heartbeat(now):
+            return lost
         late = self._where(not rank.ready for rank in self.ranks)
         if late and now - self._first_hello > self._budgets.image:
             detail = f"the image was not ready on {self._named(late)} after {duration(now - self._first_hello)}"
             return Ending("stall", "startup-stall", detail, late[0])
         return None
 
-    def _silence(self, now: float) -> Ending | None:
+    def _lost_heartbeat(self, now: float) -> Ending | None:
         oldest, fallback = now - self._budgets.heartbeat, self._first_hello or 0
         if silent := self._where((fallback if rank.heard is None else rank.heard) < oldest for rank in self.ranks):
-            detail = f"no word from the agent of {self._named(silent)} for {duration(self._budgets.heartbeat)}"
+            detail = f"no heartbeat from the agent of {self._named(silent)} for {duration(self._budgets.heartbeat)}"
             return Ending("lost", "heartbeat-lost", detail, silent[0])
         return None
 
@@ -254,7 +254,7 @@ class Watchdog:
         return Ending("shutdown-hang", detail=detail, rank=hung[0])
 
     def _clique_overdue(self, now: float) -> bool:
-        """A wait's clock stands still while a peer compiles: the phase's own budget bounds that."""
+        """Time in which a peer compiles does not count. The start-up or step budget still limits it."""
         if any(rank.compiling for rank in self.ranks):
             return False
         for rank in self.ranks:
@@ -266,12 +266,12 @@ class Watchdog:
         return False
 
     def _laggards(self) -> list[int]:
-        """The first sign that sets some ranks apart from the rest names them."""
+        """Return the ranks that the others wait for, by the first symptom that only some ranks have."""
         furthest = max(rank.done for rank in self.ranks)
         waiting = sum(bool(rank.waits) for rank in self.ranks)
         printing = sum(rank.progressed for rank in self.ranks)
         alone = waiting == 1 and len(self.ranks) > 2
-        signs = (
+        symptoms = (
             [rank.stopped for rank in self.ranks],
             [rank.compiling for rank in self.ranks],
             [bool(rank.waits) == alone for rank in self.ranks],
@@ -279,7 +279,7 @@ class Watchdog:
             [not rank.progressed and printing * 2 > len(self.ranks) for rank in self.ranks],
             [rank.exit is None for rank in self.ranks],
         )
-        return next((self._where(sign) for sign in signs if any(sign) and not all(sign)), [])
+        return next((self._where(flags) for flags in symptoms if any(flags) and not all(flags)), [])
 
     def _where(self, flags: Iterable[bool]) -> list[int]:
         return [index for index, flag in enumerate(flags) if flag]

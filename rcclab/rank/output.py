@@ -19,7 +19,7 @@ _MOST_WAITS = 256
 
 
 class Redactor:
-    """Blank the values of secrets in a stream, also one that two reads cut in half."""
+    """Blank the values of secrets in a stream, even when one is split across two reads."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         # A value as short as "1" is no secret, and blanking it would rewrite the step times.
@@ -37,13 +37,13 @@ class Redactor:
 
 
 class Reporter:
-    """Choose the events that the driver needs. A flood of lines makes no flood of events."""
+    """Choose the events that the driver needs. Many lines in one read give few events."""
 
     def __init__(self, rank: int) -> None:
         self._rank = rank
         self._count = StepCount()
         self._waits: set[str] = set()
-        self._said: set[str] = set()
+        self._sent_once: set[str] = set()
 
     def events(self, signs: Iterable[Sign]) -> list[Event]:
         events: list[Event] = []
@@ -68,16 +68,16 @@ class Reporter:
         if sign.kind == "unstuck" and self._waits:
             self._waits.discard(key)
             return Unstuck(self._rank, key)
-        if sign.kind not in ("nccl", "nan") or sign.kind in self._said:
+        if sign.kind not in ("nccl", "nan") or sign.kind in self._sent_once:
             return None
-        self._said.add(sign.kind)
+        self._sent_once.add(sign.kind)
         if sign.kind == "nan":
             return Trouble(self._rank, "nan-loss", f"the loss is not a number: {sign.line}", recurs=True)
         return LibraryOutput(self._rank)
 
 
 class Pump:
-    """Owns the pipe that the workload writes to."""
+    """Copies the workload's output from its pipe to the log, and sends the events that it gives."""
 
     def __init__(self, assignment: Assignment, rank: int, log: Path, send: Callable[[Event], None]) -> None:
         self._rank, self._send, self._path = rank, send, log
@@ -112,7 +112,7 @@ class Pump:
                 break
             self._take(self._redactor.feed(chunk))
             if len(chunk) < self._capacity // 64:
-                # Waking for every line would cost several times the CPU. The pipe is large enough to wait in.
+                # Waking for every line would cost several times the CPU. The pipe buffers the output meanwhile.
                 self._exited.wait(_PAUSE_SECONDS * self._capacity / _PIPE_BYTES)
         self._take(self._redactor.feed(b"", last=True))
         self._report(self._scanner.close())

@@ -34,12 +34,12 @@ class Watcher:
         elif isinstance(event, Stuck):
             self._waits += 1
         elif isinstance(event, Unstuck):
-            self._waits = max(self._waits - 1, 0)  # A rank that prints no steps must not be sampled through them all.
+            self._waits = max(self._waits - 1, 0)  # Or a rank that prints no steps is sampled for the whole run.
         elif isinstance(event, LibraryOutput):
             self._probe_until = time.monotonic() + _PROBE_SECONDS
 
     def training_began(self, *, own_step: bool = False) -> None:
-        """At a peer's first step this rank may still be in its launcher, so its own first step has the last word."""
+        """At a peer's first step this rank may still be in its launcher, so probe again at its own first step."""
         if not self._training or (own_step and not self._stepped):
             self._training = self._look_due = True
             self._stepped |= own_step
@@ -51,13 +51,13 @@ class Watcher:
     def finish(self) -> Probe:
         self._ended = True
         self._busy.acquire(timeout=5)
-        if self._look_due:  # The trainer has gone unseen, and an earlier look does not speak for it.
+        if self._look_due:  # The trainer exited before it was probed, and an earlier probe may not be of it.
             self._prober.look([], training=True)
         return self._prober.finish()
 
     def _watch(self) -> None:
         while not self._ended:
-            # Soon at first, so that a short run is seen at all. Reading all of /proc is not free, so then seldom.
+            # Look often at first, to catch a short run. Then slow down, because reading all of /proc costs CPU.
             self._wake.wait(min(max(time.monotonic() - self._began, 0.5), 2))
             self._wake.clear()
             with self._busy:

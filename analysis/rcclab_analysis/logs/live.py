@@ -25,7 +25,7 @@ class Sign(Struct, frozen=True, omit_defaults=True):
     seconds: float | None = None
     """None for a format that prints no time."""
     key: str | None = None
-    """The marker, or what pairs a clique wait with its own unstuck. None on an unstuck that names nothing."""
+    """The marker, or what pairs a clique wait with its own unstuck. None when the unstuck line names no clique."""
     line: str = ""
 
 
