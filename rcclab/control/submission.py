@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from rcclab import jobs
 from rcclab.control.status import Survey, survey
+from rcclab.host.lock import locked
 from rcclab.launch import Launch, read_launch
 from rcclab.overlay.builds import follow_move, pin_arms, take_from_cache, unbuilt
 from rcclab.runtimes import runtime_named
@@ -62,13 +63,11 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False) -> Folder:
 
 def resume(path: Path) -> list[Cell]:
     """Submit the cells that still want a pair and have no job, and return them."""
-    from filelock import FileLock
-
     from rcclab_analysis.verdict.schedule import wants_pair
 
     folder = Folder(path.expanduser().resolve())
     plan, launch = read_plan(folder), read_launch(folder)
-    with FileLock(folder.submissions / "lock"):
+    with locked(folder.submissions / "lock"):
         state = _known(survey(folder.path))
         missing = [
             results.cell

@@ -1,7 +1,8 @@
-"""One rcclab process at a time in a folder, on whichever machine.
+"""Locks on a shared file system.
 
-flock is exact, ends with its process, and reaches across NFS. Some mounts keep it to one machine (`nolock`, Lustre's
-`localflock`) or lack it, so the holder also names itself in a file that it keeps touching.
+`locked` is flock: it ends with its process, and works across NFS. Some mounts limit flock to one machine (`nolock`,
+Lustre's `localflock`) or lack it, so `locked` suits only work that is safe to do twice. `holding` excludes other
+processes on those mounts too: the holder also writes its name to a file, and keeps touching that file.
 """
 
 import errno
@@ -20,14 +21,14 @@ from msgspec import Struct
 from rcclab.host.owner import is_dead, owner_name
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
 
-_BEAT_SECONDS = 30
+_TOUCH_SECONDS = 30
 _STALE_SECONDS = 600
 """Well above NFS's attribute cache and any sane difference between two clocks."""
 _BRIEF_SECONDS = 600
 
 
 class BusyError(Exception):
-    """Its text says who has the folder."""
+    """Another process has the lock. The message names it."""
 
 
 class _Holder(Struct, frozen=True):
@@ -39,37 +40,37 @@ class _Holder(Struct, frozen=True):
 
 @contextmanager
 def holding(folder: Path, *, brief: bool = False) -> Iterator[None]:
-    """Hold the folder, or raise BusyError. Others wait for a `brief` holder, so that collecting never costs a night."""
-    card, began = folder / ".holder.json", time.monotonic()
+    """Lock a folder, or raise BusyError. If the process that has the lock took it as `brief`, wait for it first."""
+    holder_file, began = folder / ".holder.json", time.monotonic()
     with ExitStack() as stack:
-        while not (stack.enter_context(locked(folder / ".lock", wait=False)) and _living_holder(card) is None):
+        while not (stack.enter_context(locked(folder / ".lock", wait=False)) and _living_holder(holder_file) is None):
             stack.close()
-            holder, waited = _living_holder(card), time.monotonic() - began
-            # With no name yet, the holder is just coming or going.
+            holder, waited = _living_holder(holder_file), time.monotonic() - began
+            # A lock with no holder file is just being taken or released.
             if waited >= (5 if holder is None else _BRIEF_SECONDS if holder.brief else 0):
                 raise BusyError(f"process {holder.pid} on {holder.host}" if holder else "another process")
             time.sleep(0.2)
-        write_record(card, _Holder(socket.gethostname(), os.getpid(), owner_name() or "", brief))
-        stack.callback(card.unlink, missing_ok=True)
+        write_record(holder_file, _Holder(socket.gethostname(), os.getpid(), owner_name() or "", brief))
+        stack.callback(holder_file.unlink, missing_ok=True)
         released = threading.Event()
         stack.callback(released.set)
-        threading.Thread(target=_beat, args=(card, released), daemon=True).start()
+        threading.Thread(target=_keep_touching, args=(holder_file, released), daemon=True).start()
         yield
 
 
-def _living_holder(card: Path) -> _Holder | None:
+def _living_holder(holder_file: Path) -> _Holder | None:
     with suppress(DamagedRecordError, FileNotFoundError):
-        holder = read_record(card, _Holder)
-        fresh = time.time() - card.stat().st_mtime < _STALE_SECONDS
+        holder = read_record(holder_file, _Holder)
+        fresh = time.time() - holder_file.stat().st_mtime < _STALE_SECONDS
         if holder and fresh and not (holder.host == socket.gethostname() and is_dead(holder.owner)):
             return holder
     return None
 
 
-def _beat(card: Path, released: threading.Event) -> None:
-    while not released.wait(_BEAT_SECONDS):
+def _keep_touching(holder_file: Path, released: threading.Event) -> None:
+    while not released.wait(_TOUCH_SECONDS):
         with suppress(OSError):
-            os.utime(card)
+            os.utime(holder_file)
 
 
 @contextmanager

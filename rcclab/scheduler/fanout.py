@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import msgspec
 
+from rcclab.host import commands
 from rcclab.host.owner import owner_name
 from rcclab.host.placement import LOCAL_RANK_VARIABLE
 from rcclab.protocol import Command, Event
@@ -24,7 +25,7 @@ _LONGEST_LINE = 1 << 16
 class Step:
     """The processes of one fan-out, as seen from the driver."""
 
-    def __init__(self, commands: Sequence[tuple[Sequence[str], Mapping[str, str]]]) -> None:
+    def __init__(self, programs: Sequence[tuple[Sequence[str], Mapping[str, str]]]) -> None:
         self.messages: list[str] = []
         """The latest lines that were not events."""
         self.broken = False
@@ -34,7 +35,7 @@ class Step:
         pipe = subprocess.PIPE
         self.processes = [
             subprocess.Popen(argv, env=env, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True)
-            for argv, env in commands
+            for argv, env in programs
         ]
         for process in self.processes:
             assert process.stdout
@@ -166,9 +167,8 @@ class SlurmFanout(Fanout):
 
     def finish(self, step: Step, step_id: str | None) -> None:
         if not step.ended and step_id:  # A stopped agent keeps srun waiting for ever.
-            with suppress(OSError, subprocess.TimeoutExpired):
-                argv = ["scancel", "--signal=KILL", f"{self._raw_job}.{step_id}"]
-                subprocess.run(argv, capture_output=True, timeout=15, check=False)
+            with suppress(CheckError):
+                commands.attempt(["scancel", "--signal=KILL", f"{self._raw_job}.{step_id}"], timeout=15)
             step.wait(3)
         elif not step.ended:
             step.processes[0].terminate()  # srun then kills its tasks.

@@ -2,11 +2,12 @@
 
 import os
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Sequence
 
+from rcclab.host import commands
 from rcclab.scheduler.queue_records import Job, Listing, Node, SlurmUnavailableError, elements, exit_code
+from rcclab.units import parse_slurm_time
 from rcclab_analysis.errors import InputError
 
 TIMEOUT_SECONDS = 45.0
@@ -44,24 +45,14 @@ def config() -> dict[str, str]:
 
 
 def output_of(argv: Sequence[str], *, empty_on: str | None = None) -> str:
-    """Run a query. Any failure is raised, but for the one whose message holds `empty_on`."""
+    """Run a query. A failure whose message contains `empty_on` gives no output, and any other is raised."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     env["SLURM_BITSTR_LEN"] = "0"  # Or a long list of array indexes is cut short.
     try:
-        done = subprocess.run(
-            argv,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-        )
-    except OSError as error:
-        raise SlurmUnavailableError(
-            f"cannot run {argv[0]} ({error.strerror}). Use a login node of the cluster, or load its Slurm module."
-        ) from None
-    except subprocess.TimeoutExpired:
+        done = commands.attempt(argv, env=env, timeout=TIMEOUT_SECONDS)
+    except commands.CommandNotFoundError as error:
+        raise SlurmUnavailableError(f"{error}. Use a login node of the cluster, or load its Slurm module.") from None
+    except commands.CommandTimeoutError:
         raise SlurmUnavailableError(
             f"Slurm did not answer {argv[0]} within {TIMEOUT_SECONDS:g} s. Check `scontrol ping`, and try again."
         ) from None
@@ -69,7 +60,7 @@ def output_of(argv: Sequence[str], *, empty_on: str | None = None) -> str:
         return done.stdout
     if empty_on and empty_on in done.stderr:
         return ""
-    said = (done.stderr.strip() or done.stdout.strip() or f"exit code {done.returncode}").splitlines()[-1]
+    said = commands.complaint(done).splitlines()[-1]
     raise SlurmUnavailableError(f"Slurm did not answer {argv[0]} ({said}). Check `scontrol ping`, and try again.")
 
 
@@ -83,7 +74,7 @@ def read_queue(text: str) -> Listing:
                 reason=reason,
                 nodes=nodelist,
                 restarts=int(restarts),
-                seconds_left=_seconds(left),
+                seconds_left=_seconds_left(left),
                 exit_code=exit_code(status),
             ),
         )
@@ -135,11 +126,5 @@ def _rows(text: str, width: int) -> list[list[str]]:
     return [row for row in rows if row[0].isdigit()]
 
 
-def _seconds(text: str) -> int | None:
-    if text == "INVALID":  # The job has run past its limit.
-        return 0
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)
-    if not found:
-        return None
-    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+def _seconds_left(text: str) -> int | None:
+    return 0 if text == "INVALID" else parse_slurm_time(text)  # INVALID: the job has run past its limit.

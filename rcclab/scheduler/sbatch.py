@@ -8,11 +8,11 @@ import io
 import os
 import shlex
 import shutil
-import subprocess
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rcclab.host import commands
 from rcclab.host.owner import OWNER_VARIABLE
 from rcclab.host.placement import LOCAL_RANK_VARIABLE
 from rcclab.scheduler.arrays import Directives
@@ -93,8 +93,8 @@ def cancel_jobs(jobs: Sequence[str], name: str) -> None:
     # Last first, or a job would start as the one that it waits for is cancelled.
     argv = ["scancel", "--quiet", f"--name={name}", *reversed(jobs)]
     try:
-        done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=120, check=False)
-    except (OSError, subprocess.TimeoutExpired) as error:
+        done = commands.attempt(argv, env=env, timeout=120)
+    except CheckError as error:
         raise CheckError(f"scancel did not work ({error}). The jobs may still be running: try again.") from None
     if done.returncode:
         raise CheckError(f"scancel failed: {done.stderr.strip()}")
