@@ -81,7 +81,7 @@ def show(report: "Report", format: str | None = None, output: Path | None = None
         print(table.render(report, shutil.get_terminal_size().columns, colour), end="")
     else:
         print(table.render(report), end="")
-    if format == "mad-csv":  # It has no column for them.
+    if format == "mad-csv":  # That format has no column for notes.
         for note in dict.fromkeys(
             [*report.warnings, *(f"{row.cell}: {note}" for row in report.rows for note in row.notes)]
         ):

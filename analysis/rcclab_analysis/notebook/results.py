@@ -26,7 +26,7 @@ Paths = AnyPath | Iterable[AnyPath]
 
 
 class Results(Reports):
-    """One or more sweeps, analysed. It shows as their delta tables."""
+    """One or more sweeps, analysed. A notebook displays it as their delta tables."""
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -135,7 +135,7 @@ def _is_results(path: Path) -> bool:
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
-    """Name each by its last part, or by its whole path where that is shared."""
+    """Name each path by its last part, or in full if two of those are equal."""
     short = [re.sub(r"(\.(log|out|err|txt|jsonl|gz))+$", "", path.resolve().name) for path in paths]
     return short if len(set(short)) == len(short) else [str(path) for path in paths]
 

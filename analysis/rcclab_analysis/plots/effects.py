@@ -76,7 +76,7 @@ def scaling(results: Reports, *, ax: Axes | None = None) -> Axes:
     for index, (name, own) in enumerate(series.items()):
         named = index < len(_MARKERS)
         colour = colours[own[0].candidate] if named else "#b5b5b5"
-        # Lines stand a little apart, or their intervals would cover each other.
+        # Each line is shifted a little, so that the intervals do not cover each other.
         shift = 2 ** (0.035 * (index % len(_MARKERS) - (min(len(series), len(_MARKERS)) - 1) / 2))
         places, values = [(row.nodes or 1) * shift for row in own], [row.delta_percent or 0 for row in own]
         marker, dashes = (_MARKERS[index], _DASHES[index % len(_DASHES)]) if named else (".", "-")

@@ -20,7 +20,7 @@ _MOST_LABELS = 16
 def timeline(results: Reports, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw each run's step times, with the warm-up shaded.
 
-    The scale is that of the steady steps, which one compilation would flatten. Steps off it are marked at the edge.
+    The axis fits the steady steps, since a compilation step would flatten them. Steps beyond it are marked at the edge.
     """
     view, colours, ax = select(results, cell), style.colours(results), style.axes(ax)
     steady = [seconds for arm in view.runs for seconds in view.steady(arm)]

@@ -14,7 +14,7 @@ from rcclab_analysis.results.steps import cell_warmup, steady_values
 
 
 @dataclass(frozen=True)
-class View:
+class CellView:
     """One cell with something to draw."""
 
     name: str
@@ -23,7 +23,7 @@ class View:
     warmup: int
     rows: list[Row]
     runs: dict[str, list[Run]]
-    """By arm: those that count, or while there is no pair yet, those that ended well."""
+    """Each arm's runs that are in a pair. Until there is a pair, its successful runs."""
 
     def heading(self, what: str) -> str:
         invalid = " (invalid)" if any(row.verdict == "invalid" for row in self.rows) else ""
@@ -33,8 +33,8 @@ class View:
         return [seconds for run in self.runs[arm] for seconds in steady_values(run, self.warmup).values()]
 
 
-def views(results: Reports, measure: Measure, wanted: str = "") -> list[View]:
-    """Return the cells that have such data, the largest delta first. `wanted` skips those that it cannot name."""
+def views(results: Reports, measure: Measure, wanted: str = "") -> list[CellView]:
+    """Return the cells that have such data, the largest delta first. `wanted` keeps only cells of that name."""
     found = []
     for sweep, report in results.reports.items():
         plan = report.recorded.plan
@@ -46,16 +46,16 @@ def views(results: Reports, measure: Measure, wanted: str = "") -> list[View]:
                 continue
             name, warmup = each.cell.name, cell_warmup(each.cell, each.runs)
             counted = {number for row in rows[name] for number in row.counted}
-            sound = [run for run in each.runs if run.status == "ok" and run.pair and _has_data(run, warmup)]
-            shown = [run for run in sound if run.number in counted] or sound
+            successful = [run for run in each.runs if run.status == "ok" and run.pair and _has_data(run, warmup)]
+            shown = [run for run in successful if run.number in counted] or successful
             runs = {arm.name: own for arm in plan.arms if (own := [run for run in shown if run.arm == arm.name])}
             if runs:
                 shown_as = f"{sweep}/{name}" if len(results.reports) > 1 else name
-                found.append(View(shown_as, measure, plan.label, warmup, rows[name], runs))
+                found.append(CellView(shown_as, measure, plan.label, warmup, rows[name], runs))
     return sorted(found, key=lambda view: -max((abs(row.delta_percent or 0) for row in view.rows), default=0))
 
 
-def select(results: Reports, cell: str | None, measure: Measure = "steps") -> View:
+def select(results: Reports, cell: str | None, measure: Measure = "steps") -> CellView:
     named = views(results, measure, cell or "")
     if len(named) == 1 or (named and not cell):
         return named[0]

@@ -18,7 +18,7 @@ _OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", 
 
 
 def colours(results: Reports) -> dict[str, str]:
-    """Give each arm its colour, by its place in the sweep file, so that another baseline leaves it the same."""
+    """Colour each arm by its place in the sweep file, so that choosing another baseline changes no colour."""
     names = dict.fromkeys(arm.name for report in results.reports.values() for arm in report.original.plan.arms)
     return {name: _OKABE_ITO[index % len(_OKABE_ITO)] for index, name in enumerate(names)}
 
@@ -34,7 +34,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
 
 
 def text(name: str, most: int = 44) -> str:
-    """Keep a user's text from being read as mathematics, and shorten it in the middle, where names differ least."""
+    """Escape a user's text so that it is not read as mathtext, and shorten it in the middle if it is long."""
     name = printable(name)
     if len(name) > most:
         name = f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
@@ -42,7 +42,7 @@ def text(name: str, most: int = 44) -> str:
 
 
 def title(ax: Axes, heading: str, labels: Sequence[str]) -> None:
-    """Set the title, with the sweep's caveat under it: a plot gets pasted without its report."""
+    """Set the title, with the sweep's label under it, because people paste a plot without its report."""
     lines = textwrap.wrap(" ".join(dict.fromkeys(labels)), 84, max_lines=2, placeholder=" …")
     ax.set_title(heading, loc="left", fontsize="medium", fontweight="bold", pad=8 + 10 * len(lines))
     if lines:

@@ -20,7 +20,7 @@ def render(report: Report) -> str:
 
 
 def write(columns: Sequence[str], lines: Iterable[Mapping[str, object]]) -> str:
-    """Return CSV in which no text is a formula. A missing value is empty."""
+    """Return CSV whose text a spreadsheet will not run as a formula. A missing value is empty."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(columns)

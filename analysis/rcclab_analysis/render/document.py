@@ -11,7 +11,7 @@ from rcclab_analysis.report.build import Report
 from rcclab_analysis.report.rows import Row
 
 _DIGEST = re.compile(r"(?<![\w/.-])([0-9a-f]{16})[0-9a-f]{48}(?![\w/.-])")
-"""A SHA-256 that is no part of a path. People need only its start."""
+"""A SHA-256 outside a path. Reports show only its first 16 digits."""
 
 _CLAIMS = {
     "library": "the mapped library",
@@ -47,7 +47,7 @@ class Document:
     sizes: list[Table]
     differences: Table | None
     proof: list[tuple[str, tuple[str, ...]]]
-    """Some rows' names, and what holds for each of them."""
+    """Groups of rows: their names, and the sentences on what was proved for them."""
 
 
 def document(report: Report) -> Document:
@@ -99,7 +99,7 @@ def _deltas(report: Report) -> Table:
 
 
 def _note(row: Row) -> str:
-    """Add the cell's varied settings, but for those that its name already shows."""
+    """Return the cell's note, or else those of its varied settings that its name does not show."""
     settings = [f"{key}={value}" for key, value in row.settings.items() if value != row.model]
     return row.note or ", ".join(setting for setting in settings if setting not in row.cell)
 
@@ -163,7 +163,7 @@ def _differences(report: Report) -> Table | None:
 
 
 def _proof(rows: Sequence[Row]) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Say what was proved of each row, with the rows that have the same to say together."""
+    """Say what was proved for each row. Rows with the same sentences are grouped."""
     groups: defaultdict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
     several = len({row.candidate for row in rows}) > 1
     for row in rows:

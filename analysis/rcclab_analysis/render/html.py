@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 
 from rcclab_analysis import plots
 from rcclab_analysis.plots.effects import deltas_size
-from rcclab_analysis.plots.selection import View, views
+from rcclab_analysis.plots.selection import CellView, views
 from rcclab_analysis.plots.style import SIZE
 from rcclab_analysis.render.document import document
 from rcclab_analysis.render.markup import template
 from rcclab_analysis.report.build import Report, Reports
 
 _MOST_CELLS = 8
-"""More would make the page slow to write and too big to mail."""
+"""Plots of more cells would make the page slow to write and too big to mail."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _overview(results: Reports, report: Report) -> list[_Picture]:
     return pictures
 
 
-def _details(results: Reports, view: View) -> list[_Picture]:
+def _details(results: Reports, view: CellView) -> list[_Picture]:
     ranks = [rank for runs in view.runs.values() for rank in runs[0].ranks if rank.steps]
     drawn: dict[str, Callable[..., object]] = {"Bus bandwidth against message size": plots.bandwidth}
     if view.measure == "steps":

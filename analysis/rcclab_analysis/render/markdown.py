@@ -7,7 +7,7 @@ from rcclab_analysis.render.document import Table, document
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
-# An underscore inside a word is no emphasis, and variables such as NCCL_DEBUG read better unescaped.
+# An underscore inside a word does not start emphasis, and variables such as NCCL_DEBUG read better unescaped.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(\d*)([-+#.)=])")
 

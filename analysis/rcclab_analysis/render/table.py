@@ -37,10 +37,10 @@ def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
     heading, rule, *lines = grid(columns)
     names: list[str] = []
     if width and cell_len(rule) > width:
-        # Too wide: what names a row goes on a line of its own, above its numbers.
+        # The table is too wide, so each row's name goes on its own line, above its numbers.
         split = max(index for index, column in enumerate(columns) if column.heading == "Delta" and column.numeric) - 2
         names = [_name(columns[:split], index) for index in range(len(lines))]
-        # The footnotes count the failed runs too.
+        # The Failed column can go, because the footnotes also count the failed runs.
         numbers = [column for column in columns[split + 2 :] if any(column.cells) and column.heading != "Failed"]
         heading, rule, *lines = grid([*columns[split : split + 2], *numbers])
         rule = rule[:width]

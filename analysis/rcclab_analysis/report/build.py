@@ -23,7 +23,7 @@ class RunRow(Struct, frozen=True, kw_only=True):
     pair: int
     number: int
     status: str
-    """`ok` only if it is in a pair. A sound run that is not is `unpaired` or `smoke`. Else as recorded."""
+    """As recorded, except that a successful run outside every pair is `unpaired` or `smoke`, not `ok`."""
     cause: str | None
     rank: int | None
     detail: str
@@ -36,9 +36,12 @@ class RunRow(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    """The analysis of one sweep."""
+
     recorded: Recorded
-    """Under the plan as the options changed it."""
+    """The records, with the options applied to their plan."""
     original: Recorded
+    """The records as they are stored."""
     options: Options
     rows: tuple[Row, ...]
     runs: tuple[RunRow, ...]
@@ -54,9 +57,9 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
     rows: list[Row] = []
     runs: list[RunRow] = []
     for results in recorded.cells:
-        own = cell_rows(plan, results, options.statistic)
-        rows += own
-        runs += _run_rows(results, own)
+        of_cell = cell_rows(plan, results, options.statistic)
+        rows += of_cell
+        runs += _run_rows(results, of_cell)
     warnings = list(recorded.warnings)
     if options != Options() and recorded.path:
         warnings.append("This analysis is not the one that the sweep stopped by. Trying several raises false alarms.")
@@ -64,8 +67,8 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
         recorded=recorded,
         original=original,
         options=options,
-        rows=tuple(_with_controls(rows)),
-        runs=tuple(_in_order_run(runs)),
+        rows=tuple(_with_control_notes(rows)),
+        runs=tuple(_by_start_time(runs)),
         differences=(*arm_differences(plan), *build_differences(plan, recorded.builds)),
         warnings=tuple(warnings),
     )
@@ -102,8 +105,8 @@ def _status(run: Run, counted: bool) -> str:
     return "unpaired" if run.pair else "smoke"
 
 
-def _in_order_run(runs: Sequence[RunRow]) -> list[RunRow]:
-    """Merge the cells by start time. Each keeps its own order, whatever the clocks of its allocations said."""
+def _by_start_time(runs: Sequence[RunRow]) -> list[RunRow]:
+    """Sort the runs by start time. A cell's runs keep their order, even if its nodes' clocks disagreed."""
     latest: dict[str, float] = {}
     times = []
     for run in runs:
@@ -112,8 +115,8 @@ def _in_order_run(runs: Sequence[RunRow]) -> list[RunRow]:
     return [runs[index] for index in sorted(range(len(runs)), key=times.__getitem__)]
 
 
-def _with_controls(rows: Sequence[Row]) -> Iterator[Row]:
-    """Tell a multi-node row with an effect that its one-node control has one too."""
+def _with_control_notes(rows: Sequence[Row]) -> Iterator[Row]:
+    """Add a note to each multi-node row whose one-node control shows the same effect."""
     controls = {(row.model, row.measure, row.candidate, row.verdict): row for row in rows if row.nodes == 1}
     for row in rows:
         control = controls.get((row.model, row.measure, row.candidate, row.verdict))
@@ -129,4 +132,4 @@ class Reports:
 
     def __init__(self, reports: Mapping[str, Report]) -> None:
         self.reports = dict(reports)
-        """By the name in the frames' `sweep` column."""
+        """The keys are the names in the DataFrames' `sweep` column."""

@@ -1,6 +1,6 @@
 """Notes on what a delta hides: a straggling node, two modes, drift and an order effect.
 
-Each asks for a pattern that is both large and repeated, since a note that cries wolf teaches people to skip notes.
+A pattern must be both large and repeated to get a note, because false alarms teach people to skip the notes.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from rcclab_analysis.results.steps import step_numbers
 from rcclab_analysis.stats.comparison import Comparison
 from rcclab_analysis.verdict.samples import Samples
 
-_SMALLEST = 0.01
+_SMALLEST_CHANGE = 0.01
 """A relative change below this is not worth a note."""
 _FEWEST_STEPS = 12
 
@@ -37,9 +37,9 @@ def _stragglers(runs: Sequence[Run], warmup: int, resolution: float) -> list[str
     for run in runs:
         steady = set(step_numbers(run)[warmup:])
         times = [[step.seconds for step in rank.steps if step.seconds and step.step in steady] for rank in run.ranks]
-        one_each = len({rank.node for rank in run.ranks}) == len(run.ranks)
+        one_rank_a_node = len({rank.node for rank in run.ranks}) == len(run.ranks)
         medians = {
-            rank.node if rank.node and one_each else f"rank {rank.rank}": median(own)
+            rank.node if rank.node and one_rank_a_node else f"rank {rank.rank}": median(own)
             for rank, own in zip(run.ranks, times, strict=True)
             if len(own) >= max(3, len(steady) / 2)
         }
@@ -49,7 +49,7 @@ def _stragglers(runs: Sequence[Run], warmup: int, resolution: float) -> list[str
                 excess[node, run.arm].append(own / typical - 1 if own - typical > 2 * resolution else 0)
     slow: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for (node, arm), values in excess.items():
-        if min(values) > 2 * _SMALLEST:
+        if min(values) > 2 * _SMALLEST_CHANGE:
             slow[node][arm] = median(values)
     worst = sorted(slow, key=lambda node: -max(slow[node].values()))
     if not worst:
@@ -74,7 +74,7 @@ def _drift(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list
         clear = abs(later_longer) > 0.9 and abs(end - start) > 2 * resolution and start > 0
         changes.append(end / start - 1 if clear else 0)
     change = median_low(changes) if fmean(changes) > 0 else median_high(changes)
-    if abs(change) < _SMALLEST:
+    if abs(change) < _SMALLEST_CHANGE:
         return []
     return [
         f"Step time drifts in {arm}: {wording.percent(100 * change)} from the first third of a run to the last. "
@@ -84,7 +84,7 @@ def _drift(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list
 
 def _two_modes(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list[str]:
     """Look within each run, since runs that differ from each other would look like modes when pooled."""
-    splits = [split for run in runs if (split := _split(run, resolution))]
+    splits = [split for run in runs if (split := _find_modes(run, resolution))]
     if 2 * len(splits) <= len(runs):
         return []
     ratio, share = (median(values) for values in zip(*splits, strict=True))
@@ -94,15 +94,15 @@ def _two_modes(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> 
     ]
 
 
-def _split(run: Sequence[float], resolution: float) -> tuple[float, float] | None:
-    """Return the slow mode's ratio to the fast one and its share, if a wide gap parts two sizeable groups."""
+def _find_modes(run: Sequence[float], resolution: float) -> tuple[float, float] | None:
+    """Return the slow mode's ratio to the fast mode and its share of the steps, if a wide gap separates them."""
     ordered = sorted(run)
     least = max(4, round(0.15 * len(ordered)))
     cut = max(range(least, len(ordered) - least + 1), key=lambda index: ordered[index] - ordered[index - 1])
     fast, slow = ordered[:cut], ordered[cut:]
     gap = slow[0] - fast[-1]
     spread = max(group[3 * len(group) // 4] - group[len(group) // 4] for group in (fast, slow))
-    if fast[0] <= 0 or gap < max(2 * spread, 2.5 * resolution, _SMALLEST * fast[-1]):
+    if fast[0] <= 0 or gap < max(2 * spread, 2.5 * resolution, _SMALLEST_CHANGE * fast[-1]):
         return None
     return median(slow) / median(fast), len(slow) / len(ordered)
 
@@ -115,11 +115,11 @@ def _order_effect(pairs: Sequence[Pair], comparison: Comparison) -> list[str]:
     if min(map(len, groups)) < 2:
         return []
     means = [fmean(group) for group in groups]
-    freedom = len(pairs) - 2
-    variance = sum((ratio - mean) ** 2 for group, mean in zip(groups, means, strict=True) for ratio in group) / freedom
-    noise = float(stdtrit(freedom, 0.995)) * (variance * sum(1 / len(group) for group in groups)) ** 0.5
+    degrees = len(pairs) - 2
+    variance = sum((ratio - mean) ** 2 for group, mean in zip(groups, means, strict=True) for ratio in group) / degrees
+    noise = float(stdtrit(degrees, 0.995)) * (variance * sum(1 / len(group) for group in groups)) ** 0.5
     second = (means[0] - means[1]) / 2
-    if 2 * abs(second) <= max(noise, 2 * comparison.medians.rounding, _SMALLEST):
+    if 2 * abs(second) <= max(noise, 2 * comparison.medians.rounding, _SMALLEST_CHANGE):
         return []
     return [
         f"Order effect: whichever arm runs later in a pair is {100 * abs(second):.1f} % "

@@ -9,7 +9,7 @@ from rcclab_analysis.stats.choices import Statistic, check_choices
 
 
 class Options(Struct, frozen=True, kw_only=True):
-    """None keeps what the plan fixed."""
+    """Overrides of the plan. A field that is None keeps the plan's value."""
 
     warmup: int | None = None
     statistic: Statistic = "median"
@@ -23,7 +23,7 @@ class Options(Struct, frozen=True, kw_only=True):
         check_choices(self.statistic, self.margin_percent)
 
     def apply(self, recorded: Recorded) -> Recorded:
-        """Return the records under the plan that these choices make."""
+        """Return the records with these choices applied to their plan."""
         plan = recorded.plan
         names = [arm.name for arm in plan.arms]
         if self.baseline is not None and self.baseline not in names:

@@ -1,4 +1,4 @@
-"""Every way in which the arms differ. The dry run imports this: no numpy."""
+"""Every way in which the arms differ. The dry run imports this module, so it must not import numpy."""
 
 from collections.abc import Mapping
 
@@ -17,19 +17,19 @@ class Difference(Struct, frozen=True):
 
 
 def arm_differences(plan: Plan) -> list[Difference]:
-    """Return what the sweep file says differently of its arms."""
+    """Return the settings in the sweep file that differ between arms."""
     return _differences({arm.name: arm.settings for arm in plan.arms})
 
 
 def build_differences(plan: Plan, builds: Mapping[str, Build]) -> list[Difference]:
-    """Return how else what was built for the arms differs. An arm with no build has none of these facts."""
+    """Return the differences between the arms' builds that the sweep file does not already show."""
     found = _differences({arm.name: _facts(builds[arm.name]) if arm.name in builds else {} for arm in plan.arms})
     asked = arm_differences(plan)
     return [built for built in found if not any(_repeats(built, setting) for setting in asked)]
 
 
 def _repeats(built: Difference, setting: Difference) -> bool:
-    """A build records its recipe. That is news only where it adds to the sweep file, as a branch's commit does."""
+    """Say whether a fact of the build only repeats a setting. The commit that a branch resolved to does not."""
     same_key = built.key.removeprefix("build.").removeprefix("base_") == setting.key.removeprefix("overlay.")
     return same_key and built.values == setting.values
 
