@@ -20,7 +20,7 @@ from rcclab_analysis.wording import counted
 
 
 def dry_run(sweep: Sweep) -> Iterator[str]:
-    """Yield the lines. What is known only at run time stands in angle brackets."""
+    """Yield the lines. A value that is known only at run time is shown in angle brackets."""
     plan, launch = sweep.plan, sweep.launch
     node_hours = sum(cell.nodes * launch.cells[cell.index].slurm.seconds for cell in plan.cells) / 3600
     yield f"Sweep {plan.name}: {counted(len(plan.cells), 'cell')}, {len(plan.arms)} arms, runtime {launch.runtime}"

@@ -1,4 +1,4 @@
-"""A sweep file and its cluster profile, checked and multiplied out into a plan. It needs no Slurm or network."""
+"""Read a sweep file and its cluster profile, check them, and expand them into a plan. Needs no Slurm or network."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -43,7 +43,7 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
     """
     file = Path(path).expanduser()
     text = read_text(file)
-    root = _checked(parse_file(file, text), _several(overrides))
+    root = _checked(parse_file(file, text), _as_list(overrides))
     refuse_placeholders(root)
     profile = read_profile(root["cluster"])
     refuse_placeholders(profile)
@@ -52,7 +52,7 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
     cells = [resolve_cell(entry, shared) for entry in entries]
     names = name_cells(entries, [cell.model for cell in cells])
     plan, launch = make_plan(shared, cells, names, file.stem), make_launch(shared, cells)
-    kept = select(entries, names, _several(only))
+    kept = select(entries, names, _as_list(only))
     return Sweep(
         plan=replace(plan, cells=tuple(replace(plan.cells[old], index=new) for new, old in enumerate(kept))),
         launch=replace(launch, cells=tuple(launch.cells[old] for old in kept)),
@@ -61,8 +61,8 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
     )
 
 
-def _several(texts: Sequence[str]) -> Sequence[str]:
-    """A string is a sequence of strings too, and its letters are never what the caller meant."""
+def _as_list(texts: Sequence[str]) -> Sequence[str]:
+    """Treat a single string as a list of one, not as a sequence of letters."""
     return [texts] if isinstance(texts, str) else texts
 
 

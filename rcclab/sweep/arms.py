@@ -1,4 +1,4 @@
-"""The arms: what each runs in, and how its library is made."""
+"""Read the `arms` key: each arm's image, and how its library is built."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ class ArmEntry:
     node: Node
     launch: ArmLaunch
     settings: dict[str, str]
-    """All but its env."""
+    """The arm's settings as the report shows them, without its env."""
 
 
 def read_arms(root: Node, library_name: str) -> list[ArmEntry]:
@@ -39,7 +39,7 @@ def read_arms(root: Node, library_name: str) -> list[ArmEntry]:
 
 
 def _on_same_base(arm: ArmEntry, library_name: str) -> ArmEntry:
-    """Give a stock arm the very image that the others are built on. A node's own copy of the tag may be another."""
+    """Give a stock arm the exact base image of the built arms. On a node, the same tag may name a different image."""
     recipe = arm.launch.recipe or Recipe(base_image=arm.launch.image, library_name=library_name)
     return ArmEntry(arm.node, replace(arm.launch, recipe=recipe), arm.settings)
 
@@ -107,7 +107,7 @@ def _cmake(node: Node) -> tuple[str, ...]:
 
 
 def _operand(node: Node) -> str:
-    """Read a word that git or the runtime must not take for an option."""
+    """Read a word for git or the container runtime, refusing one that they would parse as an option."""
     text = values.line(node)
     if text.startswith("-") or " " in text:
         raise node.wrong("one word that does not start with a dash")

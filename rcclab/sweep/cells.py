@@ -57,7 +57,7 @@ def _axis(node: Node) -> list[Node]:
 
 
 def name_cells(entries: Sequence[CellEntry], models: Sequence[str]) -> list[str]:
-    """Name each cell from its own settings, so that adding or moving another leaves its history in one piece."""
+    """Name each cell from its own settings. History is keyed by name, so adding a cell must not rename the others."""
     wanted = [_own_name(entry, model) for entry, model in zip(entries, models, strict=True)]
     times = Counter(wanted)
     taken: dict[str, Node] = {}
@@ -91,7 +91,7 @@ def _own_name(entry: CellEntry, model: str) -> str:
 
 
 def _slug(text: str) -> str:
-    """Shorten a value to what a shell takes without quotes. The hash keeps two such values apart."""
+    """Shorten a value to a word that needs no shell quoting. A hash keeps shortened values distinct."""
     slug = re.sub(r"[^A-Za-z0-9_.,:+-]+", "_", text)[:40]
     return slug if slug == text else f"{slug[:24]}.{_hash(text)}"
 
@@ -105,7 +105,7 @@ def _hash(text: str) -> str:
 
 
 def select(entries: Sequence[CellEntry], names: Sequence[str], only: Sequence[str]) -> list[int]:
-    """Return the places of the cells that `only` names: exactly, by the name in the file, or by a glob."""
+    """Return the indexes of the cells that `only` names: exactly, by the name in the file, or by a glob."""
     chosen: set[int] = set()
     for wanted in only:
         found = [index for index, name in enumerate(names) if wanted in (name, entries[index].node["name"].value)]

@@ -1,4 +1,4 @@
-"""Settings that fail in silence. Each check has a name that `allow` can list, and each finding carries its fix."""
+"""Check for settings that would spoil a sweep without causing an error. `allow` turns a check off by name."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ class Finding(NamedTuple):
     fatal: bool = True
 
 
-def _set(cell: ResolvedCell, name: str) -> Iterator[tuple[Node, str]]:
+def _values_of(cell: ResolvedCell, name: str) -> Iterator[tuple[Node, str]]:
     """Yield a variable's value in each arm that has it, and where it was set."""
     return ((env[name].node, env[name].shown) for env in cell.envs if name in env)
 
@@ -39,7 +39,7 @@ def _under_primus(cell: ResolvedCell) -> bool:
 
 
 def _autotune(cell: ResolvedCell, env: Env) -> tuple[Node, str | None]:
-    """Return where an arm's autotune level is decided, and the level. None is XLA's own, which is 4."""
+    """Return where an arm's autotune level is decided, and the level. None means XLA's default, which is 4."""
     name = "XLA_GPU_AUTOTUNE_LEVEL" if _under_primus(cell) else "XLA_FLAGS"
     if name not in env:
         return cell.node, None
@@ -61,10 +61,10 @@ def _secret_in_env(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
 
 def _autotune_name(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     if _under_primus(cell):
-        for node, _ in _set(cell, "XLA_AUTOTUNE_LEVEL"):
+        for node, _ in _values_of(cell, "XLA_AUTOTUNE_LEVEL"):
             yield Finding(node, "Primus no longer reads this name. Rename it to XLA_GPU_AUTOTUNE_LEVEL.")
     elif cell.workload.kind == "maxtext":
-        for node, level in (*_set(cell, "XLA_AUTOTUNE_LEVEL"), *_set(cell, "XLA_GPU_AUTOTUNE_LEVEL")):
+        for node, level in (*_values_of(cell, "XLA_AUTOTUNE_LEVEL"), *_values_of(cell, "XLA_GPU_AUTOTUNE_LEVEL")):
             yield Finding(node, f"plain MaxText does not read this. Put {AUTOTUNE_FLAG}={level} in XLA_FLAGS.")
 
 
@@ -86,7 +86,7 @@ def _fp8_moe(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
 
 def _rdma_disabled(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     for name, off, fix in (("NCCL_IB_DISABLE", "1", "0"), ("NCCL_NET", "socket", "IB")):
-        for node, value in _set(cell, name):
+        for node, value in _values_of(cell, name):
             if cell.entry.nodes > 1 and value.lower() == off:
                 also = " To measure TCP, set cluster.rdma to false as well." if shared.site.rdma else ""
                 yield Finding(
@@ -109,14 +109,14 @@ def _low_nofile(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
 
 
 def _xla_flag_case(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
-    for node, flags in _set(cell, "XLA_FLAGS"):
+    for node, flags in _values_of(cell, "XLA_FLAGS"):
         for flag, value in re.findall(r"(--\w+)=(True|TRUE|False|FALSE)\b", flags):
             yield Finding(node, f"XLA's flags are case sensitive. Write {flag}={value.lower()}, not {value}.")
 
 
 def _xla_flags_dropped(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     defaults = set(re.findall(r"--\w+", cell.command.env.get("XLA_FLAGS", "")))
-    flags = list(_set(cell, "XLA_FLAGS"))
+    flags = list(_values_of(cell, "XLA_FLAGS"))
     lacking = [(node, defaults - set(re.findall(r"--\w+", text))) for node, text in flags]
     if not all(lost for _, lost in lacking):
         for node, lost in lacking:
@@ -128,9 +128,9 @@ def _xla_flags_dropped(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
 def _primus_overwrites(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     if not _under_primus(cell):
         return
-    for node, _ in _set(cell, "HIP_VISIBLE_DEVICES"):
+    for node, _ in _values_of(cell, "HIP_VISIBLE_DEVICES"):
         yield Finding(node, "Primus resets this to the first GPUS_PER_NODE devices. Remove it, and set cluster.gpus.")
-    for node, flags in _set(cell, "XLA_FLAGS") if cell.command.framework in ("maxtext", None) else ():
+    for node, flags in _values_of(cell, "XLA_FLAGS") if cell.command.framework in ("maxtext", None) else ():
         for flag, value in re.findall(r"(--\w+)=?(\S*)", flags):
             if flag == AUTOTUNE_FLAG:
                 yield Finding(node, f"Primus overwrites {flag}. Remove it, and set XLA_GPU_AUTOTUNE_LEVEL to {value}.")
@@ -138,10 +138,10 @@ def _primus_overwrites(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
                 yield Finding(node, f"Primus overwrites {flag}. Set it in the env of a copy of the Primus config.")
     for name, forced in cell.workload.config_file.env.items() if cell.workload.config_file else ():
         varied = name in cell.own_env or any(name in env for env in shared.arm_envs)
-        for node, value in _set(cell, name):
+        for node, value in _values_of(cell, name):
             if value != forced:
                 yield Finding(
-                    node, f"the Primus config sets {name} too, and wins. Change it in a copy of that.", varied
+                    node, f"the Primus config sets {name} too, and wins. Change it in a copy of the config.", varied
                 )
 
 
@@ -164,7 +164,7 @@ def _step_count(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
 
 def _compile_cache(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     for name in _CACHES:
-        found = list(_set(cell, name))
+        found = list(_values_of(cell, name))
         if 0 < len(found) < len(cell.envs):
             yield Finding(found[0][0], "only some arms have this compile cache. Give each its own folder, or none.")
         elif len({folder for _, folder in found}) < len(found):
@@ -197,7 +197,7 @@ CHECKS: dict[str, Callable[[ResolvedCell, Shared], Iterable[Finding]]] = {
 
 
 def refuse_placeholders(tree: Node) -> None:
-    """This comes before any value is read, since a placeholder is seldom of the right type."""
+    """Call this before reading any value, or a placeholder would be reported as a value of the wrong type."""
     found = ((leaf, match[0]) for leaf in tree.leaves() if (match := PLACEHOLDER.search(leaf.text())))
     _refuse(
         [leaf.says(f"{name}> is a placeholder. Fill it in, or pass --set {leaf.path}=VALUE.") for leaf, name in found]

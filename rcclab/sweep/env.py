@@ -1,4 +1,4 @@
-"""Layers of environment variables, each of which remembers where it was set."""
+"""Read and merge layers of environment variables, keeping where each variable was set for error messages."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -62,12 +62,12 @@ def read_variable(name: str, node: Node) -> Variable:
 
 
 def defaults(variables: Mapping[str, str], node: Node) -> Env:
-    """Make a layer of what rcclab sets on behalf of `node`."""
+    """Make a layer of rcclab's default variables. Errors about them point at `node`."""
     return {name: Variable(node, value) for name, value in variables.items()}
 
 
 def layered(layers: Iterable[Env]) -> Env:
-    """Lay each layer over those before it. An `append` adds to what is below, and all else replaces it."""
+    """Merge the layers, with later ones winning. An `append` adds to the earlier value instead of replacing it."""
     env: Env = {}
     for layer in layers:
         for name, variable in layer.items():

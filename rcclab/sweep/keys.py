@@ -1,4 +1,4 @@
-"""Every key of a sweep file and of a cluster profile, and the check that nothing else is there."""
+"""The keys of a sweep file and of a cluster profile, and the check that refuses unknown keys."""
 
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -47,7 +47,7 @@ SWEEP: Keys = {
 
 
 def paths(keys: Keys) -> Iterator[str]:
-    """Yield each key's dotted path, the shallow ones of a mapping first."""
+    """Yield each key's dotted path. A mapping's own keys come before the keys nested in them."""
     yield from keys
     for name, below in keys.items():
         yield from (f"{name}.{path}" for path in paths(below or {}))

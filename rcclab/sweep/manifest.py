@@ -29,7 +29,7 @@ _CONTAINER_BLOCK, _HOST_BLOCK = "context.docker_env_vars", "deployment_config.en
 
 
 class _Fields:
-    """A part of the manifest. What is taken from it is removed, so what is left at the end is what was dropped."""
+    """One JSON object of the manifest. `take` removes a field, so the fields left at the end were not imported."""
 
     def __init__(self, data: Any, path: str) -> None:
         if not isinstance(data, dict):
@@ -58,7 +58,7 @@ class _Fields:
 
 
 def import_manifest(path: Path) -> tuple[str, list[str]]:
-    """Return the text of a sweep, and notes on what was dropped or had to be decided. The text holds them too."""
+    """Return the text of a sweep, and notes on what was dropped or chosen. The text repeats the notes as comments."""
     try:
         data = json.loads(read_text(path), parse_float=str)
     except json.JSONDecodeError as error:
@@ -195,7 +195,7 @@ def _against_stock(candidate: dict[str, Any]) -> dict[str, Any]:
 
 
 def _container(options: str, mounts: _Fields, vendor: str) -> dict[str, Any]:
-    """Add what madengine gives every container to the manifest's own options, in words that any runtime takes."""
+    """Translate the manifest's Docker options, and those madengine always adds, into the sweep's `container` keys."""
     amd = vendor == "amd"
     parser = _Options()
     parser.add_argument("--privileged", action="store_true")
@@ -242,7 +242,7 @@ def _split(text: str) -> list[str]:
 
 
 def _pruned(mapping: dict[str, Any]) -> dict[str, Any]:
-    """Leave out what is empty, but for the variables and overrides that the manifest sets so."""
+    """Drop empty values, except variables and overrides, where an empty value has a meaning."""
     nested = {
         key: _pruned(value) if isinstance(value, dict) and key not in ("env", "overrides") else value
         for key, value in mapping.items()

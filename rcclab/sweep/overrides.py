@@ -6,12 +6,12 @@ from rcclab.sweep.parsing import check_characters, parse
 from rcclab.sweep.tree import Node, Place, merge, suggest
 from rcclab_analysis.errors import InputError
 
-# What a single value stands for, when a key below it is set.
+# Keys that may be written as one value, and the subkeys that the value sets.
 _SHORTHAND = {"cluster": ("base",), "pairs": ("min", "max")}
 
 
 def apply_override(root: Node, setting: str) -> Node:
-    """Return the tree with one dotted key set. Its place names the key alone, since the value may be a token."""
+    """Return the tree with one dotted key set. Errors name only the key, since the value may be a secret."""
     return _set(root, setting, "")
 
 
@@ -24,14 +24,14 @@ def _set(node: Node, rest: str, done: str) -> Node:
     if rest[len(name)] == "=":
         changed = merge(child, _value(tail, place))
     else:
-        changed = _set(_opened(child, name, place), tail, key + ".")
+        changed = _set(_as_mapping(child, name, place), tail, key + ".")
     if isinstance(node.value, tuple):
         return Node(tuple(changed if item.path == child.path else item for item in node.items()), node.place)
     return Node(children | {name: changed}, node.place)
 
 
 def _children(node: Node) -> dict[str, Node]:
-    """A list's items go by their place, from 0, and cells by their `name` too."""
+    """Return the children by key. List items are addressed by index, from 0, and cells also by `name`."""
     if not isinstance(node.value, tuple):
         return node.entries()
     items = node.items()
@@ -53,7 +53,7 @@ def _first_name(node: Node, rest: str, children: dict[str, Node], done: str) -> 
     return name
 
 
-def _opened(node: Node, name: str, place: Place) -> Node:
+def _as_mapping(node: Node, name: str, place: Place) -> Node:
     if not (node and isinstance(node.value, str)):
         return node
     if name not in _SHORTHAND:

@@ -1,6 +1,6 @@
-"""Bytes to a tree of nodes. It works from YAML's events, so no value passes through YAML's own types."""
+"""Parse YAML into a tree of nodes. Every value stays text, so YAML never turns `no` into False or 1.10 into 1.1."""
 
-import codecs
+import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,15 +17,10 @@ MAX_DEPTH = 32
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAGS = (None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")))
-# The UTF-32 marks come first, since one of them starts with UTF-16's.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _HINTS = (
     (r"^ *\t", "Indent with spaces, not tabs."),
-    ("\u00a0", "Retype the line: it holds a no-break space, as pasted text can."),
+    ("\u00a0", "Retype the line: it contains a no-break space, which is common in pasted text."),
     (r"^```", "Remove the Markdown fence lines."),
     (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict."),
     (r"[\[{].*\$\{", "Inside brackets, put a value that holds ${...} in quotes."),
@@ -46,22 +41,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of 1 MiB. Is it the right file?")
-    encoding = _encoding(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: not {encoding.upper()} text. Save the file as UTF-8.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not {error.encoding.upper()} text. Save the file as UTF-8.") from None
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
-
-
-def _encoding(data: bytes) -> str:
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return encoding
-    if data[:2].count(0) == 1:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"
 
 
 def parse_file(path: Path, text: str) -> Node:
@@ -99,7 +84,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str], place: Callable
 
 
 class _Composer:
-    """Builds nodes from events, and counts each alias at its full size so that a small file cannot grow vast."""
+    """Builds nodes from parser events. Each alias counts at its full size, so aliases cannot get around the limits."""
 
     def __init__(self, events: Iterator[Any], place: Callable[[int], Place]) -> None:
         self._events, self._place = events, place
@@ -141,7 +126,7 @@ class _Composer:
             if "\0" in event.value:
                 raise here.error("a value cannot hold a NUL character. Use single quotes to keep a backslash.")
             if not event.style and re.match("[\u2018\u201c\u201e]|[\u00a0\u200b\ufeff]", event.value):
-                raise here.error(f"starts with {event.value[0]!a}, as pasted text can. Retype the quote or space.")
+                raise here.error(f"starts with {event.value[0]!a}, common in pasted text. Retype the quote or space.")
             return Node(event.value, here.place, quoted=bool(event.style or event.tag))
         children = []
         while not isinstance(child := next(self._events), yaml.CollectionEndEvent):

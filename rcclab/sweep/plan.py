@@ -1,4 +1,4 @@
-"""Write resolved cells out as the two halves of the plan."""
+"""Turn resolved cells into the Plan (what is compared) and the Launch (how it is run)."""
 
 from collections.abc import Iterable, Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""The keys that a cell may set over the sweep's: `pairs`, `watchdog` and `gate`."""
+"""Read the sweep's keys that a cell may override: `pairs`, `watchdog` and `gate`."""
 
 from msgspec.structs import replace
 
@@ -12,8 +12,8 @@ MAX_PAIRS = 1000
 _EVERY = ("night", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
-def read_pairs(node: Node, below: tuple[int, int] = (2, 6)) -> tuple[int, int]:
-    """Return the least and the most pairs. A bound that is given pushes the other, inherited one along."""
+def read_pairs(node: Node, inherited: tuple[int, int] = (2, 6)) -> tuple[int, int]:
+    """Return the minimum and maximum pairs. If only one is given, the inherited one moves so that min <= max."""
     if node and not isinstance(node.value, dict):
         if isinstance(node.value, tuple):
             raise node.wrong("a number, or {min: 2, max: 6}")
@@ -21,7 +21,8 @@ def read_pairs(node: Node, below: tuple[int, int] = (2, 6)) -> tuple[int, int]:
     least, most = (values.count(node[key], 1, MAX_PAIRS) if node[key] else None for key in ("min", "max"))
     if least and most and least > most:
         raise node.error(f"min is {least}, above max, which is {most}. Lower min or raise max.")
-    return least or min(below[0], most or below[0]), most or max(below[1], least or below[1])
+    low, high = inherited
+    return least or min(low, most or low), most or max(high, least or high)
 
 
 def read_budgets(node: Node) -> Budgets:

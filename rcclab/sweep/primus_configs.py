@@ -1,4 +1,4 @@
-"""Read what a Primus config says of itself, and list the configs of a checkout."""
+"""Read a Primus config's framework, suite and precision, and list the configs of a checkout."""
 
 import re
 from functools import reduce
@@ -50,7 +50,7 @@ def list_configs(checkout: Path) -> tuple[dict[str, ConfigFile], list[str]]:
 
 
 def product_of(config: str) -> str | None:
-    """Return the GPU that a config is tuned for. Its folder alone says so, and two products share an architecture."""
+    """Return the GPU that a config is tuned for. Only the name of its folder gives that."""
     match = re.search(r"(?:^|/)(MI\d{3})X?/", config)
     return f"{match[1]}X" if match else None
 
@@ -81,7 +81,7 @@ def _at(config: Any, dotted: str) -> Any:
 
 
 def _precision(settings: Any, stem: str) -> str | None:
-    """What the config sets counts before what its name says."""
+    """Take the precision from the config's settings, or else from its file name."""
     for key in ("fp4", "fp8"):
         if _at(settings, key):
             return precision_in(str(_at(settings, f"{key}_recipe"))) or key.upper()

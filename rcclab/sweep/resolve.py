@@ -37,7 +37,7 @@ class Shared:
 
     @cached_property
     def readable(self) -> dict[str, str]:
-        """The host's folders that can be read here, by their path as a rank sees it."""
+        """Map each path that a rank sees to its folder on this host, for the folders that can be read here."""
         if self.runtime == "none":
             return {"/": "/"}
         mounted = {mount.target: mount.source for mount in self.container.mounts if os.access(mount.source, os.R_OK)}
@@ -91,7 +91,7 @@ def read_shared(root: Node, profile: Node) -> Shared:
 
 
 def _interface_env(node: Node) -> Env:
-    """The libraries must meet on the network that the coordinator is on."""
+    """Point RCCL and Gloo at the interface that the coordinator uses."""
     return (
         defaults(dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), values.line(node)), node) if node else {}
     )
@@ -135,7 +135,7 @@ def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
     smoke = smoke_argv(shared.root["smoke"], node, workload, target)
     cell = ResolvedCell(entry, node, workload, target, command, smoke, own_env, envs)
     _refuse_reserved(cell, shared)
-    _refuse_twins(cell, shared)
+    _refuse_identical_arms(cell, shared)
     return cell
 
 
@@ -157,7 +157,7 @@ def _refuse_reserved(cell: ResolvedCell, shared: Shared) -> None:
                 raise variable.node.error(cell.command.reserved[name])
 
 
-def _refuse_twins(cell: ResolvedCell, shared: Shared) -> None:
+def _refuse_identical_arms(cell: ResolvedCell, shared: Shared) -> None:
     if values.flag(shared.root["same_library"]):
         return
     seen: dict[object, str] = {}
@@ -165,7 +165,7 @@ def _refuse_twins(cell: ResolvedCell, shared: Shared) -> None:
         identity = (arm.launch.image, arm.launch.recipe, frozenset((name, env[name].shown) for name in env))
         if identity in seen:
             raise arm.node.error(
-                f"it does not differ from arm {seen[identity]}, so the sweep would compare a thing with itself."
+                f"it does not differ from arm {seen[identity]}, so the sweep would compare an arm with itself."
                 " Give it its own overlay, library, image or env, or declare an A/A test with 'same_library: true'."
             )
         seen[identity] = arm.launch.name

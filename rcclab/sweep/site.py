@@ -1,4 +1,4 @@
-"""The cluster profile, and the settings of a sweep that lie over it."""
+"""Read the cluster profile, and the sweep's keys that override it."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from rcclab.sweep.parsing import parse_file, read_text
 from rcclab.sweep.tree import Node, merge, suggest
 
 _VENDORS: tuple[Literal["amd", "nvidia"], ...] = ("amd", "nvidia")
-_RIGHTS = ("privileged", "groups", "capabilities")
+_PRIVILEGES = ("privileged", "groups", "capabilities")
 
 
 def default_cache() -> Path:
@@ -63,8 +63,8 @@ def read_site(root: Node, profile: Node) -> Site:
 def read_container(root: Node, profile: Node, runtime: Runtime) -> Container:
     """The sweep's lists add to the profile's: mounting a data set must not drop the mounts that RDMA needs."""
     of_profile = profile["container"]
-    if runtime == "none":  # The profile's rights are for a container. Only the sweep's own are worth a warning.
-        kept = {key: node for key, node in of_profile.entries().items() if key not in _RIGHTS}
+    if runtime == "none":  # With no container, drop the profile's privileges: only the sweep's own get a warning.
+        kept = {key: node for key, node in of_profile.entries().items() if key not in _PRIVILEGES}
         of_profile = Node(kept, of_profile.place, path=of_profile.path)
     layers = (of_profile, root["container"])
     merged = merge(*layers)

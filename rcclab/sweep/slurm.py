@@ -8,7 +8,7 @@ from rcclab.sweep import values
 from rcclab.sweep.tree import Node, merge
 
 _NAMED = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
-_OWNED = {
+_RESERVED = {
     **{name: f"Set slurm.{name} instead." for name in (*_NAMED, "exclusive")},
     "gpus-per-node": "Set slurm.gpus_per_node instead.",
     "time": "Set the sweep's or the cell's time instead.",
@@ -21,7 +21,7 @@ _OWNED = {
     "signal": "A signal would reach the workload and end it.",
     **dict.fromkeys(("wrap", "wait", "test-only"), "rcclab submits a script of its own, and returns at once."),
 }
-# These place the timed runs. A build that inherited them would wait for, and then hold, those very nodes.
+# These choose the nodes of the timed runs. A build that inherited them would queue for, and then occupy, GPU nodes.
 _RUNS_ONLY = ("reservation", "constraint", "nodelist", "exclusive", "gpus_per_node", "directives")
 
 
@@ -94,8 +94,9 @@ def _directive_name(typed: str, node: Node) -> str:
     name = typed.removeprefix("--").replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
         raise node.error(f"{typed!r} is not the long name of an sbatch option, such as mem or mail-type.")
-    # sbatch takes any unique start of a name. `gpus` is an option in its own right.
-    owned = name if name in _OWNED else next((own for own in _OWNED if own.startswith(name) and name != "gpus"), None)
-    if owned:
-        raise node.error(f"--{owned} cannot be a free-form directive. {_OWNED[owned]}")
+    # sbatch accepts any unique prefix of an option. `gpus` is a whole option, not a prefix of gpus-per-node.
+    abbreviated = (option for option in _RESERVED if option.startswith(name) and name != "gpus")
+    reserved = name if name in _RESERVED else next(abbreviated, None)
+    if reserved:
+        raise node.error(f"--{reserved} cannot be a free-form directive. {_RESERVED[reserved]}")
     return name

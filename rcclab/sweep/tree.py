@@ -28,7 +28,7 @@ class Node:
     path: str = ""
 
     def __bool__(self) -> bool:
-        """Whether a value is given. An unquoted `null` is none, and so switches off what a lower layer set."""
+        """Whether a value is given. An unquoted `null` counts as no value, so it unsets an inherited one."""
         if isinstance(self.value, str):
             return self.quoted or self.value not in _NULLS
         return self.value is not None
@@ -84,7 +84,7 @@ class Node:
 
 
 def merge(lower: Node, upper: Node) -> Node:
-    """Lay `upper` over `lower`: mappings merge key by key, and all else replaces."""
+    """Merge two nodes, with `upper` winning. Mappings merge key by key, and any other value replaces."""
     if upper.value is None:
         return lower
     if not (isinstance(lower.value, dict) and isinstance(upper.value, dict)):
@@ -96,7 +96,7 @@ def merge(lower: Node, upper: Node) -> Node:
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
-    """Return the choice that `word` is likely a slip for."""
+    """Return the choice that `word` is probably a typo of."""
     folded = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=0.7)
     return folded[matches[0]] if matches else None

@@ -25,7 +25,7 @@ def optional(node: Node, read: Callable[[Node], T]) -> T | None:
 def line(node: Node) -> str:
     """Read one line of text, as names and sbatch directives must be."""
     text = node.text().strip()
-    if not text or not text.replace("\u200d", "").isprintable():  # That one joins the parts of an emoji.
+    if not text or not text.replace("\u200d", "").isprintable():  # U+200D joins the parts of an emoji.
         raise node.wrong("one line of text", "Remove line breaks, tabs and hidden characters.")
     return text
 

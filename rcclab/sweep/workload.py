@@ -15,7 +15,7 @@ from rcclab_analysis.errors import InputError
 
 
 def cell_workload(shared: Node, own: Node) -> Node:
-    """Lay a cell's workload over the sweep's. One of another kind starts afresh, since the keys differ."""
+    """Merge a cell's workload into the sweep's. A workload of another kind inherits nothing, since its keys differ."""
     if not own:
         return shared
     if own["kind"] and _kind(own) != _kind(shared):
@@ -59,7 +59,7 @@ def read_workload(node: Node, on_host: bool) -> Workload:
 
 
 def with_config_file(node: Node, workload: Workload, folders: Mapping[str, str]) -> Workload:
-    """Add what a Primus config says, if it lies in one of `folders`: the host's, by their path as a rank sees it."""
+    """Read the workload's Primus config, if this host has it. `folders` maps a rank's paths to this host's folders."""
     if not workload.config:
         return workload
     inside = Path(os.path.normpath(Path(workload.workdir or primus.ROOT, workload.config)))
@@ -108,7 +108,7 @@ def _step_pattern(node: Node) -> str:
 
 
 def _overrides(node: Node) -> dict[str, str]:
-    """Flatten nested mappings to dotted keys. `null` goes on as typed, since the frameworks know it."""
+    """Flatten nested mappings to dotted keys. `null` is passed on as text, since the frameworks parse it."""
     found: dict[str, str] = {}
     for key, child in node.entries().items():
         if not key or key.startswith("-") or "=" in key or " " in key:

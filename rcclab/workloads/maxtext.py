@@ -48,7 +48,7 @@ def build(workload: Workload, target: Target) -> Command:
     defaults |= {"dataset_type": "synthetic"} if is_base else {}
     defaults |= xla.default_overrides(model, target)
     trainer = (workload.python or "python3", "-m", "maxtext.trainers.pre_train.train", str(config))
-    # M_KEY sets a key too. Unlike an argument it is ignored by a version that lacks the key, but the two may not meet.
+    # The variable M_KEY sets a key too, and a version without the key ignores it. Setting a key both ways is an error.
     quiet = {f"M_{key.upper()}": "false" for key in _REPORTING if key not in given}
     return Command(
         argv=(*trainer, *override_words(defaults | given, "steps", steps)),

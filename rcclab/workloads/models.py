@@ -1,4 +1,4 @@
-"""What a model's or a config's name says of it."""
+"""Infer facts about a model from its name or its config's name."""
 
 import re
 

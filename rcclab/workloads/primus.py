@@ -47,7 +47,7 @@ def build(workload: Workload, target: Target) -> Command:
 
 
 def _framework(workload: Workload) -> str:
-    framework = _agreed(
+    framework = _typed_or_read(
         "framework", workload.framework, workload.config_file.framework if workload.config_file else None
     )
     if framework not in STEP_SETTINGS:
@@ -59,15 +59,15 @@ def _framework(workload: Workload) -> str:
 def _suite(workload: Workload) -> str:
     if not (workload.config_file or workload.suite or _framework(workload).startswith("megatron")):
         return "pretrain"  # Primus has no post-training for the others.
-    return _agreed("suite", workload.suite, workload.config_file.suite if workload.config_file else None)
+    return _typed_or_read("suite", workload.suite, workload.config_file.suite if workload.config_file else None)
 
 
-def _agreed(key: str, typed: str | None, read: str | None) -> str:
-    """A folder's name is no guide: Megatron's holds post-training configs, and others mix frameworks."""
+def _typed_or_read(key: str, typed: str | None, read: str | None) -> str:
+    """Take a value from the sweep or the config. It cannot be guessed from the config's folder, since folders mix."""
     if typed and read and typed != read:
         raise WorkloadError(key, f"the config says {read}, not {typed}. Remove this key, or choose another config.")
-    if agreed := read or typed:
-        return agreed
+    if value := read or typed:
+        return value
     raise WorkloadError(
         key, f"the config is only in the image, so its {key} cannot be read here. Set it as 'rcclab configs' lists it."
     )

@@ -1,4 +1,4 @@
-"""What a workload module is given, and what it gives back."""
+"""The inputs and the output of a workload module."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,14 +14,14 @@ STEP_KEYS = ("steps", "warmup", "step_pattern", "success")
 
 
 class ConfigFile(Struct, frozen=True, kw_only=True):
-    """What a Primus config says of itself."""
+    """The facts that rcclab reads from a Primus config."""
 
     framework: str
     suite: str
     precision: str | None = None
     steps: int | None = None
     env: dict[str, str] = {}
-    """Primus sets these over the process's own."""
+    """Primus overwrites the process's variables with these."""
 
 
 class Workload(Struct, frozen=True, kw_only=True):
@@ -48,11 +48,11 @@ class Workload(Struct, frozen=True, kw_only=True):
 
 
 class Target(Struct, frozen=True, kw_only=True):
-    """Where it runs."""
+    """The nodes and the runtime that a workload runs on."""
 
     nodes: int
     gpus: int = 0
-    """On each node."""
+    """The number of GPUs on each node."""
     gpu: str | None = None
     """The product, such as MI355X."""
     gpu_vendor: str | None = None
