@@ -17,12 +17,13 @@ from rcclab.scheduler import ending
 from rcclab.scheduler.fanout import Fanout
 from rcclab.scheduler.sbatch import job_log
 from rcclab_analysis.errors import CheckError, RcclabError
+from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.files import read_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.pairs import complete_pairs
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import Allocation, Build
-from rcclab_analysis.verdict.schedule import arm_order, next_pair, pair_seconds, wants_pair
+from rcclab_analysis.verdict.schedule import Round, next_round, pair_seconds
 from rcclab_analysis.wording import duration
 
 
@@ -63,16 +64,16 @@ class Driver:
             self._journal.note(note)
         runner = Runner(observations, self._fanout, self._journal, self._interruption)
         if not complete_pairs(plan, runs):
-            smoked = [arm for arm, program in enumerate(observations.spec.programs) if program.smoke_argv]
-            if end := self._round(runner, smoked, pair=0):
+            smoked = tuple(arm for arm, program in enumerate(observations.spec.programs) if program.smoke_argv)
+            if end := self._round(runner, Round("smoke", 0, smoked)):
                 return end
         first = True
-        while wants_pair(plan, self._cell, runs):
+        while round_ := next_round(plan, self._cell, runs, self._fanout.allocation):
             # A new allocation always tries one pair: if that did not fit, no `resume` could ever finish the cell.
             if not first and (end := self._out_of_time()):
                 return end
-            first, pair = False, next_pair(plan, runs)
-            if end := self._round(runner, arm_order(pair, len(plan.arms)), pair):
+            first = False
+            if end := self._round(runner, round_):
                 return end
         if invalid := next((run for run in runs if run.status == "invalid"), None):
             return End("failed", invalid.cause, f"{invalid.arm}: {invalid.detail}")
@@ -86,13 +87,13 @@ class Driver:
         output = self._fanout.run([sys.executable, "-P", "-m", leftovers.__name__, self._launch.runtime], timeout=60)
         return [*(line for line in output if line.startswith(leftovers.REMOVED)), *check()]
 
-    def _round(self, runner: Runner, arms: list[int], pair: int) -> End | None:
-        for arm in arms:
+    def _round(self, runner: Runner, round_: Round) -> End | None:
+        for arm in round_.arms:
             for tries_left in range(self._launch.retries, -1, -1):
                 if self._interruption.received():
                     return self._interrupted()
-                run, retry_may_help = runner.run(arm, pair)
-                print(f"run {run.number}, {run.arm}, pair {pair}: {run.status} {run.detail}".rstrip(), flush=True)
+                run, retry_may_help = runner.run(arm, round_)
+                print(f"run {run.number}, {run.arm}, pair {run.pair}: {run.status} {run.detail}".rstrip(), flush=True)
                 if run.status == "ok":
                     break
                 if run.status == "abandoned":
@@ -103,7 +104,7 @@ class Driver:
 
     def _interrupted(self) -> End:
         cause = self._interruption.cause()
-        return End("interrupted", cause, ending.DETAILS[cause])
+        return End("interrupted", cause, cause_named(cause).detail)
 
     def _out_of_time(self) -> End | None:
         left, needed = self._fanout.seconds_left(), pair_seconds(self._journal.runs)

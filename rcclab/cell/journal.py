@@ -13,7 +13,7 @@ from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.layout import CellFolder, Folder, RunFolder
 from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.reading import abandon, read_cell
-from rcclab_analysis.results.records import Allocation, CellRecord, Run
+from rcclab_analysis.results.records import Allocation, CellRecord, Purpose, Run
 
 _RESERVE_BYTES = 256 << 10
 _PROGRESS_SECONDS = 2.0
@@ -62,10 +62,18 @@ class Journal:
             self._record = replace(self._record, notes=(*self._record.notes, text))
             self._write(self.files.record, self._record)
 
-    def begin_run(self, arm: str, pair: int) -> tuple[Run, RunFolder]:
+    def begin_run(self, arm: str, purpose: Purpose, pair: int) -> tuple[Run, RunFolder]:
         number = max(self.files.runs(), default=0) + 1
         allocation = self._record.allocations[-1].id
-        run = Run(number=number, arm=arm, pair=pair, allocation=allocation, status="running", started=time.time())
+        run = Run(
+            number=number,
+            arm=arm,
+            pair=pair,
+            purpose=purpose,
+            allocation=allocation,
+            status="running",
+            started=time.time(),
+        )
         files = self.files.run(number, arm)
         write_record(files.record, run)
         return run, files

@@ -16,22 +16,10 @@ from rcclab_analysis.diagnosis import Diagnosis
 from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.reading import RunReading
 from rcclab_analysis.logs.step_count import StepCount
-from rcclab_analysis.results.causes import ADVICE
+from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.records import Rank, Run, Status
+from rcclab_analysis.verdict.metrics import METRICS
 
-_BEHIND_A_STALL = (
-    "device-oom",
-    "host-oom",
-    "hsa-out-of-resources",
-    "gpu-fault",
-    "memlock",
-    "too-many-open-files",
-    "ib-error",
-)
-"""Faults that one rank prints, and that leave the rest waiting. They say more than the stall does."""
-_FALLOUT = ("peer-lost", "heartbeat-lost", "socket-fallback", "too-few-steps", "unknown", None)
-"""What the logs show of a crash whose first rank said nothing. The order of the exits is the better guide then."""
-_HANGS_ON_EXIT = ("python-exception", "peer-lost", "missing-library", "coordinator-timeout", "collective-timeout")
 _ONE_RANK_PRINTS = ("megatron", "torchtitan")
 
 
@@ -54,7 +42,7 @@ def judge(
     diagnose: Callable[[bool], Diagnosis],
 ) -> Run:
     """Complete a run's record. `diagnose` takes whether the run is known to have failed."""
-    fault = _failure(reports, diagnose) or _missing_output(observations, reading, smoke=run.pair == 0)
+    fault = _failure(reports, diagnose) or _missing_output(observations, reading, smoke=run.purpose == "smoke")
     if fault and fault.cause == "unknown" and _engine_refused(observations, reports):
         fault = replace(fault, cause="container-error", advice=None)
     findings = [] if fault else prove(observations)
@@ -70,7 +58,7 @@ def judge(
         checks=tuple(finding.check for finding in findings),
         log_format=reading.format,
         resolution=reading.resolution,
-        transport=slowest_transport(seen.facts.transport for seen in observations.witnesses),
+        transport=slowest_transport(seen.facts.transport for seen in observations.ranks),
         ranks=tuple(
             Rank(
                 rank=seen.rank,
@@ -80,12 +68,12 @@ def judge(
                 transfers=read.transfers,
                 libraries=seen.probe.libraries,
             )
-            for seen, read in zip(observations.witnesses, reading.ranks, strict=True)
+            for seen, read in zip(observations.ranks, reading.ranks, strict=True)
         ),
     )
     if fault is None:
         return run
-    advice = fault.advice or ADVICE.get(fault.cause)
+    advice = fault.advice or cause_named(fault.cause).advice
     return replace(
         run,
         status=fault.status,
@@ -121,7 +109,7 @@ def _failure(reports: AgentReports, diagnose: Callable[[bool], Diagnosis]) -> Fa
 
 def _with_error(stall: Fault, found: Diagnosis) -> Fault:
     """A JAX rank that raises does not exit: it waits for its peers, which wait for it. So show its error."""
-    if found.cause not in _HANGS_ON_EXIT or not (found.evidence and found.log):
+    if not cause_named(found.cause).hangs_on_exit or not (found.evidence and found.log):
         return stall
     detail = f"{stall.detail}; {PurePath(found.log).name} holds an error"
     return replace(stall, detail=detail, evidence=(*found.evidence, *stall.evidence))
@@ -129,25 +117,19 @@ def _with_error(stall: Fault, found: Diagnosis) -> Fault:
 
 def _is_more_specific(ending: Ending, logged: str) -> bool:
     if ending.kind == "stall":
-        return logged in _BEHIND_A_STALL and logged != ending.cause
-    return ending.cause != "host-oom" and logged not in _FALLOUT
+        return cause_named(logged).behind_stall and logged != ending.cause
+    return ending.cause != "host-oom" and not cause_named(logged).fallout
 
 
 def _missing_output(observations: RunObservations, reading: RunReading, *, smoke: bool) -> Fault | None:
     """Check that the logs hold all the steps, table rows or markers that the cell requires."""
-    cell = observations.cell
-    lacking: str | None
+    cell, metric = observations.cell, METRICS[observations.cell.measure]
+    lacking = metric.missing(reading.steps, reading.transfers)
     if nan := [index for index, read in enumerate(reading.ranks) if read.nan_loss]:
         return Fault("failed", "nan-loss", "the loss is not a number", nan[0])
     if observations.spec.success_markers and not smoke and not any(read.markers for read in reading.ranks):
         lacking = f"no rank printed {' or '.join(map(repr, observations.spec.success_markers))}"
-    elif cell.measure == "markers":
-        lacking = None
-    elif cell.measure == "bandwidth":
-        lacking = None if reading.transfers else "no rank printed a row of an rccl-tests table"
-    elif not any(step.seconds is not None for step in reading.steps):
-        lacking = "no rank printed a step time in a known format. For another format, set the workload's `step_pattern`"
-    else:
+    elif metric.has_steps and not lacking:
         counts = [StepCount(step.step for step in read.steps) for read in reading.ranks if read.steps]
         # Without `steps`, the rank that got furthest sets the count that the others must reach.
         wanted = cell.steps or max((count.done for count in counts), default=0)
@@ -192,5 +174,5 @@ def _notes(observations: RunObservations, reports: AgentReports, reading: RunRea
     elif crashed := [(rank, code) for rank, code in sorted(reports.exit_codes.items()) if code]:
         rank, code = crashed[0]
         notes.append(f"it made all its steps, then {reports.named([rank])} {exit_described(code)} at shutdown")
-    warnings = () if observations.cell.measure == "markers" else reading.warnings  # They are all about steps.
+    warnings = reading.warnings if METRICS[observations.cell.measure].has_times else ()  # They are all about steps.
     return [*notes, *warnings, *filter(None, [wrapper_note(observations)])]

@@ -21,10 +21,12 @@ from rcclab.scheduler.fanout import Fanout
 from rcclab_analysis.diagnosis import diagnose
 from rcclab_analysis.logs.lines import excerpt
 from rcclab_analysis.logs.reading import RunReading, read_run
+from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.verdict.schedule import RECURRING_CAUSES
+from rcclab_analysis.verdict.metrics import METRICS
+from rcclab_analysis.verdict.schedule import Round
 from rcclab_analysis.wording import printable
 
 _CONTROLLER_WAIT_SECONDS = 1800.0
@@ -44,16 +46,17 @@ class Runner:
         self._latest_ranks: dict[int, tuple[RankObservation, ...]] = {}
         self._first = True
 
-    def run(self, arm: int, pair: int) -> tuple[Run, bool]:
+    def run(self, arm: int, round_: Round) -> tuple[Run, bool]:
         """Return the run's record, and whether another try could end differently."""
         observations = replace(
             self._observations, arm=arm, others={key: seen for key, seen in self._latest_ranks.items() if key != arm}
         )
-        assignment = assignment_for(observations.launch, observations.cell, arm, observations.build, smoke=pair == 0)
+        smoke = round_.purpose == "smoke"
+        assignment = assignment_for(observations.launch, observations.cell, arm, observations.build, smoke=smoke)
         assignment, self._first = replace(assignment, remove_leftovers=self._first), False
-        run, files = self._journal.begin_run(observations.plan.arms[arm].name, pair)
+        run, files = self._journal.begin_run(observations.plan.arms[arm].name, round_.purpose, round_.number)
         write_record(files.assignment, assignment)
-        steps = observations.cell.steps if pair and observations.cell.measure == "steps" else None
+        steps = observations.cell.steps if not smoke and METRICS[observations.cell.measure].has_steps else None
         reports = self._supervise(files, assignment, steps, partial(self._show, run, steps))
         for message in reports.messages:
             print(message, flush=True)
@@ -63,7 +66,7 @@ class Runner:
             if not log.exists():
                 log.touch()
         reading = read_run(logs, step_pattern=assignment.step_pattern, markers=assignment.success_markers)
-        observations = replace(observations, witnesses=_rank_observations(files, reports, reading))
+        observations = replace(observations, ranks=_rank_observations(files, reports, reading))
         run = judge(
             run,
             observations,
@@ -76,8 +79,8 @@ class Runner:
             run = replace(run, evidence=_last_lines(logs[run.rank]))
         self._journal.end_run(run)
         if run.status == "ok":
-            self._latest_ranks[arm] = observations.witnesses
-        return run, run.status == "failed" and not reports.ending.recurs and run.cause not in RECURRING_CAUSES
+            self._latest_ranks[arm] = observations.ranks
+        return run, run.status == "failed" and not reports.ending.recurs and not cause_named(run.cause).recurs
 
     def _supervise(
         self, files: RunFolder, assignment: Assignment, steps: int | None, show: Callable[[Watchdog], None]
@@ -98,7 +101,7 @@ class Runner:
         srun_output = "\n".join(reports.messages)
         if self._interruption.wait(1 if lost else 0) and reports.ending.kind != "exited":
             cause = self._interruption.cause(srun_output)
-            return Ending("interrupted", cause, ending.DETAILS[cause])
+            return Ending("interrupted", cause, cause_named(cause).detail)
         if lost and ending.cause_in_messages(srun_output) == "node-failure":
             return replace(reports.ending, cause="node-failure")
         return reports.ending

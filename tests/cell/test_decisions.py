@@ -3,16 +3,6 @@ import pytest
 from rcclab.cell.coordinator import chosen_address, coordinator_address
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.logs.step_count import StepCount
-from rcclab_analysis.results.causes import ADVICE
-from rcclab_analysis.verdict.schedule import RECURRING_CAUSES, arm_order
-
-
-def test_pairs_alternate():
-    assert [arm_order(pair, 3) for pair in (1, 2, 3)] == [[0, 1, 2], [2, 1, 0], [0, 1, 2]]
-
-
-def test_recurring_causes_are_causes():
-    assert set(ADVICE) > RECURRING_CAUSES
 
 
 @pytest.mark.parametrize(
