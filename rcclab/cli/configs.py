@@ -67,7 +67,7 @@ def _filtered(rows: list[Row], args: argparse.Namespace) -> list[Row]:
 
 
 def _print_table(rows: list[Row]) -> None:
-    lines = [[name.upper() for name in rows[0]], *([value or "-" for value in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(value.ljust(width) for value, width in zip(line, widths, strict=True)).rstrip())
+    from rcclab_analysis.grid import columns_of, grid
+
+    cells = [[value or "-" for value in row.values()] for row in rows]
+    print("\n".join(grid(columns_of([name.upper() for name in rows[0]], cells), rule=False)))

@@ -8,14 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from rcclab.sweep.tree import Node, suggest
+from rcclab.units import NUMBER, parse_duration, parse_size
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
-
-_NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
-_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
-_UNITS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
-_SPAN = rf"({_NUMBER}) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s? ?"
 
 
 def optional(node: Node, read: Callable[[Node], T]) -> T | None:
@@ -76,15 +72,10 @@ def choice(node: Node, choices: Sequence[Word]) -> Word:
 def seconds(node: Node) -> float:
     """Read `90s`, `0.5s`, `1h30m`, or Slurm's `12:00:00` and `1-12:00:00`."""
     text = node.text().strip().lower()
-    if clock := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", text):
-        total = float(
-            sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
-        )
-    elif re.fullmatch(f"(?:{_SPAN}){{1,5}}", text):
-        total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_SPAN, text))
-    elif re.fullmatch(_NUMBER, text):
+    if re.fullmatch(NUMBER, text):
         raise node.error(f"{text} has no unit, so it is ambiguous. Write {text}s, {text}m or {text}h.")
-    else:
+    total = parse_duration(text)
+    if total is None:
         raise node.wrong("a time such as 90s, 30m, 1h30m or 12:00:00 (hours, minutes and seconds)")
     if total <= 0:
         raise node.wrong("a time above zero")
@@ -93,9 +84,9 @@ def seconds(node: Node) -> float:
 
 def percent(node: Node) -> float:
     text = node.text().strip()
-    if re.fullmatch(_NUMBER, text):
+    if re.fullmatch(NUMBER, text):
         raise node.error(f"{text} could be a fraction or a percentage. Write it with a sign, such as 2%.")
-    match = re.fullmatch(rf"({_NUMBER})\s?%", text)
+    match = re.fullmatch(rf"({NUMBER})\s?%", text)
     if not match or float(match[1]) == 0:
         raise node.wrong("a percentage above zero, such as 2%")
     return float(match[1])
@@ -103,10 +94,10 @@ def percent(node: Node) -> float:
 
 def size(node: Node) -> int:
     """Read a number of bytes. K, M and G are powers of 1024, as in rccl-tests."""
-    match = re.fullmatch(r"([1-9][0-9]{0,14}) ?(?:([KMG])(?:I?B)?|B)?", node.text().upper())
-    if not match:
+    found = parse_size(node.text())
+    if not found:
         raise node.wrong("a size such as 8, 64K, 128M or 8G")
-    return int(match[1]) << {None: 0, "K": 10, "M": 20, "G": 30}[match[2]]
+    return found
 
 
 def host_path(node: Node, text: str | None = None) -> str:
