@@ -8,13 +8,13 @@ example:
 
 import argparse
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rcclab.host.console import say
+from rcclab.units import parse_size
 from rcclab_analysis.render import FORMATS, render
 from rcclab_analysis.wording import printable
 
@@ -105,7 +105,7 @@ def _percent(text: str) -> float:
 
 
 def _sizes(text: str) -> tuple[int, ...]:
-    matches = [re.fullmatch(r"\s*(\d+)\s*(?:([KMG])i?)?B?\s*", size, re.IGNORECASE) for size in text.split(",")]
-    if not all(matches):
+    sizes = [parse_size(size) for size in text.split(",")]
+    if None in sizes:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of sizes such as 1048576 or 1M,8G")
-    return tuple({int(match[1]) << 10 * " KMG".index((match[2] or " ").upper()): None for match in matches if match})
+    return tuple(dict.fromkeys(size for size in sizes if size is not None))

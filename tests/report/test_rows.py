@@ -12,7 +12,7 @@ from rcclab_analysis.results.pairs import complete_pairs
 from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.records import Build, Check, Rank, Step, Transfer
 from rcclab_analysis.results.steps import default_warmup
-from rcclab_analysis.verdict.schedule import wants_pair
+from rcclab_analysis.verdict.schedule import next_round
 from support.sweeps import ARMS, make_cell, make_pairs, make_run, make_sweep, noisy_steps
 
 NOISY = [(1.0, 1.05), (1.0, 0.95)] * 3
@@ -24,7 +24,7 @@ def row_of(runs, arms=ARMS, **cell):
 
 def wants(runs, arms=ARMS, **cell):
     plan = make_sweep(make_cell(runs, **cell), arms=arms).plan
-    return wants_pair(plan, plan.cells[0], runs)
+    return next_round(plan, plan.cells[0], runs) is not None
 
 
 def notes_of(runs, **cell):
@@ -243,9 +243,10 @@ def test_healthy_runs_get_almost_no_findings():
 @pytest.mark.parametrize(
     ("modules", "heavy"),
     [
-        ("rcclab_analysis, rcclab_analysis.series, rcclab_analysis.pairs, rcclab_analysis.differences", "numpy"),
+        (", ".join(f"rcclab_analysis.results.{name}" for name in ("steps", "pairs", "differences")), "numpy"),
+        ("rcclab_analysis.grid", "numpy"),
         ("rcclab.cli.report, rcclab.cli.compare", "numpy"),
-        ("rcclab_analysis.stopping, rcclab_analysis.report", "pandas scipy.stats matplotlib"),
+        ("rcclab_analysis.verdict.schedule, rcclab_analysis.report.build", "pandas scipy.stats matplotlib"),
     ],
 )
 def test_imports_stay_light(modules, heavy):

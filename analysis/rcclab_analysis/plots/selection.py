@@ -11,6 +11,7 @@ from rcclab_analysis.report.rows import Row
 from rcclab_analysis.results.plan import Measure
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.results.steps import cell_warmup, steady_values
+from rcclab_analysis.verdict.metrics import METRICS
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ def views(results: Reports, measure: Measure, wanted: str = "") -> list[CellView
                 continue
             name, warmup = each.cell.name, cell_warmup(each.cell, each.runs)
             counted = {number for row in rows[name] for number in row.counted}
-            successful = [run for run in each.runs if run.status == "ok" and run.pair and _has_data(run, warmup)]
+            successful = [
+                run for run in each.runs if run.status == "ok" and run.purpose == "timed" and _has_data(run, warmup)
+            ]
             shown = [run for run in successful if run.number in counted] or successful
             runs = {arm.name: own for arm in plan.arms if (own := [run for run in shown if run.arm == arm.name])}
             if runs:
@@ -59,7 +62,7 @@ def select(results: Reports, cell: str | None, measure: Measure = "steps") -> Ce
     named = views(results, measure, cell or "")
     if len(named) == 1 or (named and not cell):
         return named[0]
-    what = "step times after warm-up" if measure == "steps" else "an rccl-tests table"
+    what = "step times after warm-up" if METRICS[measure].has_steps else "an rccl-tests table"
     choices = named or views(results, measure)
     if not choices:
         raise InputError(f"no cell has {what} from a run that ended well. See the results' `runs`.")

@@ -9,6 +9,7 @@ from rcclab_analysis import wording
 from rcclab_analysis.grid import Column
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.report.rows import Row
+from rcclab_analysis.verdict.metrics import METRICS
 
 _DIGEST = re.compile(r"(?<![\w/.-])([0-9a-f]{16})[0-9a-f]{48}(?![\w/.-])")
 """A SHA-256 outside a path. Reports show only its first 16 digits."""
@@ -105,7 +106,7 @@ def _note(row: Row) -> str:
 
 
 def _time(row: Row, seconds: float | None, failed: int) -> str:
-    if row.measure == "markers" and row.verdict != "invalid" and row.pairs:
+    if not METRICS[row.measure].has_times and row.verdict != "invalid" and row.pairs:
         return "flaky" if failed and row.verdict != "same" else "passed"
     return wording.seconds(seconds, row.baseline_seconds) or ("failed" if failed else "")
 

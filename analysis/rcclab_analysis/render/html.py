@@ -19,6 +19,7 @@ from rcclab_analysis.plots.style import SIZE
 from rcclab_analysis.render.document import document
 from rcclab_analysis.render.markup import template
 from rcclab_analysis.report.build import Report, Reports
+from rcclab_analysis.verdict.metrics import METRICS
 
 _MOST_CELLS = 8
 """Plots of more cells would make the page slow to write and too big to mail."""
@@ -65,7 +66,7 @@ def _overview(results: Reports, report: Report) -> list[_Picture]:
 def _details(results: Reports, view: CellView) -> list[_Picture]:
     ranks = [rank for runs in view.runs.values() for rank in runs[0].ranks if rank.steps]
     drawn: dict[str, Callable[..., object]] = {"Bus bandwidth against message size": plots.bandwidth}
-    if view.measure == "steps":
+    if METRICS[view.measure].has_steps:
         drawn = {"Step-time distribution": plots.ecdf, "Step-time shape": plots.violin, "Timeline": plots.timeline}
         if len(ranks) > len(view.runs):
             drawn["Ranks by step"] = plots.heatmap

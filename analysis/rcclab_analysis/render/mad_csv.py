@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from rcclab_analysis.gpus import architecture_of
 from rcclab_analysis.render.csv import write
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.report.rows import Row
@@ -24,7 +25,6 @@ _RATES = {
     "samples_per_second": "fps_per_gpu",
     "frames_per_second": "images_per_sec_per_gpu",
 }
-_ARCHITECTURES = {"MI300X": "gfx942", "MI325X": "gfx942", "MI350X": "gfx950", "MI355X": "gfx950"}
 
 
 def render(report: Report) -> str:
@@ -64,7 +64,7 @@ def _identity(report: Report, results: CellResults, arm: Arm, row: Row) -> dict[
         "docker_image": build.image or arm.settings.get("image"),
         "git_commit": build.commit,
         "machine_name": nodes[0] if nodes else None,
-        "gpu_architecture": _ARCHITECTURES.get((cell.gpu or "").upper(), cell.gpu),
+        "gpu_architecture": architecture_of(cell.gpu) or cell.gpu,
     }
 
 

@@ -102,7 +102,7 @@ def _run_rows(results: CellResults, rows: Sequence[Row]) -> Iterator[RunRow]:
 def _status(run: Run, counted: bool) -> str:
     if run.status != "ok" or counted:
         return run.status
-    return "unpaired" if run.pair else "smoke"
+    return "unpaired" if run.purpose == "timed" else run.purpose
 
 
 def _by_start_time(runs: Sequence[RunRow]) -> list[RunRow]:

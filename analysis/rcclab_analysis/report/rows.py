@@ -13,9 +13,11 @@ from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.stats.choices import Statistic
 from rcclab_analysis.stats.comparison import Comparison
 from rcclab_analysis.stats.effect import Verdict
-from rcclab_analysis.verdict import gate, validity
+from rcclab_analysis.verdict import validity
+from rcclab_analysis.verdict.evidence import compare_samples
 from rcclab_analysis.verdict.gate import Outcome
-from rcclab_analysis.verdict.judgement import Judgement, compare_samples, judge
+from rcclab_analysis.verdict.judgement import Judgement, judge_cell
+from rcclab_analysis.verdict.metrics import METRICS
 from rcclab_analysis.verdict.samples import Samples, transfer_values
 
 
@@ -69,13 +71,12 @@ class Row(Struct, frozen=True, kw_only=True):
 
 def cell_rows(plan: Plan, results: CellResults, statistic: Statistic = "median") -> list[Row]:
     """Return a row for each arm after the first, whatever state the cell is in."""
-    return [_row(plan, results, judged) for judged in judge(plan, results.cell, results.runs, statistic)]
+    return [_row(plan, results, judged) for judged in judge_cell(plan, results, statistic)]
 
 
 def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
     cell, baseline, candidate, pairs = results.cell, plan.arms[0], judged.candidate, judged.samples.pairs
-    gave_up = not pairs and results.record is not None and results.record.state == "failed"
-    decision = gate.decide(plan, results, judged) if plan.gate_rows else None
+    decision = judged.gate
     notes = [f"Gate: {decision.outcome}: {decision.reason.rstrip('. :')}."] if decision else []
     return Row(
         cell=cell.name,
@@ -87,14 +88,14 @@ def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
         baseline=baseline.name,
         candidate=candidate.name,
         pairs=len(pairs),
-        verdict="invalid" if gave_up else judged.verdict,
+        verdict=judged.verdict,
         gate=decision.outcome if decision else None,
         warmup=judged.warmup,
         baseline_failed=len(validity.failed_runs(baseline, judged.runs)),
         candidate_failed=len(validity.failed_runs(candidate, judged.runs)),
         notes=tuple(dict.fromkeys(notes + _notes(plan, results, judged))),
         checks=tuple(check for arm in (baseline, candidate) for check in validity.arm_checks(arm, judged.runs)),
-        sizes=_size_rows(plan, cell, pairs) if judged.comparison and cell.measure == "bandwidth" else (),
+        sizes=_size_rows(plan, cell, pairs) if judged.comparison and METRICS[cell.measure].has_sizes else (),
         counted=tuple(run.number for pair in pairs for run in pair),
         comparison=judged.comparison,
         **(_numbers(judged.comparison, judged.samples.in_seconds) if judged.comparison else {}),
@@ -116,14 +117,12 @@ def _notes(plan: Plan, results: CellResults, judged: Judgement) -> list[str]:
     notes += judged.samples.notes
     if comparison:
         notes += [*comparison.notes, *validity.transport_note(*arms, judged.runs)]
-        if cell.nodes == 1 and comparison.verdict in ("slower", "faster"):
+        if cell.nodes == 1 and judged.verdict in ("slower", "faster"):
             notes.append("One node is the control: this change is not a network effect.")
         if judged.warmup is not None:
             notes += find_patterns(judged.samples, comparison, judged.warmup)
-        elif cell.sizes:
-            notes.append(f"The verdict rests on the time at {', '.join(map(wording.size, cell.sizes))}.")
-    if cell.measure == "markers" and judged.samples.pairs:
-        notes.append("This workload only passes or fails. The verdict says nothing of its speed.")
+    if judged.samples.pairs:
+        notes += METRICS[cell.measure].notes(cell)
     notes += [f"{run.arm}: {note}" for run in judged.runs if run.status == "ok" for note in run.notes]
     return [*notes, *(results.record.notes if results.record else ()), *results.warnings]
 
