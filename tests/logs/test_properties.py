@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rcclab_analysis.diagnosis import diagnose
-from rcclab_analysis.diagnosis.findings import Trouble
+from rcclab_analysis.diagnosis.findings import LogFindings
 from rcclab_analysis.logs.formats import FORMATS
 from rcclab_analysis.logs.live import LiveScanner
 from rcclab_analysis.logs.reading import read_run
@@ -42,7 +42,7 @@ PREFIXES = [
     "2026-01-05T10:00:00.123456789Z ",
 ]
 WHOLE_LINES = [line for lines in (*LOGS.values(), *FAILURES) for line in lines]
-PIECES = [literal for topic in Trouble(FORMATS).topics() for literal in topic.literals] + PREFIXES + WHOLE_LINES
+PIECES = [literal for topic in LogFindings(FORMATS).topics() for literal in topic.literals] + PREFIXES + WHOLE_LINES
 PIECES += ["\n", "\r", "9" * 400, "1e999", "nan", "0", "-1", ".", ",", " | ", "٣", "²", "{", "[" * 2000]
 
 

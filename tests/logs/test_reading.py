@@ -101,10 +101,11 @@ def test_progress_bar_does_not_hide_a_step(read):
         lambda text: gzip.compress(text[:50].encode()) + gzip.compress(text[50:].encode()),
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: b"\xff\xfe\x80" + text.encode() + b"\x00" * 99,
+        lambda text: f"\ufeff{text}".encode("utf-16-be"),
+        lambda text: b"\x80\xff\xfe" + text.encode() + b"\x00" * 99,
         lambda text: text.rstrip().encode(),
     ],
-    ids=["gzip", "joined-gzip", "bom", "utf-16", "stray-bytes", "no-last-newline"],
+    ids=["gzip", "joined-gzip", "bom", "utf-16", "utf-16-be", "stray-bytes", "no-last-newline"],
 )
 def test_file_as_saved(tmp_path, save):
     path = tmp_path / "run.log"

@@ -1,18 +1,18 @@
-"""Pick the first cause out of every rank's findings."""
+"""Choose the root cause of a failure from the findings of all ranks."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from rcclab_analysis.diagnosis.findings import Finding, Trouble
+from rcclab_analysis.diagnosis.findings import Finding, LogFindings
 from rcclab_analysis.diagnosis.signatures import Depth
 from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, run_logs, scan_log
 from rcclab_analysis.results.causes import cause_named
 
-_SAME_FAILURE = 12 * 3600  # Stamps further apart than this differ in their year or zone, and cannot be ordered.
+_MAX_CLOCK_GAP = 12 * 3600  # Time stamps further apart differ in year or time zone, so cannot be ordered.
 
 
 class Diagnosis(Struct, frozen=True):
@@ -32,10 +32,10 @@ class Diagnosis(Struct, frozen=True):
 class _Log(NamedTuple):
     name: str
     rank: int | None
-    """From the file's name."""
+    """The rank in the file's name."""
     position: int | None
-    """Among several files, none of which has a rank in its name."""
-    trouble: Trouble
+    """The file's place among several, when none has a rank in its name."""
+    collected: LogFindings
     found: list[Finding]
 
 
@@ -48,61 +48,65 @@ def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None 
     by_position = len(sources) > 1 and all(named_rank(path) is None for _, path in sources)
     logs, warnings = [], []
     for position, path in sources:
-        trouble = Trouble(formats)
-        warnings += [f"{log_name(path)}: {warning}" for warning in scan_log(path, trouble.topics())]
+        collected = LogFindings(formats)
+        warnings += [f"{log_name(path)}: {warning}" for warning in scan_log(path, collected.topics())]
         logs.append(
-            _Log(log_name(path), named_rank(path), position if by_position else None, trouble, trouble.findings())
+            _Log(log_name(path), named_rank(path), position if by_position else None, collected, collected.findings())
         )
-    transport = slowest_transport(log.trouble.transport for log in logs)
+    transport = slowest_transport(log.collected.transport for log in logs)
     blamed = _first(logs) if failed else _first(_before_shutdown(logs)) or _socket_fallback(logs)
     if blamed:
         log, finding = blamed
-        steps = log.trouble.steps
+        steps = log.collected.steps
         if not failed and steps.progress and not steps.planned and finding.depth > Depth.NODE:
             warnings.append("the log does not say how many steps were planned. If all were done, this came at shutdown")
         rank, advice = _rank(logs, log, finding), cause_named(finding.cause).advice
         return Diagnosis(finding.cause, rank, tuple(finding.evidence), advice, transport, log.name, tuple(warnings))
     cause = "unknown" if failed else None
-    return Diagnosis(cause, None, (), cause and cause_named(cause).advice, transport, None, (*warnings, *_doubts(logs)))
+    return Diagnosis(
+        cause, None, (), cause and cause_named(cause).advice, transport, None, (*warnings, *_health_warnings(logs))
+    )
 
 
 def _trained_to_end(logs: Sequence[_Log]) -> bool:
-    """One rank's word is enough, since some frameworks print steps on one rank only."""
-    return any(log.trouble.steps.finished for log in logs) and not any(log.trouble.steps.started_again for log in logs)
+    """One rank's last step is enough, since some frameworks print steps on one rank only."""
+    return any(log.collected.steps.finished for log in logs) and not any(
+        log.collected.steps.started_again for log in logs
+    )
 
 
 def _tested_to_end(logs: Sequence[_Log]) -> bool:
-    trains = any(log.trouble.steps.progress or "steps" in log.trouble.steps.setup for log in logs)
-    return not trains and any(log.trouble.table.bus_bandwidth is not None for log in logs)
+    trains = any(log.collected.steps.progress or "steps" in log.collected.steps.setup for log in logs)
+    return not trains and any(log.collected.table.bus_bandwidth is not None for log in logs)
 
 
 def _before_shutdown(logs: Sequence[_Log]) -> list[_Log]:
     """The logs without the errors that came after the work was done."""
     trained, tested = _trained_to_end(logs), _tested_to_end(logs)
 
-    def counts(trouble: Trouble, finding: Finding) -> bool:
+    def counts(collected: LogFindings, finding: Finding) -> bool:
         if finding.lasting or finding.cause == "nan-loss":
             return True
         if tested:  # A job often runs the test first, and then its real program.
             return finding.depth == Depth.ROOT or finding.cause == "python-exception"
-        return not trained and not trouble.at_shutdown(finding)
+        return not trained and not collected.at_shutdown(finding)
 
-    return [log._replace(found=[each for each in log.found if counts(log.trouble, each)]) for log in logs]
+    return [log._replace(found=[each for each in log.found if counts(log.collected, each)]) for log in logs]
 
 
 def _first_in_log(found: list[Finding]) -> Finding:
     if stop := next((each for each in found if each.depth in (Depth.SCHEDULER, Depth.STOP)), None):
         # Slurm also cancels a step because a task died, and that task's traceback may come later.
-        spared = (Depth.ROOT, Depth.NODE, Depth.SCHEDULER, Depth.CRASH if stop.depth == Depth.STOP else Depth.ROOT)
-        found = [each for each in found if each.offset <= stop.offset or each.depth in spared]
+        still_count = (Depth.ROOT, Depth.NODE, Depth.SCHEDULER, Depth.CRASH if stop.depth == Depth.STOP else Depth.ROOT)
+        found = [each for each in found if each.offset <= stop.offset or each.depth in still_count]
     errors = [each for each in found if each.depth in (Depth.NETWORK, Depth.WAIT) and not each.warning]
 
     def order(finding: Finding) -> tuple[Depth, int]:
         if finding.depth == Depth.CRASH and any(
             each.rank == finding.rank and each.offset < finding.offset for each in errors
         ):
-            return Depth.EXIT, finding.offset  # It is how that rank died of the error before it.
-        # Only the order of the lines tells a wait from the loss that it led to, or came from.
+            return Depth.EXIT, finding.offset  # The rank crashed because of the earlier error.
+        # A timeout can cause a lost peer, or be caused by one. The earlier line is the cause.
         return Depth.WAIT if finding.depth == Depth.LOSS else finding.depth, finding.offset
 
     return min(found, key=order)
@@ -115,35 +119,35 @@ def _first(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
     depth = min(finding.depth for _, finding in firsts)
     deepest = [(log, finding) for log, finding in firsts if finding.depth == depth]
     stamps = [finding.seconds for _, finding in deepest if finding.seconds is not None]
-    if len(stamps) == len(deepest) and max(stamps) - min(stamps) < _SAME_FAILURE:
+    if len(stamps) == len(deepest) and max(stamps) - min(stamps) < _MAX_CLOCK_GAP:
         return deepest[stamps.index(min(stamps))]
     return min(deepest, key=lambda blamed: blamed[1].cause in ("peer-lost", "unknown"))
 
 
 def _rank(logs: Sequence[_Log], log: _Log, finding: Finding) -> int | None:
-    # A rank that was killed says nothing, though its shell or launcher may.
+    # A rank that was killed prints no error, though its shell or launcher may report the exit.
     silent = [
         other.rank for other in logs if other.rank is not None and all(each.depth == Depth.EXIT for each in other.found)
     ]
     missing = silent[0] if cause_named(finding.cause).about_another_rank and len(silent) == 1 else None
-    # A file named for its rank is one node's, and the prefixes inside it count GPUs.
+    # A file named for its rank holds one node's output. The prefixes inside it number that node's GPUs.
     return next(
         (rank for rank in (finding.accused, missing, log.rank, finding.rank, log.position) if rank is not None), None
     )
 
 
 def _socket_fallback(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
-    return next(((log, finding) for log in logs if (finding := log.trouble.socket_fallback())), None)
+    return next(((log, finding) for log in logs if (finding := log.collected.socket_fallback())), None)
 
 
-def _doubts(logs: Sequence[_Log]) -> list[str]:
+def _health_warnings(logs: Sequence[_Log]) -> list[str]:
     """Why logs that show no cause may still not be those of a good run."""
-    if any(log.trouble.table.wrong_values for log in logs):
+    if any(log.collected.table.wrong_values for log in logs):
         return ["the test found wrong values, so the library or the network corrupts data"]
     if _trained_to_end(logs) or _tested_to_end(logs):
         return []
-    if not any(log.trouble.progress for log in logs):
+    if not any(log.collected.progress for log in logs):
         return ["no steps were found either: the run may be starting, hang in silence, or print an unknown format"]
-    if any(log.trouble.steps.stopped_short or log.trouble.table.rows_seen for log in logs):
+    if any(log.collected.steps.stopped_short or log.collected.table.rows_seen for log in logs):
         return ["the logs end before the run's last step: it is still going, hangs in silence, or was killed"]
     return []

@@ -1,4 +1,4 @@
-"""Collect what looks like trouble in one log, and drop what the run outlived."""
+"""Collect the error lines of one log, and drop those that the run recovered from."""
 
 import re
 from collections import deque
@@ -32,17 +32,17 @@ class Finding:
     progress: int
     """How many steps or table rows came before."""
     rank: int | None
-    """From the line's own prefix."""
+    """The rank in the line's prefix."""
     seconds: float | None
     evidence: list[str]
     accused: int | None = None
     """Another rank, which the line names as the one at fault."""
     lasting: bool = False
     warning: bool = False
-    """A wait that had not ended, and not an error."""
+    """It is a warning that a wait goes on, not an error."""
 
 
-class Trouble:
+class LogFindings:
     """The findings of one log, with its steps, table and transport to judge them by."""
 
     def __init__(self, formats: tuple[Format, ...]) -> None:
@@ -50,7 +50,7 @@ class Trouble:
         self._found: dict[tuple[str, Depth, bool], deque[Finding]] = {}
         self._waits: dict[tuple[Origin, str | None], Finding] = {}
         self._tracebacks = tracebacks.Tracebacks()
-        self._explained = -1
+        self._matched_offset = -1
         self._ending: tuple[int, int] | None = None
         """The progress and the offset at which the program said that it was ending."""
 
@@ -92,7 +92,7 @@ class Trouble:
         )
 
     def _keep(self, finding: Finding) -> None:
-        """Keep the first of each kind since each of the last few steps, which bounds a flood."""
+        """Keep the first of each kind since each of the last few steps, so a flood of errors takes little memory."""
         kept = self._found.setdefault((finding.cause, finding.depth, finding.lasting), deque(maxlen=_LATE_STEPS + 1))
         if not kept or kept[-1].progress != finding.progress:
             kept.append(finding)
@@ -112,11 +112,11 @@ class Trouble:
         at = min(found for literal in signature.literals if (found := line.text.find(literal)) >= 0)
         start = max(at - _CONTEXT, 0)
         match = re.search(signature.pattern, line.text[start : at + _CONTEXT])
-        # Another rank's INFO line is often spliced onto the end of an error, so only what comes before can excuse it.
+        # Another rank's INFO line is often spliced onto the end of an error, so only the text before the match counts.
         before = line.text[start:at]
-        if not match or self._explained == line.offset or (HARMLESS.search(before) and "CCL WARN" not in before):
+        if not match or self._matched_offset == line.offset or (HARMLESS.search(before) and "CCL WARN" not in before):
             return
-        self._explained = line.offset
+        self._matched_offset = line.offset
         if not self._tracebacks.ignores(line):
             finding = self._finding(signature.cause, signature.depth, [line], at)
             finding.lasting = signature.lasting
@@ -141,7 +141,7 @@ class Trouble:
 
     def _python(self, line: Line) -> None:
         lines = self._tracebacks.take(line)
-        if lines and self._explained != line.offset:
+        if lines and self._matched_offset != line.offset:
             self._keep(
                 self._finding("python-exception", Depth.EXIT if RELAYED.search(lines[-1].text) else Depth.CRASH, lines)
             )
@@ -150,31 +150,31 @@ class Trouble:
         last = max((finding.offset for finding in found if finding.depth < Depth.EXIT), default=-1)
         unfinished = []
         for lines in self._tracebacks.unfinished():
-            # What a signature found after it, such as KeyboardInterrupt, may be its last line.
+            # A later finding, such as KeyboardInterrupt, may be this traceback's last line.
             finding = self._finding("python-exception", Depth.EXIT if last > lines[0].offset else Depth.CRASH, lines)
             if finding.offset > self.steps.last_at:
                 unfinished.append(finding)
         return unfinished
 
     def findings(self) -> list[Finding]:
-        """What the run did not outlive, in the log's order."""
+        """The errors that the run did not recover from, in the log's order."""
         found = [finding for kept in self._found.values() for finding in kept] + list(self._waits.values())
         found += self._unfinished(found)
         if nan := self.steps.first_nan():
             found.append(self._finding("nan-loss", Depth.ROOT, [nan]))
         earlier, rerun = self.steps.earlier_runs_end, self.steps.rerun_start
-        standing = [
+        unrecovered = [
             finding
             for finding in found
             if (
                 finding.offset >= earlier
                 if finding.lasting
-                else finding.offset >= rerun and not self._outlived(finding)
+                else finding.offset >= rerun and not self._recovered_from(finding)
             )
         ]
-        return sorted(standing, key=lambda finding: finding.offset)
+        return sorted(unrecovered, key=lambda finding: finding.offset)
 
-    def _outlived(self, finding: Finding) -> bool:
+    def _recovered_from(self, finding: Finding) -> bool:
         return self.progress - finding.progress > (_LATE_STEPS if finding.progress and not finding.warning else 0)
 
     def socket_fallback(self) -> Finding | None:

@@ -27,7 +27,7 @@ class Signature(NamedTuple):
     pattern: str = ""
     """If given, the line must match this too. A group named `accused` holds the rank that the line blames."""
     lasting: bool = False
-    """The run goes on after it, and is still no good."""
+    """The run continues after it, but its times are worthless."""
 
 
 ROOT, NODE, CRASH, NETWORK, WAIT, SCHEDULER, LOSS, STOP, EXIT = Depth

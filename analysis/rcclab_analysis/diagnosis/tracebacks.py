@@ -1,4 +1,4 @@
-"""Follow Python tracebacks, which span lines, and which ranks print over each other."""
+"""Follow Python tracebacks, which span lines, and which several ranks may print at the same time."""
 
 import re
 from typing import NamedTuple
@@ -10,7 +10,7 @@ LITERALS = ("Traceback (most", "Exception", "Error", 'File "', "--- Logging erro
 
 _IGNORED = re.compile(r"Exception ignored|Error in atexit|--- Logging error")
 _RAISED = re.compile(r"(?:^|[:\])] ?)(?:\w{1,40}\.){0,8}(?:\w{0,60}(?:Error|Exception))(?:: |:?$)")
-# A plain "Error: " is any program's.
+# An exception with no traceback. A plain "Error: " does not count, since any program may print that.
 _BARE = re.compile(r"(?: *\d+: )?(?:\[\w+\]: ?){0,2}(?:[\w.]{1,200}Error|[\w.]{0,200}Exception): ")
 _LONGEST_IGNORED = 16_384
 _MOST_OPEN = 4096
@@ -19,9 +19,9 @@ _MOST_OPEN = 4096
 class Traceback(NamedTuple):
     header: Line | None
     frame: Line | None = None
-    """The innermost so far."""
+    """The innermost frame so far."""
     ignored_at: int | None = None
-    """Where Python said that it would carry on in spite of it, as it does at exit."""
+    """The offset at which Python said that it ignores this exception, as it does at exit."""
 
 
 class Tracebacks:
@@ -61,6 +61,6 @@ class Tracebacks:
         )
 
     def unfinished(self) -> list[list[Line]]:
-        """Those that were cut, or that end in an exception whose name has neither Error nor Exception in it."""
+        """The tracebacks that were cut, or whose exception has neither Error nor Exception in its name."""
         counted = (each for each in self._open.values() if each.header and each.ignored_at is None)
         return [[line for line in (each.header, each.frame) if line] for each in counted]

@@ -1,4 +1,4 @@
-"""Tell a rerun that was appended to a log from ranks that take turns in it. Both repeat step numbers."""
+"""Step numbers repeat when a rerun is appended to a log, and when several ranks share it. Tell the two apart."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ class Attempts:
     def __init__(self) -> None:
         self._head: list[tuple[int, StepLine]] = []
         self._shared = False
-        """Several ranks print here, or one prints twice."""
+        """Several ranks print under this prefix, or one prints each step twice."""
         self._small_falls = 0
         self._previous = -1
         self.count = 0

@@ -12,7 +12,7 @@ _HARMLESS = 1e-4  # Of the time. Digits beyond this change no verdict.
 
 
 def without_cut_times(lines: Sequence[StepLine]) -> tuple[list[StepLine], int]:
-    """The lines with no doubtful time left in them, and how many had one."""
+    """Return the lines without the times that seem to be cut short, and the number of such times."""
     whole = [line.resolution for line in lines if line.resolution and not line.open_ended]
     if whole:
         usual = max(whole)

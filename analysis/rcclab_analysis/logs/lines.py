@@ -41,12 +41,12 @@ def excerpt(text: str, around: int = 0, limit: int = 300) -> str:
 
 
 def _shortest(literals: set[bytes]) -> list[bytes]:
-    """In order, and without those that hold another: they would find no more lines."""
+    """Sort the literals, and drop any that contains another, since it would find no more lines."""
     search = BytesAhoCorasick(list(literals), implementation=Implementation.NoncontiguousNFA)
     return sorted(each for each in literals if len(search.find_matches_as_indexes(each, overlapping=True)) == 1)
 
 
-class Sieve:
+class LineFilter:
     """Turns chunks into the lines that hold one of `literals`, or that `also` accepts."""
 
     def __init__(self, literals: Iterable[str], also: Callable[[str], object] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Read a run's logs whole."""
+"""Read all the logs of a finished run."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -16,7 +16,7 @@ from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.scan import Topic
 from rcclab_analysis.logs.setup import precision
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, rank_logs, run_logs, scan_log
-from rcclab_analysis.logs.steps import Printed, StepLog
+from rcclab_analysis.logs.steps import RankSteps, StepLog
 from rcclab_analysis.logs.tables import Table, merge_transfers
 from rcclab_analysis.results.records import Step, Transfer
 
@@ -39,7 +39,7 @@ class RunReading(Struct, frozen=True, kw_only=True):
 
     format: str | None
     resolution: float
-    """The step, in seconds, to which the times are rounded."""
+    """The precision of the times, in seconds."""
     steps: tuple[Step, ...]
     transfers: tuple[Transfer, ...]
     wrong_values: bool
@@ -51,7 +51,7 @@ class RunReading(Struct, frozen=True, kw_only=True):
 
 
 class _Log:
-    """One file, read."""
+    """What one file holds."""
 
     def __init__(self, path: Path, formats: tuple[Format, ...], markers: Sequence[str], facts: bool) -> None:
         self.path = path
@@ -60,14 +60,14 @@ class _Log:
         topics = self.steps.topics() + self.table.topics() + (self._facts.topics() if facts else [])
         topics += [Topic((marker,), partial(self._see, marker), repetitive=True) for marker in markers if marker]
         self.warnings = scan_log(path, topics)
-        self.printed = self.steps.printed()
+        self.printed = self.steps.by_rank()
         self.warnings += self.steps.warnings(self.printed) + self.table.warnings()
         self._markers = tuple(marker for marker in markers if marker in self._seen)
 
     def _see(self, marker: str, _line: Line) -> None:
         self._seen.add(marker)
 
-    def reading(self, rank: int, printed: Sequence[Printed]) -> RankReading:
+    def reading(self, rank: int, printed: Sequence[RankSteps]) -> RankReading:
         return RankReading(
             rank=rank,
             steps=merge_steps(each.steps for each in printed),
@@ -80,7 +80,7 @@ class _Log:
     def shared_readings(self) -> list[RankReading]:
         labels = [each.origin.rank for each in self.printed]
         ranks = range(len(labels)) if None in labels else [label or 0 for label in labels]
-        groups: dict[int, list[Printed]] = {}
+        groups: dict[int, list[RankSteps]] = {}
         for rank, each in zip(ranks, self.printed, strict=True):
             groups.setdefault(rank, []).append(each)
         return [self.reading(rank, printed) for rank, printed in groups.items()] or [self.reading(0, [])]

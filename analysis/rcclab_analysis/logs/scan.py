@@ -1,11 +1,11 @@
-"""Hand each line of a log to the topics that want it, in one pass."""
+"""Read a log in one pass, and give each line to the callbacks that asked for it."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick
 
-from rcclab_analysis.logs.lines import Line, Sieve
+from rcclab_analysis.logs.lines import Line, LineFilter
 
 _FIRST_QUOTA = 2000
 _LATER_QUOTA = 200
@@ -13,12 +13,12 @@ _STRETCH = 64 << 20
 
 
 class Topic(NamedTuple):
-    """Something to learn from a log: `take` gets each line that holds one of `literals`."""
+    """A subscription to one kind of line: `take` is called with each line that contains one of `literals`."""
 
     literals: tuple[str, ...]
     take: Callable[[Line], None]
     repetitive: bool = False
-    """After thousands of such lines, samples of the rest will do. That keeps a flood of them from costing minutes."""
+    """After thousands of such lines, only a sample of the rest is read. A flood would otherwise take minutes."""
     also: Callable[[str], object] | None = None
     """For a topic with no literal: whether it wants a line. Every line then has to be decoded."""
 
@@ -34,11 +34,11 @@ class Scan:
         self._quotas = {index: _FIRST_QUOTA for index, topic in enumerate(topics) if topic.repetitive}
         self._muted: set[int] = set()
         self._stretch = 0
-        self._sieve = Sieve(self._wanted(), self._also if self._unfiltered else None)
+        self._filter = LineFilter(self._wanted(), self._also if self._unfiltered else None)
 
     def feed(self, chunk: bytes) -> None:
-        lines = self._sieve.feed(chunk)
-        self._hand_out(lines)
+        lines = self._filter.feed(chunk)
+        self._dispatch(lines)
         self._stretch += len(chunk)
         if self._stretch >= _STRETCH:
             self._stretch = 0
@@ -47,10 +47,10 @@ class Scan:
             muted = {index for index, left in self._quotas.items() if left <= 0}
             if muted != self._muted:
                 self._muted = muted
-                self._sieve.look_for(self._wanted())
+                self._filter.look_for(self._wanted())
 
     def close(self) -> None:
-        self._hand_out(self._sieve.close())
+        self._dispatch(self._filter.close())
 
     def _wanted(self) -> list[str]:
         return [text for index, topic in enumerate(self._topics) if index not in self._muted for text in topic.literals]
@@ -58,7 +58,7 @@ class Scan:
     def _also(self, text: str) -> bool:
         return any(also(text) for index in self._unfiltered if (also := self._topics[index].also))
 
-    def _hand_out(self, lines: list[Line]) -> None:
+    def _dispatch(self, lines: list[Line]) -> None:
         for line in lines:
             hits = self._literals.find_matches_as_indexes(line.text, overlapping=True)
             for index in sorted({self._owners[hit[0]] for hit in hits} - self._muted | self._unfiltered):

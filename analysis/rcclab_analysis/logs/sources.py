@@ -1,6 +1,5 @@
 """Where a log's bytes come from: a file, a folder of rank logs, gzip or standard input."""
 
-import codecs
 import gzip
 import io
 import itertools
@@ -11,6 +10,8 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+
+import webencodings
 
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.logs.scan import Scan, Topic
@@ -54,7 +55,7 @@ def _natural(name: str) -> str:
 
 
 def run_logs(paths: LogPaths) -> list[tuple[int, Path]]:
-    """Every log under `paths`, with its rank: from its name, or else the next that no name has."""
+    """Every log under `paths`, with its rank: the one in its name, or else the next unused number."""
     logs = list(dict.fromkeys(log for path in paths for log in rank_logs(Path(path))))
     named = [named_rank(log) for log in logs]
     unnamed = itertools.count(max((rank + 1 for rank in named if rank is not None), default=0))
@@ -87,16 +88,6 @@ def _chunks(path: Path) -> Iterator[bytes]:
             if head.startswith(magic):
                 raise InputError(f"{log_name(path)} is packed with {kind}. Unpack it, or pipe it in and name the log -")
         stream = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
-        head = stream.peek(2)
-        chunks = iter(lambda: stream.read1(_CHUNK), b"")
-        if encoding := _wide_encoding(head):
-            decoder = codecs.getincrementaldecoder(encoding)("replace")
-            yield from (decoder.decode(chunk).encode() for chunk in chunks)
-        else:
-            yield from chunks
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    """PowerShell saves redirected output as UTF-16. Two stray bytes can look like its mark, but bring no zeros."""
-    encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(head[:2])
-    return encoding if head[:64].count(0) > len(head[:64]) // 4 else None
+        # PowerShell saves redirected output as UTF-16, with a byte order mark.
+        texts, _ = webencodings.iter_decode(iter(lambda: stream.read1(_CHUNK), b""), webencodings.UTF8)
+        yield from map(str.encode, texts)

@@ -17,8 +17,8 @@ from rcclab_analysis.results.records import Step
 _MOST_ORIGINS = 4096
 
 
-class Printed(NamedTuple):
-    """The steps under one prefix."""
+class RankSteps(NamedTuple):
+    """The steps of one rank, which is known by its line prefix."""
 
     origin: Origin
     steps: tuple[Step, ...]
@@ -45,10 +45,10 @@ class StepLog:
         """How often the step number has changed so far."""
 
     def topics(self) -> list[Topic]:
-        setup = [Topic(literals, partial(self._state, pattern)) for literals, pattern in STATEMENTS.items()]
+        setup = [Topic(literals, partial(self._statement, pattern)) for literals, pattern in STATEMENTS.items()]
         return setup + [Topic(form.literals, partial(self._take, form), also=form.accepts) for form in self._formats]
 
-    def _state(self, pattern: re.Pattern[str], line: Line) -> None:
+    def _statement(self, pattern: re.Pattern[str], line: Line) -> None:
         if match := pattern.search(line.text):
             stated = {name: value for name, value in match.groupdict().items() if value is not None}
             self.setup |= stated
@@ -85,7 +85,7 @@ class StepLog:
         restart = min((attempts.started for attempts in origins.values() if attempts.count > 1), default=0)
         return {who: attempts for who, attempts in origins.items() if attempts.ended >= restart}
 
-    def printed(self) -> list[Printed]:
+    def by_rank(self) -> list[RankSteps]:
         form, found = self.format, []
         for who, attempts in sorted(self._last_run().items()):
             copies = attempts.lines()
@@ -96,7 +96,7 @@ class StepLog:
             # A printed time may have lost trailing zeros, so the finest one counts. A derived time has its own error.
             resolution = (median_high if form and form.add_times else min)(places) if places else None
             steps = merge_steps([[line.step for line in lines]])
-            found.append(Printed(who, steps, resolution, any(line.nan for line in lines), cut))
+            found.append(RankSteps(who, steps, resolution, any(line.nan for line in lines), cut))
         return found
 
     def first_nan(self) -> Line | None:
@@ -143,7 +143,7 @@ class StepLog:
         """Offset of the last step line of the runs before. The last run's start-up lines come after it."""
         return max((attempts.earlier_ended for attempts in self._last_run().values()), default=0)
 
-    def warnings(self, printed: list[Printed]) -> list[str]:
+    def warnings(self, printed: list[RankSteps]) -> list[str]:
         found = []
         if (runs := max((attempts.count for attempts in self._last_run().values()), default=0)) > 1:
             found.append(

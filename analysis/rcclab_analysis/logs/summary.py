@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.gpus import mfu_percent
+from rcclab_analysis.grid import Column, grid
 from rcclab_analysis.logs.reading import RunReading
 from rcclab_analysis.results.records import Step, Transfer
 from rcclab_analysis.results.steps import default_warmup, steady
@@ -44,7 +45,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 def summarise(
     run: RunReading, *, warmup: int | None = None, gpu: str | None = None, precision: str | None = None
 ) -> Summary:
-    """Summarise a run. A GPU or precision given here goes before the log's, and before an MFU that the log prints."""
+    """Summarise a run. A `gpu` or `precision` given here overrides the log's own, and any MFU that it prints."""
     if warmup is not None and warmup < 0:
         raise InputError(f"the warm-up is a count of steps, so it cannot be {warmup}")
     asked, warnings = bool(gpu or precision), list(run.warnings)
@@ -146,5 +147,4 @@ def _transfer_table(transfers: Sequence[Transfer]) -> list[str]:
 
 
 def _aligned(columns: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in columns]
-    return ["  ".join(map(str.rjust, row, widths)) for row in zip(*columns, strict=True)]
+    return grid([Column(heading, cells, numeric=True) for heading, *cells in columns], rule=False)

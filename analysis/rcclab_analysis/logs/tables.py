@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
 
 def parse_row(text: str) -> Row | None:
-    """The row in a line, if it is whole enough to trust."""
+    """The row in a line, unless it is cut or spliced."""
     head = _HEAD.search(text)
     results = _RESULTS.match(text, head.end() - (not head["operation"])) if head else None
     if not head or not results:
@@ -59,7 +59,7 @@ def parse_row(text: str) -> Row | None:
 
 
 def _wrong(text: str, star: str) -> int | None:
-    """Old versions print the largest error here, and not a count. Those of rccl-tests star one that is too large."""
+    """Old versions print the largest error here, and not a count. rccl-tests adds * if it is too large."""
     value = number(text)
     if value is None or ("e" in text and not 1e6 <= value < 1e18):
         return 1 if star else None
@@ -119,7 +119,7 @@ class Table:
         return tuple(merge_transfers([row.transfer for row in self._rows[size]]) for size in sorted(self._rows))
 
     def resolution(self) -> float | None:
-        """That of the coarsest time: the column has a fixed width, so long times lose their decimals."""
+        """The precision of the coarsest time: the column has a fixed width, so long times lose their decimals."""
         return max((row.resolution for rows in self._rows.values() for row in rows), default=None)
 
     def warnings(self) -> list[str]:

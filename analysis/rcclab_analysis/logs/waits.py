@@ -17,7 +17,7 @@ _LONGEST_KEY = 200
 class Wait(NamedTuple):
     stuck: bool
     key: str | None
-    """Pairs a warning with its own all-clear. Older versions name nothing in the all-clear, the oldest in neither."""
+    """Matches a `stuck` line to its `unstuck` line. Older XLA names no key in the second, and the oldest in neither."""
     clique: bool
     at: int
 

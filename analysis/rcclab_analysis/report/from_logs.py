@@ -30,7 +30,7 @@ _LIBRARY = Check(name="library", outcome="unchecked", detail="a log does not sho
 
 
 @dataclass(frozen=True)
-class _Read:
+class _LoggedRun:
     arm: str
     pair: int
     name: str
@@ -104,19 +104,19 @@ def _pairing_warnings(arms: Mapping[str, Sequence[RunLogs]]) -> Iterator[str]:
         yield f"Unequal numbers of runs: {counts}. The i-th runs make a pair. Left over: {wording.some(extra)}."
 
 
-def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> _Read:
+def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> _LoggedRun:
     name = wording.some([log_name(path) for path in logs])
     is_stream = len(logs) == 1 and (logs[0] == STDIN or logs[0].is_fifo())
-    with _spooled(logs[0]) if is_stream else nullcontext(logs) as paths:
+    with _copied_to_file(logs[0]) if is_stream else nullcontext(logs) as paths:
         reading = read_run(paths, step_pattern=step_pattern)
         diagnosis = diagnose(paths, step_pattern=step_pattern)
     if is_stream:
         reading = replace(reading, warnings=tuple(text.replace(str(paths[0]), name) for text in reading.warnings))
-    return _Read(arm, pair, name, reading, diagnosis)
+    return _LoggedRun(arm, pair, name, reading, diagnosis)
 
 
 @contextmanager
-def _spooled(stream: Path) -> Iterator[RunLogs]:
+def _copied_to_file(stream: Path) -> Iterator[RunLogs]:
     """A pipe can be read once, and a log is read twice: for its steps, and for how it ended."""
     with tempfile.NamedTemporaryFile() as copy:
         with nullcontext(sys.stdin.buffer) if stream == STDIN else stream.open("rb") as source:
@@ -125,7 +125,7 @@ def _spooled(stream: Path) -> Iterator[RunLogs]:
         yield [Path(copy.name)]
 
 
-def _run(number: int, read: _Read) -> Run:
+def _run(number: int, read: _LoggedRun) -> Run:
     reading, diagnosis = read.reading, read.diagnosis
     status, cause, detail = _outcome(read)
     transport = Check(name="transport", outcome="proved", detail=diagnosis.transport or "")
@@ -149,7 +149,7 @@ def _run(number: int, read: _Read) -> Run:
     )
 
 
-def _outcome(read: _Read) -> tuple[Status, str | None, str]:
+def _outcome(read: _LoggedRun) -> tuple[Status, str | None, str]:
     reading, cause = read.reading, read.diagnosis.cause
     if reading.wrong_values:
         return "invalid", None, f"{read.name} reports wrong values"
@@ -167,20 +167,20 @@ def _left_out(run: Run) -> str:
     return f"{run.detail} ({run.cause}), so it does not count.{why}"
 
 
-def _warnings(read: _Read) -> Iterator[str]:
+def _warnings(read: _LoggedRun) -> Iterator[str]:
     if read.diagnosis.cause in (None, "socket-fallback") and not read.reading.wrong_values:
         yield from (text if text.startswith(read.name) else f"{read.name}: {text}" for text in read.reading.warnings)
     if read.diagnosis.transport == "socket":
         yield f"{read.arm} ran over sockets, which says little of a cluster with RDMA"
 
 
-def _nodes(found: Sequence[_Read]) -> int:
-    """JAX runs one process on each node. Other logs do not tell, which is 0."""
+def _nodes(found: Sequence[_LoggedRun]) -> int:
+    """JAX runs one process on each node. Other logs do not give the count, and 0 stands for that."""
     counts = {rank.facts.jax_processes for read in found for rank in read.reading.ranks} - {None}
     return (counts.pop() or 0) if len(counts) == 1 else 0
 
 
-def _arm(name: str, found: Sequence[_Read]) -> Arm:
+def _arm(name: str, found: Sequence[_LoggedRun]) -> Arm:
     """An arm's settings are what its logs state."""
     stated: defaultdict[str, set[str]] = defaultdict(set)
     for facts in (rank.facts for read in found if read.arm == name for rank in read.reading.ranks):
@@ -191,7 +191,7 @@ def _arm(name: str, found: Sequence[_Read]) -> Arm:
     return Arm(name=name, settings={key: ", ".join(sorted(values)) for key, values in stated.items()})
 
 
-def _unlike(found: Sequence[_Read]) -> Iterator[str]:
+def _unlike(found: Sequence[_LoggedRun]) -> Iterator[str]:
     """Signs that the runs are not of one workload."""
     facts: dict[str, Sequence[object]] = {
         "log format": [read.reading.format for read in found],

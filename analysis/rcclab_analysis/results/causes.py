@@ -231,8 +231,6 @@ CAUSES: dict[str, Cause] = {
     ),
 }
 
-ADVICE = {name: cause.advice for name, cause in CAUSES.items()}
-
 
 def cause_named(name: str | None) -> Cause:
     """Return a cause's row. No name, or one that a later version stored, gives the row of `unknown`."""

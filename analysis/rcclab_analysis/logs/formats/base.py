@@ -1,4 +1,4 @@
-"""What a step format is."""
+"""The types and helpers that all step formats share."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ Setup = Mapping[str, str]
 
 
 class StepLine(Struct, frozen=True, gc=False):
-    """One printing of one step."""
+    """One step, as one line reports it."""
 
     step: Step
     resolution: float | None = None
@@ -36,7 +36,7 @@ class Format(NamedTuple):
     add_times: Callable[[Sequence[StepLine], Setup], Sequence[StepLine]] | None = None
     """For a format that prints no times: work them out from one rank's steps, in order."""
     accepts: Callable[[str], object] | None = None
-    """In the place of literals."""
+    """For a format without literals: whether a line is a step line."""
 
 
 def number(text: str | float | None) -> float | None:

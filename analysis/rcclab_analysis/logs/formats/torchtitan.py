@@ -68,7 +68,7 @@ def _since(before: StepLine, line: StepLine) -> StepLine:
 
 
 def _checked(lines: list[StepLine]) -> list[StepLine]:
-    """Time x rate is the same for every step, save where a gap holds a validation or a stamp is another line's."""
+    """Time x rate is the same for every step, except where a gap holds a validation or a stamp is another line's."""
     products = {line: (line.step.seconds or 0) * (line.step.tokens_per_second or 0) for line in lines}
     tokens = median_low(list(filter(None, products.values())) or [0])
     odd = {line for line, product in products.items() if abs(product - tokens) > _slack(line, tokens)}
@@ -110,7 +110,7 @@ def _stated_tokens(setup: Setup) -> float:
 
 
 def _measured_tokens(lines: Sequence[StepLine]) -> tuple[float, float]:
-    """The same from coarse time stamps over the whole run, with the relative error that their rounding leaves."""
+    """Tokens for each GPU and step from coarse time stamps over the whole run, and the relative error of that."""
     if len(lines) < 2 or not lines[0].clock or not lines[-1].clock:
         return 0, 0
     span = lines[-1].clock.seconds - lines[0].clock.seconds
