@@ -1,7 +1,7 @@
 """Read a workload's processes from /proc.
 
-Anyone may read a process's state and limits. Its maps, environment and open files are its owner's, so for a container
-that runs as root an ordinary user has to look from inside.
+Anyone may read a process's state and limits. Only its owner may read its maps, environment and open files, so for a
+container that runs as root an ordinary user has to read them from inside.
 """
 
 import os
@@ -51,7 +51,7 @@ def family(root: int) -> list[Stat]:
 
 
 def trainers(processes: Sequence[Stat]) -> list[Stat]:
-    """Tell the trainer's processes from the shells, launchers and `tee` around them, by their memory."""
+    """Return the processes that use the most memory, which leaves out shells, launchers and `tee`."""
     largest = max((process.resident_pages for process in processes), default=0)
     return [process for process in processes if process.resident_pages * 2 >= largest]
 

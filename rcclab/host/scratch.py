@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def _prefix() -> str:
-    """TMPDIR is often on a shared file system, where another node's live owner would pass for a dead one."""
+    """TMPDIR is often on a shared file system, where another node's live owner would be mistaken for a dead one."""
     return f"rcclab-{os.getuid()}-{socket.gethostname()}-"
 
 

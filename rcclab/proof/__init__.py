@@ -1,6 +1,6 @@
 """Prove that a run was what its arm claims. An A/B of a library against itself looks like a clean null result.
 
-Each module is a pure function from the claims and what was seen to findings.
+Each module is a pure function that compares the arm's claims with what was observed, and returns findings.
 """
 
 from rcclab.proof import library, network, settings

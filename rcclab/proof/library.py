@@ -27,7 +27,7 @@ def findings(run: RunObservations) -> Iterator[Finding]:
 
 
 def claim(arm: Arm) -> tuple[str | None, ...]:
-    """What an arm says that its library is. Arms that differ only in env, rdma-core or Primus claim the same one."""
+    """Return the library that an arm names. Arms that differ only in env, rdma-core or Primus name the same one."""
     settings = arm.settings
     if settings.get("library", "stock") != "stock":
         return ("file", settings["library"])
@@ -37,7 +37,7 @@ def claim(arm: Arm) -> tuple[str | None, ...]:
 
 
 def wrapper_note(run: RunObservations) -> str | None:
-    """The wrappers sit on the verbs calls, which one node never makes."""
+    """Warn when a fault-injection build never installed its wrappers. They wrap RDMA calls, so one node has none."""
     if not (run.build and run.build.fault_injection) or run.cell.nodes == 1:
         return None
     if any(rank.facts.fault_wrappers for rank in run.ranks):

@@ -56,6 +56,6 @@ def _transport(run: RunObservations) -> Finding:
 
 
 def _asks_for_sockets(run: RunObservations) -> bool:
-    """Only a setting that the sweep varies counts: the same one in every arm is how sockets slip in unseen."""
+    """Only a setting that the sweep varies counts. One that every arm shares is usually a mistake in the profile."""
     env = {name: run.program.env.get(name, "") for name in run.program.varied}
     return env.get("NCCL_IB_DISABLE") == "1" or env.get("NCCL_NET", "").lower() == "socket"

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
 
 from rcclab.launch import CellLaunch, Launch, Program
 from rcclab.protocol import Probe
@@ -35,11 +34,6 @@ class RunObservations(Struct, frozen=True, kw_only=True):
     ranks: tuple[RankObservation, ...] = ()
     others: dict[int, tuple[RankObservation, ...]] = {}
     """What the other arms' latest good runs on these nodes showed."""
-    witnesses: tuple[RankObservation, ...] = ()
-
-    def __post_init__(self) -> None:
-        force_setattr(self, "ranks", self.ranks or self.witnesses)
-        force_setattr(self, "witnesses", self.ranks)
 
     @property
     def spec(self) -> CellLaunch:

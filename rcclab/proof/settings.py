@@ -56,7 +56,7 @@ def _missing(name: str, wanted: str, rank: RankObservation) -> str | None:
 
 
 def _has_other_arms_value(name: str, other_values: list[str], rank: RankObservation) -> str | None:
-    """This arm leaves the variable unset. If something else sets it to another arm's value, the two arms are one."""
+    """This arm leaves the variable unset. If something sets it to another arm's value, the arms no longer differ."""
     logged = rank.facts.settings.get(name)
     for other in other_values:
         inherited = any(arrived(name, other, seen) for seen in rank.probe.env.get(name, ()))
@@ -66,7 +66,7 @@ def _has_other_arms_value(name: str, other_values: list[str], rank: RankObservat
 
 
 def _gained_other_flags(name: str, wanted: str, other_values: list[str], rank: RankObservation) -> str | None:
-    """A launcher may add XLA flags, but not the very ones that set another arm apart from this one."""
+    """A launcher may add XLA flags, but not the flags in which another arm differs from this one."""
     if name != "XLA_FLAGS":
         return None
     for other in other_values:

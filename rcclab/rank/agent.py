@@ -1,4 +1,4 @@
-"""The agent's life: say hello, get ready, run the workload on command, and clean up when input ends."""
+"""The agent reports to the driver, prepares the image, runs the workload, and cleans up when its input ends."""
 
 import os
 import queue
@@ -33,7 +33,7 @@ from rcclab_analysis.results.layout import RunFolder
 
 
 def send(event: Event) -> None:
-    """Tell the driver, if it is still there. One short write is atomic, so threads need no lock."""
+    """Send an event to the driver, if it is still listening. One short write is atomic, so threads need no lock."""
     if isinstance(event, Note | Trouble):
         event = msgspec.structs.replace(event, text=event.text.encode(errors="replace").decode()[:TEXT_LIMIT])
     with suppress(OSError):
@@ -41,7 +41,7 @@ def send(event: Event) -> None:
 
 
 def serve(folder: RunFolder, rank: int) -> None:
-    """Be one rank's agent until the driver's input ends."""
+    """Run one rank's agent until the driver's input ends."""
     node = own_node(os.environ)
     send(protocol.Hello(rank, node, socket.gethostname(), os.environ.get("SLURM_STEP_ID")))
     if assignment := read_record(folder.assignment, Assignment):
@@ -57,24 +57,24 @@ class Agent:
         self._folder, self._assignment, self._rank, self._node = folder, assignment, rank, node
         self._runtime = runtime_named(assignment.runtime)
         self._owner = owner_name() or ""
-        self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()  # None means "leave".
+        self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()  # None means "shut down".
         self._image = Image()
         self._scratch: Path | None = None
         self._workload: Workload | None = None
         self._watcher: Watcher | None = None
         self._exited = threading.Event()
-        self._leaving = False
+        self._shutting_down = False
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
-        for work in (self._beat, self._read_commands, self._prepare):
+        for work in (self._send_heartbeats, self._read_commands, self._prepare):
             self._in_background(work)
         try:
             while command := self._inbox.get():
-                self._obey(command)
+                self._handle(command)
         finally:
-            self._leave()
+            self._shut_down()
 
     def _in_background(self, work: Callable[[], None]) -> None:
         def reported() -> None:
@@ -90,7 +90,7 @@ class Agent:
         send(protocol.Terminated(self._rank))
         self._inbox.put(None)
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while True:
             time.sleep(protocol.BEAT_SECONDS)
             send(protocol.Beat(self._rank))
@@ -124,7 +124,7 @@ class Agent:
                 self._reclaim(folder)
             scratch.remove_scratch(folder)
 
-    def _obey(self, command: Command) -> None:
+    def _handle(self, command: Command) -> None:
         if isinstance(command, protocol.Start):
             self._start(command)
         elif isinstance(command, protocol.SaveEvidence):
@@ -169,7 +169,7 @@ class Agent:
     def _await_exit(self, workload: Workload, pump: Pump) -> None:
         code = workload.wait()
         pump.drain()  # So that the last step reaches the driver before the exit does.
-        send(protocol.Exit(self._rank, code, not self._leaving and workload.ran_out_of_memory()))
+        send(protocol.Exit(self._rank, code, not self._shutting_down and workload.ran_out_of_memory()))
         self._exited.set()
 
     def _save_evidence(self) -> None:
@@ -186,15 +186,15 @@ class Agent:
                 write_whole(self._folder.evidence(self._rank), redactor.feed(text.encode(errors="replace"), last=True))
         send(protocol.EvidenceSaved(self._rank))
 
-    def _leave(self) -> None:
-        self._leaving = True
+    def _shut_down(self) -> None:
+        self._shutting_down = True
         if self._workload and self._watcher:
-            self._workload.end()  # If this raises, the agent dies without its `Done`, and the driver cleans up.
+            self._workload.end()  # If this raises, no `Done` is sent, so the driver cleans up instead.
             self._exited.wait(10)
             with suppress(OSError):
                 write_record(self._folder.probe(self._rank), self._watcher.finish())
         else:
-            for child in family(os.getpid())[1:]:  # An image may be half loaded.
+            for child in family(os.getpid())[1:]:  # A command may still be loading the image.
                 kill_family(child.id)
         if self._scratch:
             self._keep_output(self._scratch)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from rcclab.host import commands
 from rcclab.host.processes import ProcessReader, Stat, file_limit, pid_inside, read_stats, trainers
 
 _TAIL_BYTES = 16_000
@@ -54,19 +54,18 @@ def _stacks(pid: int, reader: ProcessReader) -> str:
     said = "py-spy is not installed: `pip install py-spy` beside rcclab, or in the image"
     if tool := shutil.which("py-spy", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"):
         try:
-            done = subprocess.run([tool, *dump, str(pid)], capture_output=True, timeout=_STACK_SECONDS, check=False)
-        except subprocess.TimeoutExpired:
+            done = commands.attempt([tool, *dump, str(pid)], timeout=_STACK_SECONDS)
+        except commands.CommandTimeoutError:
             return "py-spy did not answer in time"
         if done.returncode == 0:
             return _frames(done.stdout)
-        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        said = commands.complaint(done).partition("\n")[0]
     inside = reader.run_inside(["py-spy", *dump, str(pid_inside(pid))], _STACK_SECONDS)
-    return _frames(inside) if inside else said
+    return _frames(inside.decode()) if inside else said
 
 
-def _frames(dump: bytes) -> str:
+def _frames(text: str) -> str:
     """Leave out the command line that py-spy starts with: a launcher may have put a secret there."""
-    text = dump.decode(errors="replace")
     return text[max(text.find("\nThread "), 0) :].strip()
 
 

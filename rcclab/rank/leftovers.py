@@ -1,7 +1,7 @@
 """Remove what this user's dead agents left running on this node: processes and containers.
 
-As `python -m rcclab.rank.leftovers RUNTIME [OWNER]`, it is what an agent's guard runs when the agent dies, and what the
-driver runs on every node after an agent that never said that it had cleaned up, or when a node is not found idle.
+As `python -m rcclab.rank.leftovers RUNTIME [OWNER]`, it is run by an agent's guard process when the agent dies. The
+driver also runs it on every node when an agent did not confirm its clean-up, or when a node is not idle.
 """
 
 import os
@@ -26,9 +26,9 @@ def kill_family(root: int) -> None:
 
 
 def kill_owned(owned: Callable[[str], bool]) -> None:
-    """Kill the processes whose environment names such an owner. That finds one that has left its session, too."""
-    for _ in range(10):  # Again, for children that were born meanwhile.
-        found = [pid for pid, owner in _marked() if owned(owner)]
+    """Kill the processes whose RCCLAB_OWNER satisfies `owned`, including any that have left their session."""
+    for _ in range(10):  # Repeat, to catch children that were started meanwhile.
+        found = [pid for pid, owner in _owned_processes() if owned(owner)]
         if not found:
             return
         for pid in found:
@@ -45,7 +45,7 @@ def remove_leftovers(runtime: str, known_dead: str | None = None) -> list[str]:
     return runtime_named(runtime).remove_leftovers(dead)
 
 
-def _marked() -> list[tuple[int, str]]:
+def _owned_processes() -> list[tuple[int, str]]:
     marker, found = f"\0{OWNER_VARIABLE}=".encode(), []
     for entry in os.scandir("/proc"):
         with suppress(OSError):

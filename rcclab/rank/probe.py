@@ -1,6 +1,6 @@
 """See which library a workload has mapped, and what its trainer's environment holds.
 
-The looks end with the first step. A mapped file is only opened then, and hashed once the run is over.
+Probing ends with the first step. A mapped file is only opened then, and is hashed once the run is over.
 """
 
 import hashlib
@@ -16,10 +16,10 @@ from rcclab.protocol import Assignment, Probe
 from rcclab_analysis.results.records import Library
 
 _SETTLE_SECONDS = 0.1
-"""A process that is starting or exiting seems to lack libraries and variables, so a lack must last this long."""
+"""A process that is starting or exiting seems to lack libraries and variables, so it is read again after this long."""
 
 
-class _Sight(NamedTuple):
+class _ProcessState(NamedTuple):
     env: dict[str, str] | None
     has_library: bool
 
@@ -40,19 +40,19 @@ class Prober:
             return
         self._seen = Probe()
         read = [process.id for process in trainers(processes) if mapped[process.id] is not None]
-        sights = {pid: _Sight(self._environment(pid), bool(mapped[pid])) for pid in read}
-        if doubtful := [pid for pid, sight in sights.items() if self._lacks_something(sight)]:
+        states = {pid: _ProcessState(self._environment(pid), bool(mapped[pid])) for pid in read}
+        if doubtful := [pid for pid, state in states.items() if self._lacks_something(state)]:
             time.sleep(_SETTLE_SECONDS)
             for pid in doubtful:
                 env, libraries = self._environment(pid), self._mapped(pid)  # The maps last: they show that it lives.
                 if libraries is None:
-                    del sights[pid]
+                    del states[pid]
                 else:
-                    sights[pid] = _Sight(env, bool(libraries))
-        environments = [sight.env for sight in sights.values() if sight.env is not None]
+                    states[pid] = _ProcessState(env, bool(libraries))
+        environments = [state.env for state in states.values() if state.env is not None]
         values = {name: tuple(dict.fromkeys(env.get(name) for env in environments)) for name in self._watched}
-        bare = not all(sight.has_library for sight in sights.values())
-        self._seen = Probe(training=bool(sights), trainer_without_library=bare, env=values if environments else {})
+        bare = not all(state.has_library for state in states.values())
+        self._seen = Probe(training=bool(states), trainer_without_library=bare, env=values if environments else {})
 
     def finish(self) -> Probe:
         libraries = tuple(self._identify(path, file) for path, file in list(self._files.items()))
@@ -64,9 +64,9 @@ class Prober:
             env=seen.env,
         )
 
-    def _lacks_something(self, sight: _Sight) -> bool:
-        lacks_variable = sight.env is not None and not (sight.env and self._passed <= sight.env.keys())
-        return lacks_variable or (self._build is not None and not sight.has_library)
+    def _lacks_something(self, state: _ProcessState) -> bool:
+        lacks_variable = state.env is not None and not (state.env and self._passed <= state.env.keys())
+        return lacks_variable or (self._build is not None and not state.has_library)
 
     def _mapped(self, pid: int) -> list[str] | None:
         maps = self._reader.read(pid, "maps")
@@ -77,10 +77,10 @@ class Prober:
         found = {path: span for span, *_, path in rows if PurePath(path).name.startswith(self._names)}
         for path, span in found.items():
             if self._files.get(path) is None:
-                self._files[path] = self._hold(pid, path, span)
+                self._files[path] = self._open_mapped(pid, path, span)
         return list(found)
 
-    def _hold(self, pid: int, path: str, span: str) -> BinaryIO | str | None:
+    def _open_mapped(self, pid: int, path: str, span: str) -> BinaryIO | str | None:
         # map_files is the very file that is mapped, but needs privilege. A replaced file's path ends in " (deleted)",
         # so the other two ways never hash its successor.
         for candidate in (f"/proc/{pid}/map_files/{span}", f"/proc/{pid}/root{path}"):

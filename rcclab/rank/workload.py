@@ -14,7 +14,7 @@ from rcclab.rank.leftovers import kill_family, kill_owned
 from rcclab.runtimes import runtime_named
 from rcclab.runtimes.base import Task
 
-# It waits for a line from the agent. If the pipe closes without one, the agent was killed.
+# The guard waits for a line from the agent. If the pipe closes first, the agent was killed, and the guard cleans up.
 _GUARD = 'trap "" TERM INT HUP; read -r _ || exec "$@"'
 
 
@@ -25,7 +25,7 @@ class Workload:
         self._root: int | None = None
         self.reader = ProcessReader(self._run_inside)
         invocation = self._runtime.invocation(task, os.environ)
-        limits, self.notes = _attainable(invocation.ulimits)
+        limits, self.notes = _allowed_limits(invocation.ulimits)
         clean_up = [sys.executable, "-P", "-m", "rcclab.rank.leftovers", runtime, task.owner]
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "rcclab-guard", *clean_up],
@@ -59,7 +59,7 @@ class Workload:
         return family(self._root) if self._root else []
 
     def end(self) -> None:
-        """Leave nothing running. KILL comes at once: JAX catches TERM, and a timing run has nothing to save."""
+        """Kill every process, with no TERM first: JAX catches TERM, and a timing run has nothing to save."""
         if self._process.returncode is None:
             kill_family(self._process.pid)
         with suppress(OSError):
@@ -72,7 +72,7 @@ class Workload:
         return self._runtime.run_inside(self._task, argv, timeout)
 
 
-def _attainable(wanted: dict[str, int]) -> tuple[dict[int, tuple[int, int]], list[str]]:
+def _allowed_limits(wanted: dict[str, int]) -> tuple[dict[int, tuple[int, int]], list[str]]:
     """Return the limits to set, and a note for each that the host's hard limit keeps lower."""
     limits, notes = {}, []
     for name, value in wanted.items():

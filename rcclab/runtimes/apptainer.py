@@ -22,7 +22,7 @@ from rcclab.runtimes.base import (
     Runtime,
     Task,
     mount_option,
-    run_tool,
+    run_runtime,
     unapplied_privileges,
 )
 from rcclab.runtimes.image_files import image_file, registry_address
@@ -38,7 +38,7 @@ class Apptainer(Runtime):
     appends_inside = True
 
     def check(self, host_env: Mapping[str, str]) -> None:
-        run_tool(["apptainer", "version"], timeout=20)
+        run_runtime(["apptainer", "version"], timeout=20)
 
     def caveats(self, container: Container) -> list[str]:
         return unapplied_privileges("apptainer", container)
@@ -88,7 +88,7 @@ def _convert(assignment: Assignment, target: Path) -> None:
     try:
         # --fix-perms, or a folder that its owner cannot enter could not be removed afterwards.
         options = ["--disable-cache", "--fix-perms", f"--tmpdir={unpacked}"]
-        run_tool(["apptainer", "build", *options, str(target), source], None, archive.parent if archive else None)
+        run_runtime(["apptainer", "build", *options, str(target), source], None, archive.parent if archive else None)
     finally:
         remove_scratch(unpacked)
 
@@ -96,9 +96,9 @@ def _convert(assignment: Assignment, target: Path) -> None:
 def _own_workdir(file: str) -> str:
     """Apptainer ignores an image's WORKDIR, but keeps it in the file with the rest of Docker's configuration."""
     with suppress(CheckError, msgspec.DecodeError):
-        listing = run_tool(["apptainer", "sif", "list", file]).decode(errors="replace")
+        listing = run_runtime(["apptainer", "sif", "list", file])
         for number in reversed(re.findall(r"(?m)^(\d+) .*\|JSON\.Generic", listing)):
-            settings = msgspec.json.decode(run_tool(["apptainer", "sif", "dump", number, file]), type=dict)
+            settings = msgspec.json.decode(run_runtime(["apptainer", "sif", "dump", number, file]), type=dict)
             if workdir := settings.get("WorkingDir"):
                 return str(workdir)
     return "/"

@@ -1,25 +1,19 @@
-"""What an agent asks of a runtime. The defaults suit one whose workload is a plain descendant of the agent."""
+"""The interface of a runtime. The defaults suit one whose workload is a plain descendant of the agent."""
 
-import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
+from rcclab.host import commands
 from rcclab.launch import Container, Mount
 from rcclab.protocol import Assignment
 from rcclab_analysis.errors import CheckError
 
 SCRATCH_INSIDE = "/rcclab-scratch"
-_SAID_LIMIT = 340
-"""The cause stands last in a long message, and an event has room for little more."""
-# With SLURM_LOCALID in sight JAX takes one GPU a node, even when it is given a coordinator.
+# When SLURM_LOCALID is set, JAX takes one GPU a node, even when it is given a coordinator.
 SCHEDULER_PREFIXES = ("SLURM_", "SLURMD_", "SUBMITIT_", "PMI_", "PMIX_")
-
-
-class ToolError(CheckError):
-    """A command failed or hung. The message has its own words, and no advice."""
 
 
 class Image(Struct, frozen=True, kw_only=True):
@@ -28,11 +22,11 @@ class Image(Struct, frozen=True, kw_only=True):
     reference: str = ""
     id: str | None = None
     env: dict[str, str] = {}
-    """The variables that the workload has unless they are set, which path variables are appended to."""
+    """The image's own variables. Appended path variables start from these."""
     workdir: str | None = None
-    """The image's own, for a runtime that would not start there by itself."""
+    """The image's WORKDIR, for a runtime that would not start there by itself."""
     hard_limits: dict[str, int] = {}
-    """The job's finite ones on this node, for a runtime that must be told no more than these."""
+    """The job's finite hard limits on this node, for a runtime that fails when it is asked for more."""
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -42,7 +36,7 @@ class Task(Struct, frozen=True, kw_only=True):
     argv: tuple[str, ...]
     env: dict[str, str] = {}
     append: dict[str, str] = {}
-    """Tails of path variables, for a runtime that learns the image's values only inside the container."""
+    """Text to append to path variables, for a runtime that learns the image's values only inside the container."""
     secrets: tuple[str, ...] = ()
     workdir: str | None = None
     image: Image = Image()
@@ -60,16 +54,16 @@ class Invocation(Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     cwd: str | None = None
     ulimits: dict[str, int] = {}
-    """For the agent to set, where the runtime passes its own limits on."""
+    """Limits that the agent sets, for a runtime whose workload inherits them."""
 
 
 class Runtime(ABC):
     appends_inside = False
-    """Whether it takes `Task.append`, in the place of giving `Image.env`."""
+    """Whether it appends `Task.append` inside the container, because it cannot report `Image.env`."""
     inherits_limits = True
     """Whether the workload's limits are bounded by the job's."""
     leaves_job = False
-    """Whether the workload runs outside the job's control group, where Slurm keeps it from no GPU."""
+    """Whether the workload runs outside the job's control group, so that Slurm does not restrict its GPUs."""
 
     def check(self, host_env: Mapping[str, str]) -> None:  # noqa: B027
         """Raise CheckError unless this node can start containers at all. It must be quick."""
@@ -84,7 +78,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def invocation(self, task: Task, host_env: Mapping[str, str]) -> Invocation:
-        """Say what to start. This is pure: the dry run prints it."""
+        """Return the command to start. This is pure: the dry run prints it."""
 
     def scratch_inside(self, scratch: str) -> str:
         """Where the workload sees its scratch folder."""
@@ -95,7 +89,7 @@ class Runtime(ABC):
         return started
 
     def run_inside(self, task: Task, argv: Sequence[str], timeout: float) -> bytes | None:
-        """Return what a command prints inside the container, for a look that the host does not allow."""
+        """Run a command in the container and return its output, to read what the host may not."""
         return None
 
     def ran_out_of_memory(self, task: Task) -> bool:
@@ -105,7 +99,7 @@ class Runtime(ABC):
         """End and remove whatever is not a descendant of the agent."""
 
     def reclaim(self, image: Image, folder: Path) -> None:  # noqa: B027
-        """Give the user the files that the container wrote as someone else."""
+        """Make the user the owner of files that the container wrote as another user."""
 
     def remove_leftovers(self, is_dead: Callable[[str], bool]) -> list[str]:
         """Remove this user's containers whose owner is dead, and return their names."""
@@ -126,15 +120,16 @@ def mount_option(mount: Mount) -> str:
     return "--mount=" + ",".join(quoted)
 
 
-def run_tool(argv: Sequence[str], timeout: float | None = 60, cwd: Path | None = None) -> bytes:
-    """Return a runtime command's output, or raise CheckError with what it said."""
+def run_runtime(argv: Sequence[str], timeout: float | None = 60, cwd: Path | None = None) -> str:
+    """Return the output of one of a runtime's commands, or raise CheckError."""
     try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, cwd=cwd)
-    except FileNotFoundError:
+        return commands.output(argv, timeout=timeout, cwd=cwd)
+    except commands.CommandNotFoundError:
         raise CheckError(f"{argv[0]} is not on this node's PATH. Install it, or choose another `runtime`.") from None
-    except subprocess.TimeoutExpired:
-        raise ToolError(f"`{argv[0]} {argv[1]}` did not answer within {timeout:g} s") from None
-    if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()
-        raise ToolError(f"`{argv[0]} {argv[1]}` failed: {said[-_SAID_LIMIT:]}")
-    return done.stdout
+
+
+ToolError = commands.CommandError
+
+
+def run_tool(argv: Sequence[str], timeout: float) -> bytes:
+    return run_runtime(argv, timeout).encode()

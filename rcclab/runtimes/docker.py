@@ -10,7 +10,7 @@ import msgspec
 from rcclab.launch import Container, Mount
 from rcclab.protocol import Assignment
 from rcclab.runtimes import grant
-from rcclab.runtimes.base import SCRATCH_INSIDE, Image, Invocation, Runtime, Task, mount_option, run_tool
+from rcclab.runtimes.base import SCRATCH_INSIDE, Image, Invocation, Runtime, Task, mount_option, run_runtime
 from rcclab_analysis.errors import CheckError
 
 _PREFIX = "rcclab-rank-"
@@ -21,10 +21,10 @@ class Docker(Runtime):
     inherits_limits = False
     leaves_job = True
     engine_options: tuple[str, ...] = ()
-    """For every container of this engine."""
+    """Options for every container of this engine."""
 
     def check(self, host_env: Mapping[str, str]) -> None:
-        run_tool([self.engine, "version"], timeout=20)
+        run_runtime([self.engine, "version"], timeout=20)
 
     def prepare(self, assignment: Assignment, host_env: Mapping[str, str]) -> Image:
         if assignment.build:
@@ -34,7 +34,7 @@ class Docker(Runtime):
         name = (assignment.image or "").removeprefix("docker://")
         with suppress(CheckError):
             return self._inspect(name)
-        run_tool([self.engine, "pull", "--quiet", "--", name], timeout=None)
+        run_runtime([self.engine, "pull", "--quiet", "--", name], timeout=None)
         return self._inspect(name)
 
     def invocation(self, task: Task, host_env: Mapping[str, str]) -> Invocation:
@@ -55,7 +55,7 @@ class Docker(Runtime):
 
     def run_inside(self, task: Task, argv: Sequence[str], timeout: float) -> bytes | None:
         with suppress(CheckError):
-            return run_tool([self.engine, "exec", _PREFIX + task.owner, *argv], timeout)
+            return run_runtime([self.engine, "exec", _PREFIX + task.owner, *argv], timeout).encode()
         return None
 
     def ran_out_of_memory(self, task: Task) -> bool:
@@ -69,11 +69,11 @@ class Docker(Runtime):
         chown = ["chown", "-hR", self._user_inside(), SCRATCH_INSIDE]
         options = ["--rm", "--network=none", "--user=0", "--entrypoint=", *self.engine_options, mount]
         options += self._ulimits({}, image)
-        run_tool([self.engine, "run", *options, "--", image.reference, *chown])
+        run_runtime([self.engine, "run", *options, "--", image.reference, *chown])
 
     def remove_leftovers(self, is_dead: Callable[[str], bool]) -> list[str]:
-        listed = run_tool([self.engine, "ps", "--all", f"--filter=label={_user_label()}", "--format={{.Names}}"])
-        left = [name for name in listed.decode().split() if is_dead(name.removeprefix(_PREFIX))]
+        listed = run_runtime([self.engine, "ps", "--all", f"--filter=label={_user_label()}", "--format={{.Names}}"])
+        left = [name for name in listed.split() if is_dead(name.removeprefix(_PREFIX))]
         for name in left:
             self._remove(name)
         return left
@@ -89,9 +89,9 @@ class Docker(Runtime):
         return [f"--ulimit={name}={limit}:{limit}" for name, limit in wanted.items()]
 
     def _gpu_options(self, task: Task, host_env: Mapping[str, str]) -> list[str]:
-        """Outside the job, the container is held to the job's GPUs by the numbers that the whole node knows them by."""
+        """A container that runs outside the job is limited to the job's GPUs by their node-wide numbers."""
         granted = grant.on_node(host_env) if self.leaves_job else ()
-        if task.gpu_vendor == "nvidia" and granted and not task.container.privileged:  # That would expose them all.
+        if task.gpu_vendor == "nvidia" and granted and not task.container.privileged:  # Privileged sees every GPU.
             options, visible = self._nvidia(granted), {}
         else:
             options = self._nvidia(()) if task.gpu_vendor == "nvidia" else []
@@ -110,21 +110,21 @@ class Docker(Runtime):
         return f"{os.getuid()}:{os.getgid()}"
 
     def _inspect(self, name: str) -> Image:
-        facts = msgspec.json.decode(run_tool([self.engine, "image", "inspect", "--", name]))[0]
+        facts = msgspec.json.decode(run_runtime([self.engine, "image", "inspect", "--", name]))[0]
         variables = (entry.partition("=") for entry in (facts.get("Config") or {}).get("Env") or ())
-        # By id, since a tag can move between this look and the start.
+        # By id, since a tag can move between this inspection and the container's start.
         whole = f"sha256:{facts['Id'].removeprefix('sha256:')}"  # podman leaves the prefix out.
         return Image(reference=whole, id=whole, env={name: value for name, _, value in variables})
 
     def _state(self, task: Task, field: str) -> str | None:
         with suppress(CheckError):
             argv = [self.engine, "container", "inspect", f"--format={{{{.State.{field}}}}}", _PREFIX + task.owner]
-            return run_tool(argv, timeout=10).decode().strip()
+            return run_runtime(argv, timeout=10).strip()
         return None
 
     def _remove(self, name: str) -> None:
         try:
-            run_tool([self.engine, "rm", "--force", "--volumes", name])  # Not `stop`: JAX catches TERM and stays.
+            run_runtime([self.engine, "rm", "--force", "--volumes", name])  # Not `stop`: JAX catches TERM and stays.
         except CheckError as error:
             if not any(harmless in str(error).lower() for harmless in ("no such container", "already in progress")):
                 raise

@@ -16,7 +16,7 @@ def on_node(host_env: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def visible(vendor: str | None, host_env: Mapping[str, str], *, in_job: bool) -> dict[str, str]:
-    """The variable that holds a workload to the grant. In the job's control group Slurm may number them anew."""
+    """The variable that limits a workload to the granted GPUs. Inside the job, Slurm may renumber them."""
     if vendor is None:
         return {}
     name = VISIBLE[vendor]

@@ -16,7 +16,7 @@ _LOCAL_SCHEMES = ("docker-archive:", "docker-daemon:", "oci-archive:", "oci:")
 
 
 def image_file(assignment: Assignment, suffix: str, make: Callable[[Path], None]) -> Image:
-    """Return the arm's image as a file. `make` writes it to the path that it is given, if nobody has yet."""
+    """Return the arm's image as a file. `make` writes it to the path that it is given, unless it is cached."""
     build, name = assignment.build, assignment.image or ""
     if build and build.archive:
         archive = Path(build.archive)
@@ -24,14 +24,14 @@ def image_file(assignment: Assignment, suffix: str, make: Callable[[Path], None]
             raise CheckError(f"this node cannot see {archive}. Put the cache on a file system that all nodes share.")
         mark_used(archive.parent)
         # Inside the build's own entry, so that `overlay prune` keeps and drops the two together.
-        return Image(reference=str(_once(archive.parent / suffix, suffix, make)), id=build.image_id)
+        return Image(reference=str(_cached(archive.parent / suffix, suffix, make)), id=build.image_id)
     if name.startswith("/"):
         file = Path(name)
         if not file.exists():
             raise CheckError(f"this node cannot see the image {file}. Put it on a file system that all nodes share.")
     else:
         entry = Cache(Path(assignment.site.cache)).base(hashlib.sha256(f"{suffix} {name}".encode()).hexdigest())
-        file = _once(entry, suffix, make)
+        file = _cached(entry, suffix, make)
         mark_used(entry)
     return Image(reference=str(file), id=_identity(file) if file.is_file() else None)
 
@@ -41,7 +41,7 @@ def registry_address(name: str) -> str:
     return name if "://" in name or name.startswith(_LOCAL_SCHEMES) else f"docker://{name}"
 
 
-def _once(entry: Path, suffix: str, make: Callable[[Path], None]) -> Path:
+def _cached(entry: Path, suffix: str, make: Callable[[Path], None]) -> Path:
     file = entry / f"image.{suffix}"
     with locked(lock_file(entry)) if not file.exists() else nullcontext():
         if not file.exists():
@@ -51,6 +51,6 @@ def _once(entry: Path, suffix: str, make: Callable[[Path], None]) -> Path:
 
 
 def _identity(file: Path) -> str:
-    """Both formats begin with their time of making and their sizes, which spares reading tens of gigabytes."""
+    """Hash only the header. In both formats it holds the creation time and sizes, and the file can be 50 GB."""
     with file.open("rb") as opened:
         return hashlib.sha256(b"%d " % file.stat().st_size + opened.read(_HEAD_BYTES)).hexdigest()

@@ -1,4 +1,4 @@
-"""Podman. It takes Docker's command line, but has no daemon, and for an ordinary user no more rights than they have."""
+"""Podman. It takes Docker's command line, but has no daemon, and gives an ordinary user no extra rights."""
 
 import os
 import resource
@@ -20,7 +20,7 @@ class Podman(Docker):
     def __init__(self, *, rootless: bool) -> None:
         self._rootless, self.leaves_job = rootless, not rootless
         self.engine_options = (
-            "--pids-limit=-1",  # Its own 2048 counts threads.
+            "--pids-limit=-1",  # Its default of 2048 counts threads too.
             "--stop-timeout=0",  # Or `rm --force` waits 10 s for a workload that catches TERM.
             *(["--cgroup-manager=cgroupfs"] if rootless else []),  # systemd would move it out of the job.
         )
@@ -43,7 +43,7 @@ class Podman(Docker):
         return replace(super().prepare(assignment, host_env), hard_limits=finite)
 
     def _ulimits(self, wanted: Mapping[str, int], image: Image) -> list[str]:
-        """Past a hard limit podman starts nothing, and its own defaults can be past one. The agent notes each cap."""
+        """Podman refuses to start above a hard limit, and its own defaults can exceed one. The agent notes each cap."""
         capped = {name: hard for name, hard in image.hard_limits.items() if not 0 <= wanted.get(name, -1) <= hard}
         return super()._ulimits({**wanted, **capped}, image)
 

@@ -21,7 +21,7 @@ from rcclab.runtimes.base import (
     Invocation,
     Runtime,
     Task,
-    run_tool,
+    run_runtime,
     unapplied_privileges,
 )
 from rcclab.runtimes.image_files import image_file, registry_address
@@ -33,8 +33,8 @@ _HOOK_SETTINGS = ("ENROOT_", "NVIDIA_", "MELLANOX_")
 _NOT_PROPAGATED = ("msgqueue", "nice", "rtprio")
 # Pyxis splits its list at the first two, and writes each path into a shell script between double quotes.
 _UNSAFE_IN_MOUNT = frozenset(',:"$`\\\n')
-# For a PyTorch image, pyxis makes RANK and its kin from the one-node step, so each node would be rank 0 of 1.
-_FORGET_THE_STEP = (
+# For a PyTorch image, pyxis sets RANK and WORLD_SIZE from the one-node step, so each node would be rank 0 of 1.
+_UNSET_STEP_VARIABLES = (
     "unset RANK LOCAL_RANK WORLD_SIZE $(env | while IFS== read -r _name _; do case $_name in *[!A-Za-z0-9_]*) ;; "
     f'{"|".join(f"{prefix}*" for prefix in SCHEDULER_PREFIXES)}) echo "$_name";; esac; done); '
 )
@@ -46,7 +46,7 @@ class Pyxis(Runtime):
     def check(self, host_env: Mapping[str, str]) -> None:
         if "SLURM_JOB_ID" not in host_env or is_local(host_env):
             raise CheckError("pyxis starts containers through Slurm. Leave out --local, or choose another `runtime`.")
-        if b"--container-image" not in run_tool(["srun", "--help"], timeout=20):
+        if "--container-image" not in run_runtime(["srun", "--help"], timeout=20):
             raise CheckError("srun has no --container-image, so pyxis is not installed. Choose another `runtime`.")
 
     def caveats(self, container: Container) -> list[str]:
@@ -64,7 +64,7 @@ class Pyxis(Runtime):
         return image_file(assignment, "sqsh", partial(_import, assignment))
 
     def invocation(self, task: Task, host_env: Mapping[str, str]) -> Invocation:
-        # enroot's hooks read these before the workload starts. Without the first two it brings no driver in.
+        # enroot's hooks read these before the workload starts. Without these two, they do not mount the driver.
         for_hooks = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
         for_hooks = for_hooks if task.gpu_vendor == "nvidia" else {}
         for_hooks |= {name: value for name, value in task.env.items() if name.startswith(_HOOK_SETTINGS)}
@@ -84,7 +84,7 @@ class Pyxis(Runtime):
         argv += ["--no-container-entrypoint", "--container-remap-root", "--container-writable"]
         argv += [f"--container-workdir={task.workdir}"] if task.workdir else []
         argv += [f"--container-env={','.join(task.secrets)}"] if task.secrets else []  # Or the image's ENV beats them.
-        first = _FORGET_THE_STEP
+        first = _UNSET_STEP_VARIABLES
         if task.gpu_vendor == "amd":  # Slurm sets all three, and HIP would apply one after the other.
             first += f'[ -z "${grant.VISIBLE["amd"]}" ] || unset CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL; '
         argv += [*task.container.args, *starter_argv(task, task.env, first)]
@@ -101,10 +101,10 @@ class Pyxis(Runtime):
         names = []
         with suppress(CheckError, KeyError):  # Without Slurm, the processes are still killed by their owner's name.
             argv = ["squeue", "--noheader", "--steps", f"--jobs={environ['SLURM_JOB_ID']}", "--format=%i %N %j"]
-            for line in run_tool(argv, timeout=5).decode(errors="replace").splitlines():
+            for line in run_runtime(argv, timeout=5).splitlines():
                 step, _, rest = line.partition(f" {environ['SLURMD_NODENAME']} {_STEP}")
                 if rest and is_dead(rest):
-                    run_tool(["scancel", "--quiet", "--signal=KILL", step], timeout=5)
+                    run_runtime(["scancel", "--quiet", "--signal=KILL", step], timeout=5)
                     names.append(_STEP + rest)
         return names
 
@@ -127,7 +127,7 @@ def _import(assignment: Assignment, target: Path) -> None:
                 f"load {archive}, and `enroot import` it to sqsh/{target.name} in the same folder."
             )
         source = f"{'dockerd' if engine == 'docker' else engine}://{ensure_loaded(assignment.build, engine)}"
-    run_tool(["enroot", "import", "--output", str(target), source], timeout=None)
+    run_runtime(["enroot", "import", "--output", str(target), source], timeout=None)
 
 
 RUNTIME = Pyxis()

@@ -1,7 +1,7 @@
 """The shell that sets the variables inside an Apptainer or pyxis container, and then becomes the workload.
 
-Left to themselves, these runtimes rewrite some variables and let the image's values beat others. Set from inside, each
-arrives as typed. The shell also marks the workload, which tells its processes from the runtime's own.
+These runtimes rewrite some variables, and let the image's values override others. A variable that is set from inside
+arrives as typed. The shell also sets a marker variable, which separates the workload's processes from the runtime's.
 """
 
 import os
