@@ -8,7 +8,6 @@ from msgspec.structs import asdict, replace
 
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.gpus import mfu_percent
-from rcclab_analysis.grid import Column, grid
 from rcclab_analysis.logs.reading import RunReading
 from rcclab_analysis.results.records import Step, Transfer
 from rcclab_analysis.results.steps import default_warmup, steady
@@ -147,4 +146,6 @@ def _transfer_table(transfers: Sequence[Transfer]) -> list[str]:
 
 
 def _aligned(columns: list[list[str]]) -> list[str]:
+    from rcclab_analysis.grid import Column, grid  # It loads rich, which JSON output does not need.
+
     return grid([Column(heading, cells, numeric=True) for heading, *cells in columns], rule=False)
