@@ -14,7 +14,7 @@ from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.wording import counted
 
-_PATIENCE = 60
+_TIMEOUT_SECONDS = 60
 
 
 class UnfitNodesError(CheckError):
@@ -32,14 +32,14 @@ def check_cell_nodes(fanout: Fanout, folder: Folder, launch: Launch, cell: Cell)
     )
     with tempfile.TemporaryDirectory(prefix=".opening-", dir=folder.path, ignore_cleanup_errors=True) as name:
         write_record(request_file(Path(name)), request)
-        fanout.run([sys.executable, "-P", "-m", "rcclab.doctor.node", name], timeout=_PATIENCE)
+        fanout.run([sys.executable, "-P", "-m", "rcclab.doctor.node", name], timeout=_TIMEOUT_SECONDS)
         reports = read_reports(Path(name), cell.nodes)
     findings = merged(reports)
     if failed := [finding for finding in findings if finding.level == "failed"]:
         raise UnfitNodesError(" ".join(map(_sentences, failed)), failed[0].cause)
     notes = [_sentences(finding).removesuffix(".") for finding in findings if finding.level == "warning"]
     if silent := cell.nodes - len(reports):
-        notes.append(f"the opening checks got no answer from {counted(silent, 'node')}, so a busy GPU would go unseen")
+        notes.append(f"the node checks got no answer from {counted(silent, 'node')}, so a busy GPU would go unseen")
     return notes
 
 

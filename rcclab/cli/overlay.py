@@ -12,12 +12,12 @@ example:
 """
 
 import argparse
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rcclab.host.console import say
+from rcclab.units import parse_disk_size
 from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     prune.add_argument("--nodes", metavar="LIST", help="prune these nodes' stores too, through srun")
     prune.add_argument("--dry-run", action="store_true", help="say what would go, and remove nothing")
     for command in (fetch, build, prune):
-        command.add_argument("--cache", type=Path, metavar="DIR", help="the cache, in the place of the sweep's")
+        command.add_argument("--cache", type=Path, metavar="DIR", help="the cache, instead of the sweep's")
     for command in (fetch, build, inspect, prune):
         command.add_argument("--engine", choices=_ENGINES, help="default: the sweep's runtime, or the one installed")
 
@@ -202,9 +202,6 @@ def _engine(args: argparse.Namespace, launch: "Launch | None") -> str:
 
 
 def _bytes(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(i?)B?", text, re.IGNORECASE)
-    if text == "0":
-        return 0
-    if not match:  # A bare 500 would mean bytes, and empty the cache.
+    if (size := parse_disk_size(text)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size with a unit, such as 500G or 2TiB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** ("KMGT".index(match[2].upper()) + 1))
+    return size

@@ -1,4 +1,4 @@
-"""All that `rcclab doctor` checks, in order."""
+"""Everything that `rcclab doctor` checks, in order."""
 
 import tempfile
 from collections.abc import Callable, Generator, Iterator
@@ -17,20 +17,20 @@ from rcclab_analysis.results.records import Build
 
 
 def examine(
-    sweep: Sweep | None, out: Path, patience: float, say: Callable[[str], None]
+    sweep: Sweep | None, out: Path, timeout: float, say: Callable[[str], None]
 ) -> Generator[Finding, None, None]:
-    """Yield findings as they come. The nodes are asked only if a job can be had, and can answer."""
+    """Yield findings as they come. The compute nodes are checked only if Slurm and the results folder work."""
     if sweep:
         yield from login.check_sweep(sweep)
     needed = [*login.check_slurm(sweep), login.check_results(out)]
     yield from needed
     if sweep and any(finding.level == "failed" for finding in needed):
-        yield Finding("nodes", "warning", "the compute nodes were not checked", "Mend what failed, and run this again.")
+        yield Finding("nodes", "warning", "the compute nodes were not checked", "Fix what failed, and run this again.")
     elif sweep:
-        yield from _nodes(sweep, out, patience, say)
+        yield from _nodes(sweep, out, timeout, say)
 
 
-def _nodes(sweep: Sweep, out: Path, patience: float, say: Callable[[str], None]) -> Iterator[Finding]:
+def _nodes(sweep: Sweep, out: Path, timeout: float, say: Callable[[str], None]) -> Iterator[Finding]:
     launch, cell = sweep.launch, max(sweep.plan.cells, key=lambda cell: cell.nodes)
     spec = launch.cells[cell.index]
     with ExitStack() as stack:
@@ -54,7 +54,7 @@ def _nodes(sweep: Sweep, out: Path, patience: float, say: Callable[[str], None])
             trials=_trials(launch, cell),
             cache_token=token,
         )
-        yield from check_nodes(request, spec, launch.directory, Path(temporary_folder(out)), patience, say)
+        yield from check_nodes(request, spec, launch.directory, Path(temporary_folder(out)), timeout, say)
 
 
 def _uses_cache(launch: Launch) -> bool:
@@ -70,11 +70,11 @@ def _trials(launch: Launch, cell: Cell) -> tuple[Trial, ...]:
     trials: dict[object, Trial] = {}
     for index, arm in enumerate(launch.arms):
         recipe = arm.recipe if arm.recipe and arm.recipe.base_image else None
-        build, stand_in = _built(recipe, Path(launch.site.cache)) if recipe else (None, False)
+        build, base_only = _built(recipe, Path(launch.site.cache)) if recipe else (None, False)
         assignment = assignment_for(launch, cell, index, build)
-        key = (build.image_id if build else arm.image, assignment.program.argv[0], stand_in)
+        key = (build.image_id if build else arm.image, assignment.program.argv[0], base_only)
         names = f"{trials[key].arms}, {arm.name}" if key in trials else arm.name
-        trials[key] = Trial(arms=names, assignment=assignment, stand_in=stand_in)
+        trials[key] = Trial(arms=names, assignment=assignment, base_only=base_only)
     return tuple(trials.values())
 
 

@@ -1,4 +1,4 @@
-"""The short job that checks the compute nodes. It is a shell script, since their Python is one of the questions."""
+"""The short job that checks the compute nodes. It is a shell script, since Python may not work there."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rcclab.host import commands
 from rcclab.launch import CellLaunch
 from rcclab.preflight.findings import Finding, Report, Request, merged, read_reports, request_file
 from rcclab.scheduler import queue
@@ -35,30 +36,21 @@ def sbatch(options: Directives, script: str) -> subprocess.CompletedProcess[str]
     argv = ["sbatch", "--parsable", *(f"--{key}={value}" if value else f"--{key}" for key, value in options.items())]
     env = submission_environment(os.environ, options)
     try:
-        return subprocess.run(
-            argv,
-            input=script,
-            env=env,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=120,
-            start_new_session=True,
-        )
-    except subprocess.TimeoutExpired:
+        return commands.attempt(argv, stdin=script, env=env, timeout=120, own_session=True)
+    except commands.CommandTimeoutError:
         raise CheckError("Slurm did not answer sbatch within 120 s. Check `scontrol ping`, and try again.") from None
 
 
 def check_nodes(
-    request: Request, cell: CellLaunch, directory: str, folder: Path, patience: float, say: Callable[[str], None]
+    request: Request, cell: CellLaunch, directory: str, folder: Path, timeout: float, say: Callable[[str], None]
 ) -> Iterator[Finding]:
-    """Ask as many nodes as the cell has, in `folder`. The job is cancelled if it has not started within `patience`."""
+    """Check as many nodes as the cell has. The job is cancelled if it has not started within `timeout`."""
     count, log = request.assignment.nodes, folder / "job.log"
     seconds = min(cell.slurm.seconds, 300 + int(cell.budgets.image))
     write_record(request_file(folder), request)
     options = directives(f"{JOB_NAME}-{os.urandom(3).hex()}", count, replace(cell.slurm, seconds=seconds), directory)
     options |= {"output": str(log).replace("%", "%%"), "no-requeue": ""}
-    options["deadline"] = f"now+{int(patience) + seconds + 300}"  # So that Slurm drops it even if we are killed.
+    options["deadline"] = f"now+{int(timeout) + seconds + 300}"  # So that Slurm drops it even if we are killed.
     each = [*srun_command(count, None), "/bin/sh", "-c", _ON_EACH_NODE, sys.executable, folder, request_file(folder)]
     lines = ["#!/bin/bash", *cell.slurm.setup, "cd /", shlex.join(map(str, each))]
     if cell.mpi:  # srun lists a plugin whose library the nodes lack, so only a step can tell.
@@ -71,18 +63,18 @@ def check_nodes(
             return
         number = submitted.stdout.split()[-1].partition(";")[0]
         say(f"Checking {counted(count, 'node')} in job {number}. Ctrl-C cancels it.")
-        job = _await(number, patience, say)
+        job = _await(number, timeout, say)
     finally:
         # By its name, since Ctrl-C may come before sbatch has told us the number.
         cancel_jobs([], options["job-name"])
     if job and job.state == "PENDING":
-        text = f"job {number} was still pending after {duration(patience)} ({job.reason}), so no node was checked"
+        text = f"job {number} was still pending after {duration(timeout)} ({job.reason}), so no node was checked"
         yield Finding("job", "failed", text, "It is cancelled. Try again later, or with a longer --timeout.")
     else:
         yield from _read(request, job, folder, log)
 
 
-def _await(number: str, patience: float, say: Callable[[str], None]) -> queue.Job | None:
+def _await(number: str, timeout: float, say: Callable[[str], None]) -> queue.Job | None:
     """Return the job once it has ended, or has waited too long."""
     began = answered = time.monotonic()
     told = ""
@@ -91,11 +83,11 @@ def _await(number: str, patience: float, say: Callable[[str], None]) -> queue.Jo
         try:
             job = queue.jobs([number]).get(number)
         except queue.SlurmUnavailableError:
-            if time.monotonic() - answered > patience:
+            if time.monotonic() - answered > timeout:
                 raise
         else:
             answered = time.monotonic()
-            if not job or not job.active or (job.state == "PENDING" and waited > patience):
+            if not job or not job.active or (job.state == "PENDING" and waited > timeout):
                 return job
             if job.state == "PENDING" and waited > 5 and job.reason != told:
                 say(f"It is pending: {(told := job.reason)}.")
@@ -111,7 +103,7 @@ def _read(request: Request, job: queue.Job | None, folder: Path, log: Path) -> I
         text = f"the job on {job.nodes if job else 'the nodes'} wrote nothing under {folder.parent}"
         yield Finding("shared folder", "failed", text, _SHARE)
         return
-    signs = re.findall(r"(?m)^rcclab (unshared|python) (\S+)$", printed or "")
+    markers = re.findall(r"(?m)^rcclab (unshared|python) (\S+)$", printed or "")
     lines = [line for line in (printed or "").splitlines() if line.strip() and not line.startswith("rcclab ")]
     said = lines[-1].strip() if lines else "it printed nothing"
     lacks = {
@@ -125,8 +117,8 @@ def _read(request: Request, job: queue.Job | None, folder: Path, log: Path) -> I
     }
     shared = (Finding("shared folder", "ok", f"{folder.parent} is shared"), Finding("Python", "ok", sys.executable))
     answers = [Report(report.node, (*shared, *report.findings)) for report in reports]
-    yield from merged([*answers, *(Report(node, (lacks[sign],)) for sign, node in sorted(signs))])
-    if (silent := count - len(reports) - len(signs)) > 0:
+    yield from merged([*answers, *(Report(node, (lacks[marker],)) for marker, node in sorted(markers))])
+    if (silent := count - len(reports) - len(markers)) > 0:
         text = f"{counted(silent, 'node')} gave no answer, and the job ended as {job.state if job else '?'}: {said}"
         yield Finding("job", "failed", text, "Check `slurm.setup`. If an image took too long, raise `watchdog.image`.")
     yield from _one_image(reports)
@@ -140,4 +132,4 @@ def _one_image(reports: list[Report]) -> Iterator[Finding]:
     started = {findings for findings in images if all(one.level == "ok" for one in findings)}
     if len(started) > 1:
         fix = "Name the image by digest, or pull it again on each node."
-        yield Finding("image", "failed", "one name stands for different images on these nodes", fix)
+        yield Finding("image", "failed", "the image's name refers to different images on these nodes", fix)

@@ -17,6 +17,7 @@ from rcclab.scheduler.arrays import check_folder_name, directives
 from rcclab.scheduler.fit import misfit
 from rcclab.scheduler.queue_commands import output_of
 from rcclab.sweep import Sweep
+from rcclab.units import parse_slurm_time
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.wording import counted, duration, some
 
@@ -112,7 +113,7 @@ def _request(
         return Finding("partition", "failed", f"{name}: the cluster has no default partition", fix)
     if why := misfit(count, replace(options, partition=",".join(names)), nodes):
         return Finding("request", "failed", f"{name} could never start: {why}.")
-    faults = [_beyond(key, partitions[key], count, options) for key in names if key in partitions]
+    faults = [_limit_exceeded(key, partitions[key], count, options) for key in names if key in partitions]
     if faults and all(faults):
         return Finding("partition", "failed", f"{name} cannot start: {faults[0]}")
     serving = [node for node in nodes if set(names) & set(node.partitions) and not _OUT_OF_SERVICE.search(node.state)]
@@ -132,17 +133,16 @@ def _is_up(partition: Partition) -> bool:
     return partition.get("State") == "UP"
 
 
-def _beyond(name: str, partition: Partition, count: int, options: SlurmOptions) -> str | None:
+def _limit_exceeded(name: str, partition: Partition, count: int, options: SlurmOptions) -> str | None:
     """Slurm accepts a job beyond a partition's limits, and leaves it pending for ever."""
     if not _is_up(partition):
         return f"partition {name} is {partition.get('State')}. Choose another `slurm.partition`."
-    if options.qos:  # One may lift these limits, and then only Slurm knows.
+    if options.qos:  # A QOS may lift these limits, and then only Slurm knows.
         return None
     most, least = partition.get("MaxNodes", ""), partition.get("MinNodes", "")
     if (most.isdecimal() and count > int(most)) or (least.isdecimal() and count < int(least)):
         return f"partition {name} takes jobs of {least} to {most} nodes. Change `nodes` or `slurm.partition`."
-    if found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", partition.get("MaxTime", "")):
-        days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
-        if options.seconds > ((days * 24 + hours) * 60 + minutes) * 60 + seconds:
-            return f"partition {name} allows {found[0]} at most. Lower `time`, or choose another `slurm.partition`."
+    longest = partition.get("MaxTime", "")
+    if (seconds := parse_slurm_time(longest)) is not None and options.seconds > seconds:
+        return f"partition {name} allows {longest} at most. Lower `time`, or choose another `slurm.partition`."
     return None

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import assembly, bases, elf, images, libraries, markers, sources
+from rcclab.overlay.blame import SourceError
 from rcclab.overlay.cache import ARCHIVE, RECORD, Cache, lock_file, mark_used
 from rcclab.overlay.engine import Engine, Image, Job
 from rcclab.overlay.libraries import copy_library
@@ -22,14 +23,14 @@ _SWAP_VERSION = 1
 
 
 def pin(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None) -> Recipe:
-    """Return the recipe with a whole hash for each branch and tag. It needs no engine, and no network after `fetch`."""
+    """Return the recipe with a full hash for each branch and tag. It needs no engine, and no network after `fetch`."""
     if recipe.base_image:
         bases.follow(recipe.base_image, _cache(cache), Engine(engine))
     return _pinned(recipe, cache, proxy)
 
 
 def fetch(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None) -> list[Path]:
-    """Put in the cache all that a build takes from the network, and return where it lies."""
+    """Put in the cache everything that a build takes from the network, and return the paths."""
     recipe = _pinned(recipe, cache, proxy)
     fetched = list(assembly.stack_sources(recipe, _cache(cache), proxy).values())
     if recipe.commit:
@@ -61,11 +62,11 @@ def build(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | N
         if not recipe.base_image:
             return libraries.compiled(recipe, None, _cache(cache), Engine(engine), job)
         base = bases.present(recipe.base_image, _cache(cache), Engine(engine))
-        with Engine(engine).held(base.id):
+        with Engine(engine).tagged(base.id):
             return _image(recipe, base, _cache(cache), Engine(engine), job)
     except (RcclabError, OSError) as error:
-        job.say(str(error).partition(" The end of ")[0])
-        raise CheckError(str(error)) from None
+        job.say(str(error))
+        raise (SourceError if isinstance(error, SourceError) else CheckError)(str(error)) from None
 
 
 def _cache(path: Path) -> Cache:
@@ -86,16 +87,16 @@ def _check(recipe: Recipe) -> None:
 
 
 def _pinned(recipe: Recipe, cache: Path, proxy: str | None) -> Recipe:
-    def whole(repo: str, ref: str | None) -> str | None:
+    def full_hash(repo: str, ref: str | None) -> str | None:
         return ref and sources.resolve(repo, ref, _cache(cache).path, proxy=proxy)
 
     _check(recipe)
     rdma_tag = recipe.rdma_core and re.sub(r"^(?=\d+\.\d+$)", "v", recipe.rdma_core)
     return replace(
         recipe,
-        commit=whole(recipe.repo, recipe.commit),
-        rdma_core=whole(recipe.rdma_core_repo, rdma_tag),
-        primus=whole(recipe.primus_repo, recipe.primus),
+        commit=full_hash(recipe.repo, recipe.commit),
+        rdma_core=full_hash(recipe.rdma_core_repo, rdma_tag),
+        primus=full_hash(recipe.primus_repo, recipe.primus),
     )
 
 
@@ -135,7 +136,7 @@ def _assemble(recipe: Recipe, key: str, base: Image, cache: Cache, engine: Engin
         return
     parent = base.id
     if recipe.rdma_core or recipe.primus:
-        # apt and pip give other versions on another day. So they run once, and every arm stands on the stock arm.
+        # apt and pip give other versions on another day, so they run once and every arm is built on the stock one.
         stock = _image(replace(recipe, commit=None, library=None), base, cache, engine, job)
         parent = images.ensure_loaded(stock, engine.program)
     if recipe.library:

@@ -43,7 +43,7 @@ def stack(recipe: Recipe, base: Image, cache: Cache, engine: Engine, job: Job) -
     if not (checkouts := stack_sources(recipe, cache, job.proxy)):
         yield base.id
         return
-    with tempfile.TemporaryDirectory(prefix="rcclab-build-") as scratch, engine.held(base.id) as parent:
+    with tempfile.TemporaryDirectory(prefix="rcclab-build-") as scratch, engine.tagged(base.id) as parent:
         context = Path(scratch, "context")
         for name, checkout in checkouts.items():
             shutil.copytree(checkout, context / name, symlinks=True)
@@ -55,7 +55,7 @@ def stack(recipe: Recipe, base: Image, cache: Cache, engine: Engine, job: Job) -
         except CheckError:  # The steps that passed leave an image with no name, which holds all the sources.
             engine.attempt("image", "prune", "--force", f"--filter=label=rcclab.build={arguments['BUILD']}")
             raise
-    with engine.held(image):
+    with engine.tagged(image):
         yield image
 
 
@@ -63,7 +63,7 @@ def assemble(
     recipe: Recipe, key: str, base: Image, parent: str, library: Build | None, cache: Cache, engine: Engine, job: Job
 ) -> None:
     """Swap `library` into the image `parent`, or keep its own if there is none, and put the result in the cache."""
-    with tempfile.TemporaryDirectory(prefix="rcclab-build-") as folder, engine.held(parent) as name:
+    with tempfile.TemporaryDirectory(prefix="rcclab-build-") as folder, engine.tagged(parent) as name:
         scratch, context = Path(folder), Path(folder, "context")
         context.mkdir()
         with (
@@ -82,7 +82,7 @@ def assemble(
             write_record(scratch / RECORD, build)
             tree.put(PROVENANCE, scratch / RECORD)
         image = engine.build(shipped("overlays") / ARM_FILES[0], context, {"PARENT": name}, job)
-        with engine.held(image):
+        with engine.tagged(image):
             _verify(image, swapped.copies, engine)
             _publish(build, image, base, cache, engine, job)
 
@@ -113,7 +113,7 @@ def _provenance(recipe: Recipe, base: Image, swapped: swap.Swapped) -> dict[str,
 
 
 def _verify(image: str, copies: dict[str, str], engine: Engine) -> None:
-    """The swap was checked in a container, and the image is made apart from it, so see that they hold the same."""
+    """Check that the image holds the swapped files, as it is not made from the container that was checked."""
     if copies:
         words = ("run", "--rm", "--network=none", "--user=0", "--entrypoint=sha256sum", image, *copies)
         found = [line.lstrip("\\")[:64] for line in engine.run(*words).splitlines()]
@@ -122,7 +122,7 @@ def _verify(image: str, copies: dict[str, str], engine: Engine) -> None:
 
 
 def _publish(build: Build, image: str, base: Image, cache: Cache, engine: Engine, job: Job) -> None:
-    # Builds are not reproducible, so the id's start keeps one made again, after a prune, from taking the old tag.
+    # Builds are not reproducible. With the id in the tag, an image rebuilt after a prune cannot take the old tag.
     version = f"{build.key[:20]}-{image.removeprefix('sha256:')[:8]}"
     tag = f"localhost/rcclab-overlay:{version}"
     build = replace(build, image=tag, image_id=image, archive=ARCHIVE)

@@ -1,4 +1,4 @@
-"""Which image a base's name stands for. The cache remembers, so that every node and every arm get the same one."""
+"""Resolve a base image's name to an id. The cache stores the answer, so every node and arm gets the same image."""
 
 import logging
 from pathlib import Path
@@ -19,7 +19,7 @@ def known(name: str, cache: Cache) -> Image | None:
 
 
 def follow(name: str, cache: Cache, engine: Engine) -> None:
-    """Move a known name on, if this machine has pulled or built a newer image under it."""
+    """Update the id of a known name, if this machine has pulled or built a newer image under it."""
     old = known(name, cache)
     new = _local(name, engine) if old and engine.answers() else None
     if old and new and new.id != old.id and new.created >= old.created:
@@ -46,7 +46,7 @@ def present(name: str, cache: Cache, engine: Engine) -> Image:
         images.load(engine, base.id, archive)
     elif not engine.image(base.id) and _pull(name, engine).id != base.id:
         raise CheckError(
-            f"{name} is no longer the image that the cache's other builds stand on ({base.id[:19]}). "
+            f"{name} is no longer the image that the cache's other arms were built on ({base.id[:19]}). "
             "Run `rcclab overlay fetch SWEEP` to move every arm to the new one."
         )
     return base
@@ -62,7 +62,7 @@ def _pull(name: str, engine: Engine) -> Image:
         return image
     raise CheckError(
         f"the base image {name} is not in the cache, and could not be pulled: "
-        f"{done.stderr.decode(errors='replace').strip()}\n"
+        f"{done.stderr.strip()}\n"
         "Check its name, or run `rcclab overlay fetch SWEEP` on a machine that can reach it."
     )
 

@@ -5,14 +5,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rcclab.launch import ArmLaunch, Launch, Recipe
+from rcclab.overlay.blame import SourceError
 from rcclab_analysis.errors import InputError, RcclabError
-from rcclab_analysis.results.files import read_record, write_record, write_whole
+from rcclab_analysis.results.build_failures import BuildFailure, write_build_failure
+from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.records import Build
 
 
 def pin_arms(folder: Folder, launch: Launch) -> Launch:
-    """Fix what each arm is, so that a branch or a file that changes later changes no run."""
+    """Pin each arm, so that a branch or a file that changes later changes no run."""
     return replace(launch, arms=tuple(_pinned(folder, launch, index, arm) for index, arm in enumerate(launch.arms)))
 
 
@@ -54,7 +56,7 @@ def take_from_cache(folder: Folder, launch: Launch) -> None:
 
 
 def build_missing(folder: Folder, launch: Launch) -> bool:
-    """Return whether every arm is built. The first failure ends it, and is put on record."""
+    """Return whether every arm is built. It stops at the first failure, and records it."""
     from rcclab.overlay.arms import build
 
     for index, recipe in unbuilt(folder, launch).items():
@@ -63,7 +65,8 @@ def build_missing(folder: Folder, launch: Launch) -> bool:
             log.parent.mkdir(exist_ok=True)
             made = build(recipe, Path(launch.site.cache), engine=launch.engine, proxy=launch.build.proxy, log=log)
         except (RcclabError, OSError) as error:
-            write_whole(folder.build_failure(index), str(error).encode(errors="replace"))
+            message = str(error).encode(errors="replace").decode()  # JSON cannot hold a file name that is not UTF-8.
+            write_build_failure(folder, BuildFailure(index, message, isinstance(error, SourceError)))
             return False
         write_record(folder.build(index), made)
     return True

@@ -1,6 +1,6 @@
 """Every file name of the shared cache, and how an entry gets there.
 
-An entry is a folder that is filled under another name and renamed into place, and the first to arrive stays. So the
+An entry is a folder that is filled under another name and renamed into place, and the first rename wins. So the
 cache is right even where locks do not reach between nodes, and a lock only saves doing the work twice. No record holds
 the cache's own path, so a cache can be filled on one machine and copied to another.
 """
@@ -25,7 +25,7 @@ PARTIAL = ".partial"
 
 @dataclass(frozen=True)
 class Made:
-    """An image that was built for this cache, as `prune` must know it in a node's store."""
+    """An image that was built for this cache, recorded so that `prune` can find it in a node's store."""
 
     key: str
     tag: str
@@ -79,7 +79,7 @@ class Cache:
         return self.path / "claims"
 
     def claim(self, results: Path) -> None:
-        """Keep `prune` from what a results folder's sweep needs, until that sweep has ended."""
+        """Stop `prune` from removing what a results folder's sweep needs, until that sweep has ended."""
         folder = results.resolve()
         write_whole(self.claims / _named(str(folder)), os.fsencode(folder))
 
@@ -110,7 +110,7 @@ def partial_name(entry: Path) -> Path:
 
 
 def mark_used(entry: Path) -> None:
-    """Move an entry to the back of the queue for `prune`, where the cache lets us."""
+    """Mark an entry as recently used, so that `prune` removes it last. A read-only cache is left alone."""
     with suppress(OSError):
         os.utime(entry)
 

@@ -1,4 +1,4 @@
-"""What a shared library says of itself."""
+"""Read a shared library's ELF headers: its soname, dependencies, search path and GPU code."""
 
 import hashlib
 import mmap
@@ -23,7 +23,7 @@ _DAMAGE = (ELFError, ConstructError, struct.error, ValueError, OverflowError, As
 
 
 class NotALibraryError(InputError):
-    """The file is whole, and is something other than a shared library."""
+    """The file is intact, but is not a shared library."""
 
 
 class SearchPath(Struct, frozen=True):

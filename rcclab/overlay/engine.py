@@ -1,4 +1,4 @@
-"""The few things that overlays ask of docker or podman."""
+"""The docker and podman commands that overlays use."""
 
 import json
 import os
@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from rcclab.host import commands
+from rcclab.overlay.blame import SourceError, source_is_at_fault
 from rcclab_analysis.errors import CheckError
 
-_PASSING = "localhost/rcclab-building"
+_TEMPORARY = "localhost/rcclab-building"
 _LONGEST_BUILD_SECONDS = 7 * 86400
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 PROXY_VARIABLES = (*_PROXIES, "no_proxy", "NO_PROXY")
@@ -36,28 +38,25 @@ class Engine:
 
     def answers(self) -> bool:
         try:
-            return subprocess.run([self.program, "version"], capture_output=True, timeout=20).returncode == 0
-        except (OSError, subprocess.TimeoutExpired):
+            return commands.attempt([self.program, "version"], timeout=20).returncode == 0
+        except CheckError:
             return False
 
     def run(self, *words: str | Path, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
         """Run one command and return its output, or raise CheckError with the engine's own words."""
         done = self.attempt(*words, stdin=stdin, stdout=stdout)
         if done.returncode:
-            raise CheckError(f"`{self.program} {words[0]}` failed: {os.fsdecode(done.stderr).strip()[-1000:]}")
-        return os.fsdecode(done.stdout or b"")
+            raise CheckError(f"`{self.program} {words[0]}` failed: {commands.complaint(done)[-1000:]}")
+        return done.stdout or ""
 
     def attempt(
         self, *words: str | Path, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
-    ) -> subprocess.CompletedProcess[bytes]:
-        if not shutil.which(self.program):
-            raise CheckError(f"{self.program} is not installed on {os.uname().nodename}. Use a machine that has it.")
-        return subprocess.run(
-            [self.program, *words],
-            stdin=stdin or subprocess.DEVNULL,
-            stdout=stdout or subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
+    ) -> subprocess.CompletedProcess[str]:
+        try:
+            return commands.attempt([self.program, *words], timeout=None, stdin=stdin, stdout=stdout)
+        except commands.CommandNotFoundError:
+            node = os.uname().nodename
+            raise CheckError(f"{self.program} is not installed on {node}. Use a machine that has it.") from None
 
     def image(self, name: str) -> Image | None:
         """Return what the store holds under a name or an id."""
@@ -67,7 +66,7 @@ class Engine:
             return None
         found = json.loads(done.stdout)[0]
         return Image(
-            id=_whole(found["Id"]),
+            id=_prefixed(found["Id"]),
             created=found.get("Created", "")[:19],
             size=found["Size"],
             user=(found.get("Config") or {}).get("User", ""),
@@ -78,7 +77,7 @@ class Engine:
         containers = self.run("ps", "--all", "--quiet").split()
         # One that has gone since the listing fails the command, and the others are still printed.
         found = self.attempt("container", "inspect", "--format", "{{.Image}}", *containers).stdout
-        return {_whole(image) for image in found.decode().split()}
+        return {_prefixed(image) for image in found.split()}
 
     def build(self, dockerfile: Path, context: Path, arguments: Mapping[str, str], job: "Job") -> str:
         """Build a Dockerfile, and return the id of the image."""
@@ -87,12 +86,12 @@ class Engine:
         passed = [*(f"{name}={value}" for name, value in arguments.items()), *PROXY_VARIABLES]
         options = ["--network=host", "--force-rm", "--no-cache", f"--iidfile={id_file}"]
         job.run([self.program, "build", *options, *(f"--build-arg={word}" for word in passed), str(context)])
-        return _whole(id_file.read_text().strip())
+        return _prefixed(id_file.read_text().strip())
 
     @contextmanager
-    def held(self, image_id: str) -> Iterator[str]:
-        """Give an image a passing name, since BuildKit's FROM takes no id. If it has no other, it goes with it."""
-        name = f"{_PASSING}:{int(time.time())}-{os.urandom(6).hex()}"
+    def tagged(self, image_id: str) -> Iterator[str]:
+        """Give an image a temporary tag, since BuildKit's FROM takes no id. An image with no other goes with it."""
+        name = f"{_TEMPORARY}:{int(time.time())}-{os.urandom(6).hex()}"
         self.run("tag", image_id, name)
         try:
             yield name
@@ -100,9 +99,9 @@ class Engine:
             self.attempt("rmi", name)
 
     def release_stale(self) -> None:
-        """Drop the passing names of builds that were killed, each of which would keep an image for ever."""
-        names = self.run("images", "--format={{.Repository}}:{{.Tag}}", _PASSING)
-        for name, given in re.findall(rf"^({_PASSING}:(\d+)-\w+)$", names, re.MULTILINE):
+        """Remove the temporary tags of killed builds, each of which would keep an image for ever."""
+        names = self.run("images", "--format={{.Repository}}:{{.Tag}}", _TEMPORARY)
+        for name, given in re.findall(rf"^({_TEMPORARY}:(\d+)-\w+)$", names, re.MULTILINE):
             if time.time() - int(given) > _LONGEST_BUILD_SECONDS:
                 self.attempt("rmi", name)
 
@@ -129,13 +128,14 @@ class Job:
             with self.log.open("rb") as log:
                 log.seek(max(0, self.log.stat().st_size - 4000))
                 tail = "\n".join(log.read().decode(errors="replace").splitlines()[-20:])
-            raise CheckError(f"the build failed with exit code {done.returncode}. The end of {self.log}:\n{tail}")
+            kind = SourceError if source_is_at_fault(done.returncode, tail) else CheckError
+            raise kind(f"the build failed with exit code {done.returncode}. The end of {self.log}:\n{tail}")
 
 
 def with_proxy(proxy: str | None) -> dict[str, str]:
-    """Return this process's environment, with `proxy` in the place of its own."""
+    """Return this process's environment, with `proxy` instead of its own proxy."""
     return {**os.environ, **(dict.fromkeys(_PROXIES, proxy) if proxy else {})}
 
 
-def _whole(image_id: str) -> str:
+def _prefixed(image_id: str) -> str:
     return f"sha256:{image_id.removeprefix('sha256:')}"  # podman leaves the prefix out.

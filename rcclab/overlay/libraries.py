@@ -15,6 +15,7 @@ from rcclab.host.lock import locked
 from rcclab.host.shipped import shipped
 from rcclab.launch import Recipe
 from rcclab.overlay import elf, markers, sources
+from rcclab.overlay.blame import SourceError
 from rcclab.overlay.cache import RECORD, Cache, filling, lock_file, mark_used
 from rcclab.overlay.engine import PROXY_VARIABLES, Engine, Image, Job
 from rcclab.overlay.swap import kernel_files
@@ -71,9 +72,9 @@ def copy_library(path: Path, into: Path) -> Build:
 
 
 def compiled_key(recipe: Recipe, base: Image | None) -> str:
-    """The repository's address is left out: a commit is the same wherever it came from."""
+    """Return the cache key. It leaves out the repository's address, since a commit is the same wherever it is from."""
     options = (recipe.commit, markers.joined(recipe.cmake), sorted(recipe.gpu_targets), recipe.library_name)
-    return digest(base.id if base else _host(), options, recipes=(_SCRIPT,))
+    return digest(base.id if base else _host_toolchain(), options, recipes=(_SCRIPT,))
 
 
 def find_compiled(recipe: Recipe, base: Image | None, cache: Cache) -> Build | None:
@@ -102,8 +103,8 @@ def compiled(recipe: Recipe, base: Image | None, cache: Cache, engine: Engine, j
     raise CheckError(f"{cache.library(key)} is incomplete. Finish copying it, or delete it.")
 
 
-def _host() -> list[object]:
-    """What a build on this machine takes from the machine."""
+def _host_toolchain() -> list[object]:
+    """Return the facts of this machine that affect a build on it."""
     rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm")).resolve()
     version = rocm / ".info/version"
     compilers = [os.path.realpath(found) for name in ("cc", "c++") if (found := shutil.which(name))]
@@ -147,7 +148,7 @@ def _checked(recipe: Recipe, prefix: Path) -> Build:
     markers.check_all_used((prefix / "build.log").read_text(errors="replace"), recipe.cmake)
     found = sorted(prefix.glob(f"lib*/{recipe.library_name}*"))
     if not found:
-        raise CheckError(
+        raise SourceError(
             f"the build installed no lib/{recipe.library_name}. Check the repository and the library's name."
         )
     library = found[0].resolve()
@@ -155,14 +156,16 @@ def _checked(recipe: Recipe, prefix: Path) -> Build:
     markers.check_markers(facts.markers, recipe.cmake)
     built = {target.partition(":")[0] for target in facts.gpu_targets}
     if built and (absent := [target for target in recipe.gpu_targets if target.partition(":")[0] not in built]):
-        raise CheckError(
+        raise SourceError(
             f"the library has code for {', '.join(sorted(built))} and none for {', '.join(absent)}. "
-            "See that the base's compiler knows that target."
+            "Check that the base's compiler knows that target."
         )
-    # These link, since a shared library may leave symbols open, and fail only when a rank first calls them.
-    if loose := [name for name in elf.unversioned_imports(library) if "gdaki" in name.lower() or "__atomic_" in name]:
-        raise CheckError(
-            f"the library uses {', '.join(loose[:5])}, which nothing that it links provides. "
+    # A shared library links even with undefined symbols, and then fails when a rank first calls one.
+    if undefined := [
+        name for name in elf.unversioned_imports(library) if "gdaki" in name.lower() or "__atomic_" in name
+    ]:
+        raise SourceError(
+            f"the library uses {', '.join(undefined[:5])}, which nothing that it links provides. "
             "Build another commit, or link the missing library through the cmake options."
         )
     build = describe(library)

@@ -73,7 +73,7 @@ def prune_cache(cache: Cache, limit: int, *, dry_run: bool) -> Iterator[str]:
         if not dry_run:
             # Renamed first, so that no reader finds half an entry.
             shutil.rmtree(Path(item.name).rename(partial_name(Path(item.name))))
-    yield from _account("the cache", items, dropped, limit, dry_run)
+    yield from _summary("the cache", items, dropped, limit, dry_run)
     yield from (f"kept for the unfinished sweep {sweep}" for sweep in needs.sweeps)
 
 
@@ -93,7 +93,7 @@ def prune_store(cache: Cache, engine: Engine, limit: int, *, dry_run: bool) -> I
             items.append(Item(made.tag, own, used, needs.unbuilt or image.id in needed, made.base_id, made.base_size))
     # Never forced, so the engine refuses an image that a container has taken since the listing.
     dropped = [item for item in surplus(items, limit) if dry_run or not engine.attempt("rmi", item.name).returncode]
-    yield from _account(f"the {engine.program} store", items, dropped, limit, dry_run)
+    yield from _summary(f"the {engine.program} store", items, dropped, limit, dry_run)
 
 
 def prune_nodes(
@@ -161,7 +161,7 @@ def _size(entry: Path) -> int:
     return sum(Path(folder, name).lstat().st_size for folder, _, names in os.walk(entry) for name in names)
 
 
-def _account(place: str, items: Sequence[Item], dropped: Sequence[Item], limit: int, dry_run: bool) -> Iterator[str]:
+def _summary(place: str, items: Sequence[Item], dropped: Sequence[Item], limit: int, dry_run: bool) -> Iterator[str]:
     for item in dropped:
         yield f"{'would remove' if dry_run else 'removed'} {item.name} ({readable(item.size)})"
     left = total([item for item in items if item not in dropped])

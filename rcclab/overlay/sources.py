@@ -3,9 +3,10 @@
 import logging
 import re
 import shutil
-import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
+from rcclab.host import commands
 from rcclab.host.lock import locked
 from rcclab.overlay.cache import Cache, filling, lock_file, mark_used
 from rcclab.overlay.engine import with_proxy
@@ -13,22 +14,39 @@ from rcclab_analysis.errors import CheckError, InputError
 
 _PROBE_SECONDS = 30
 _HASH = re.compile(r"[0-9a-fA-F]{7,40}")
-_WHOLE_HASH = re.compile(r"[0-9a-f]{40}")
+_FULL_HASH = re.compile(r"[0-9a-f]{40}")
 _SETTINGS = ("gc.auto=0", "maintenance.auto=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=300")
 _LIBRARY_FOLDER = "projects/rccl"
 
 
+class Resolved(NamedTuple):
+    commit: str
+    stale: str | None = None
+    """A warning, if the repository could not be reached and `commit` is only what the cache last saw."""
+
+
+def resolve_ref(repo: str, ref: str, cache: Path, *, proxy: str | None = None) -> Resolved:
+    """Return the full hash of a branch, tag or commit: as it is now, or offline as the cache last saw it."""
+    return Resolved(ref) if is_pinned(ref) else _mirrored(repo, ref, Cache(cache).mirror(repo), proxy)
+
+
 def resolve(repo: str, ref: str, cache: Path, *, proxy: str | None = None) -> str:
-    """Return the whole hash of a branch, tag or commit: as it stands now, or offline as the cache last saw it."""
-    return ref if is_pinned(ref) else _mirrored(repo, ref, Cache(cache).mirror(repo), proxy)
+    """Like `resolve_ref`, but log the warning about a stale answer and return only the hash."""
+    return _warned(resolve_ref(repo, ref, cache, proxy=proxy))
+
+
+def _warned(resolved: Resolved) -> str:
+    if resolved.stale:
+        logging.getLogger(__name__).warning(resolved.stale)
+    return resolved.commit
 
 
 def is_pinned(ref: str) -> bool:
-    return bool(_WHOLE_HASH.fullmatch(ref))
+    return bool(_FULL_HASH.fullmatch(ref))
 
 
 def checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = None, submodules: bool = False) -> Path:
-    """Return a work tree in the cache, to read and never to change. It keeps `.git`, which the banner's hash needs."""
+    """Return a read-only work tree in the cache. It keeps `.git`, which the banner's hash needs."""
     commit = resolve(repo, ref, cache, proxy=proxy)
     entry, mirror = Cache(cache).checkout(commit, submodules=submodules), Cache(cache).mirror(repo)
     if not entry.is_dir():
@@ -61,21 +79,21 @@ def primus_checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = Non
 
 
 def commits_between(repo: str, good: str, bad: str, cache: Path) -> list[str]:
-    """Return the commits after `good` up to and with `bad`, oldest first, along first parents."""
+    """Return the commits after `good` up to and including `bad`, oldest first, along first parents."""
     mirror = Cache(cache).mirror(repo)
-    first, last = (_mirrored(repo, ref, mirror, None) for ref in (good, bad))
+    first, last = (_warned(_mirrored(repo, ref, mirror, None)) for ref in (good, bad))
     if _git(mirror, "rev-list", "--max-count=1", f"{last}..{first}"):
         raise InputError(f"{good} is not an ancestor of {bad}. The good commit must come before the bad one.")
     return _git(mirror, "rev-list", "--first-parent", "--reverse", f"{first}..{last}").split()
 
 
-def _mirrored(repo: str, ref: str, mirror: Path, proxy: str | None) -> str:
-    """Return the commit of `ref`, with the mirror holding it."""
+def _mirrored(repo: str, ref: str, mirror: Path, proxy: str | None) -> Resolved:
+    """Return the commit of `ref`, after fetching it into the mirror if need be."""
     if not re.fullmatch(r"[^\s:*?\[\\-][^\s:*?\[\\]*", ref):
         raise InputError(f"{ref!r} cannot be a commit, branch or tag. Give one of those.")
     commit = _lookup(mirror, ref)
     if commit and _HASH.fullmatch(ref) and commit.startswith(ref.lower()):
-        return commit
+        return Resolved(commit)
     try:
         _update(repo, ref, mirror, proxy)
     except CheckError as error:
@@ -84,11 +102,10 @@ def _mirrored(repo: str, ref: str, mirror: Path, proxy: str | None) -> str:
                 f"{ref} is not in the cache, and {shown(repo)} cannot be read: {error}\nCheck the address, set the "
                 "build's proxy, or run `rcclab overlay fetch SWEEP` on a machine that can reach it."
             ) from None
-        message = "%s cannot be reached, so %s is taken as the cache last saw it: %s"
-        logging.getLogger(__name__).warning(message, shown(repo), ref, commit[:12])
-        return commit
+        stale = f"{shown(repo)} cannot be reached, so {ref} is taken as the cache last saw it: {commit[:12]}"
+        return Resolved(commit, stale)
     if commit := _lookup(mirror, ref):
-        return commit
+        return Resolved(commit)
     raise InputError(
         f"{shown(repo)} has no branch, tag or commit {ref}. If it once had, it is gone: name a tag or a commit, "
         "which last longer than branches."
@@ -150,21 +167,12 @@ def _git(folder: Path | None, *words: str, proxy: str | None = None, timeout: fl
     if not shutil.which("git"):
         raise InputError("git is not installed, and an overlay's sources need it. Install it, or load its module.")
     # A git hook or `git bisect run` exports these, and they would aim each command at the caller's repository.
-    theirs = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    env = {name: value for name, value in with_proxy(proxy).items() if name not in theirs}
+    inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in with_proxy(proxy).items() if name not in inherited}
     argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *words]
     try:
-        done = subprocess.run(
-            argv,
-            cwd=folder,
-            env=env | {"GIT_TERMINAL_PROMPT": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired:
+        done = commands.attempt(argv, cwd=folder, env=env | {"GIT_TERMINAL_PROMPT": "0"}, timeout=timeout)
+    except commands.CommandTimeoutError:
         raise CheckError(f"no answer in {timeout} s") from None
     if done.returncode:
         raise CheckError(shown(done.stderr.strip()))

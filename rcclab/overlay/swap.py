@@ -1,17 +1,18 @@
-"""Put a library in the place of every copy in a tree, and check with the tree's loader that nothing broke."""
+"""Replace every copy of a library in a tree, and check with the tree's loader that nothing broke."""
 
 import glob
 import os
 import re
 import shutil
-import subprocess
 import sysconfig
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
+from rcclab.host import commands
 from rcclab.overlay import elf, kernels
+from rcclab.overlay.blame import SourceError
 from rcclab.overlay.elf import Facts, NotALibraryError, SearchPath
 from rcclab.overlay.trees import Tree
 from rcclab_analysis.errors import CheckError
@@ -37,7 +38,7 @@ def swap(library: Path, tree: Tree, name: str, scratch: Path) -> Swapped:
     targets = {path: facts for path, facts in targets.items() if tree.real(path) != itself}
     if not targets:
         raise CheckError(
-            f"{tree.name} holds no {name}* to replace; links do not count. Check the place, and the library's name."
+            f"{tree.name} holds no {name}* to replace; links do not count. Check the location, and the library's name."
         )
     before = {path: unresolved(tree, path) for path in targets}
     if candidate.kpack:
@@ -54,8 +55,8 @@ def swap(library: Path, tree: Tree, name: str, scratch: Path) -> Swapped:
     if bridges := _bridge(tree, after, targets, listing):
         after = {path: unresolved(tree, path) for path in targets}
     if broken := [f"  {path}: {', '.join(sorted(new))}" for path in targets if (new := after[path] - before[path])]:
-        raise CheckError(
-            "\n".join([f"the swap was undone, since it leaves needs in {tree.name} newly unresolved:", *broken])
+        raise SourceError(
+            "\n".join([f"the swap was undone, since {tree.name} could no longer load these libraries:", *broken])
             + "\nBuild the library against the same base, or add what it needs to the base."
         )
     notes += _differences(candidate, targets.values()) + _stray_links(tree, name, listing, itself)
@@ -63,7 +64,7 @@ def swap(library: Path, tree: Tree, name: str, scratch: Path) -> Swapped:
 
 
 def copies(tree: Tree, name: str, listing: Listing | None = None) -> tuple[dict[PurePosixPath, Facts], list[str]]:
-    """Return each real copy of a library in the tree, and a note on each file that only has its name."""
+    """Return each real copy of a library in the tree, and a note on each other file that has such a name."""
     found, notes = {}, []
     for path, is_link in (tree.find(f"{glob.escape(name)}*") if listing is None else listing).items():
         if path.name.startswith(name) and not is_link:
@@ -77,7 +78,7 @@ def copies(tree: Tree, name: str, listing: Listing | None = None) -> tuple[dict[
 def unresolved(tree: Tree, path: PurePosixPath) -> set[str]:
     """Return the sonames, and the symbol versions within them, that the loader cannot find for a library."""
     done = tree.trace(path)
-    output = os.fsdecode(done.stdout + done.stderr)
+    output = done.stdout + done.stderr
     missing = set(re.findall(r"^\s*(\S+) => not found$", output, re.MULTILINE))
     versions = re.findall(r"([^/\s]+): version `(\S+)' not found", output)
     if done.returncode and not versions:
@@ -89,7 +90,7 @@ def kernel_files(library: Path, facts: Facts) -> dict[str, Path]:
     """Return the kpack files that must travel with a library, by their path from its folder."""
     files = kernels.kpack_files(library, facts.kpack)
     if facts.kpack and not files:
-        raise CheckError(
+        raise SourceError(
             f"{library} is a kpack build, and its kernels are not beside it ({', '.join(facts.kpack)}). "
             "Name the library inside its whole install tree."
         )
@@ -106,7 +107,7 @@ def _with_search_path(library: Path, facts: Facts, wanted: SearchPath | None, pa
         for value in [wanted.value] if wanted.value else ["/", ""]:  # patchelf will empty a tag, but not add one empty.
             _patchelf(*kind, "--set-rpath", value, patched)
     if (got := elf.read(patched).search_path) != wanted:
-        raise CheckError(f"patchelf gave the search path {got} in the place of {wanted}. Upgrade patchelf.")
+        raise CheckError(f"patchelf gave the search path {got} instead of {wanted}. Upgrade patchelf.")
     return patched
 
 
@@ -116,15 +117,13 @@ def _patchelf(*words: str | Path) -> None:
     program = shutil.which("patchelf", path=os.pathsep.join(folders))
     if program is None:
         raise CheckError("patchelf is not installed. Run `pip install patchelf`.")
-    done = subprocess.run([program, *words], capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise CheckError(f"patchelf failed: {done.stderr.strip()}")
+    commands.output([program, *words], timeout=None)
 
 
 def _bridge(
     tree: Tree, missing: dict[PurePosixPath, set[str]], targets: dict[PurePosixPath, Facts], listing: Listing
 ) -> list[str]:
-    """Link an amd_smi soname that is missing to the highest version present. No other library is known to bear it."""
+    """Link a missing amd_smi soname to the highest version present. This is known to be safe for no other library."""
     numbered = re.compile(rf"{re.escape(_AMD_SMI)}(\d+(?:\.\d+)*)")
     versions = {path: match[1] for path in listing if (match := numbered.fullmatch(path.name))}
     ascending = sorted(versions, key=lambda path: [int(part) for part in versions[path].split(".")])
@@ -135,7 +134,7 @@ def _bridge(
             own = targets[path].search_path
             entries = re.sub(r"\$ORIGIN|\$\{ORIGIN\}", "\0", own.value).split(":") if own else []
             searched = {os.path.normpath(entry.replace("\0", str(path.parent))) for entry in entries}
-            # Off its own search path, only the loader knows which folder it reads.
+            # If no folder is on the library's own search path, link in all, since we cannot tell which is read.
             folders = [folder for folder in highest if str(folder) in searched] or list(highest)
             links |= {folder / soname: highest[folder] for folder in folders if folder / soname not in listing}
     for link, target in links.items():
@@ -146,7 +145,7 @@ def _bridge(
 def _check_runtime(tree: Tree, listing: Listing) -> None:
     runtimes = [path for path, is_link in listing.items() if path.name.startswith(_HIP) and not is_link]
     if runtimes and not any(b"kpack" in tree.content(path).read_bytes() for path in runtimes):
-        raise CheckError(
+        raise SourceError(
             f"the library is a kpack build, and {runtimes[0]} is older than kpack and would crash on it. "
             "Use a newer base, or a build that holds its own kernels."
         )

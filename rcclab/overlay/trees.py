@@ -7,12 +7,14 @@ import stat
 import subprocess
 import sys
 import tarfile
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Protocol
+from typing import IO, Protocol
 
+from rcclab.host import commands
 from rcclab.overlay.engine import Engine
 from rcclab_analysis.errors import CheckError, InputError
 
@@ -33,13 +35,13 @@ class Tree(Protocol):
         """Return the path with every link followed."""
 
     def content(self, path: PurePosixPath) -> Path:
-        """Return a file on this machine with the same bytes, good until the next call."""
+        """Return a file on this machine with the same bytes, valid until the next call."""
 
-    def trace(self, path: PurePosixPath) -> subprocess.CompletedProcess[bytes]:
+    def trace(self, path: PurePosixPath) -> subprocess.CompletedProcess[str]:
         """Have the loader list what a library needs, as `ldd` does."""
 
     def put(self, path: PurePosixPath, source: Path) -> None:
-        """Put a new file in the place of an old one, whose mode and owner it takes and whose hard links it spares."""
+        """Replace a file, keeping its mode and owner. Other hard links to the old file keep the old content."""
 
     def link(self, path: PurePosixPath, target: str) -> None: ...
 
@@ -71,12 +73,12 @@ class FolderTree:
     def content(self, path: PurePosixPath) -> Path:
         return Path(path)
 
-    def trace(self, path: PurePosixPath) -> subprocess.CompletedProcess[bytes]:
+    def trace(self, path: PurePosixPath) -> subprocess.CompletedProcess[str]:
         if not self._is_system:
-            return subprocess.run([LOADER, path], env=os.environ | _TRACE, capture_output=True)
+            return commands.attempt([LOADER, str(path)], env=os.environ | _TRACE, timeout=None)
         as_root = ["unshare", "--map-root-user"] if os.geteuid() else []
         inner = [str(self._root), LOADER, f"/{path.relative_to(self._root)}"]
-        return subprocess.run([*as_root, sys.executable, "-I", "-c", _IN_ROOT, *inner], capture_output=True)
+        return commands.attempt([*as_root, sys.executable, "-I", "-c", _IN_ROOT, *inner], timeout=None)
 
     def put(self, path: PurePosixPath, source: Path) -> None:
         place = self._place(path)
@@ -126,7 +128,7 @@ class FolderTree:
 
 @contextmanager
 def folder_tree(root: Path) -> Iterator[FolderTree]:
-    """Give a folder whose changes are all taken back if the block fails."""
+    """Give a folder whose changes are all undone if the block fails."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Name the tree that holds the library, such as a venv.")
     with ExitStack() as undo:
@@ -148,8 +150,12 @@ class ContainerTree:
         self.name = name
         self._engine, self._container, self._scratch, self._layer = engine, container, scratch, layer
 
-    def run(self, *argv: str) -> str:
-        return self._engine.run("exec", self._container, *argv)
+    def run(self, *argv: str, stdin: IO[bytes] | None = None) -> str:
+        """Run a command inside. Its output holds file names, which need not be UTF-8."""
+        with tempfile.TemporaryFile(dir=self._scratch) as printed:
+            self._engine.run("exec", *["-i"] * bool(stdin), self._container, *argv, stdin=stdin, stdout=printed)
+            printed.seek(0)
+            return os.fsdecode(printed.read())
 
     def find(self, *patterns: str) -> dict[PurePosixPath, bool]:
         skipped = [word for path in _NOT_FILES for word in ("-path", path, "-prune", "-o")]
@@ -166,7 +172,7 @@ class ContainerTree:
             self._engine.run("exec", self._container, "cat", str(path), stdout=file)
         return copy
 
-    def trace(self, path: PurePosixPath) -> subprocess.CompletedProcess[bytes]:
+    def trace(self, path: PurePosixPath) -> subprocess.CompletedProcess[str]:
         settings = (f"{name}={value}" for name, value in _TRACE.items())
         return self._engine.attempt("exec", self._container, "env", *settings, LOADER, str(path))
 
@@ -175,7 +181,7 @@ class ContainerTree:
             { stat -L -c '%a %u %g' "$1" 2>/dev/null || echo 644 0 0; } && rm -f "$1" && cat >"$1" && echo "$folder"
         """
         with source.open("rb") as file:
-            answer = self._engine.run("exec", "-i", self._container, "sh", "-c", script, "sh", str(path), stdin=file)
+            answer = self.run("sh", "-c", script, "sh", str(path), stdin=file)
             mode, uid, gid, folder = answer.removesuffix("\n").split(maxsplit=3)
             member = tarfile.TarInfo(f"{folder}/{path.name}".lstrip("/"))
             member.mode, member.uid, member.gid = int(mode, 8), int(uid), int(gid)

@@ -1,4 +1,4 @@
-"""What a check gives, and what the nodes are asked."""
+"""The request that each node gets, and the findings that it returns."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,7 +21,7 @@ class Finding(Struct, frozen=True):
     text: str
     fix: str = ""
     cause: str = "unknown"
-    """Of a cell that this failure ends."""
+    """The cause to record if this failure ends a cell."""
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -29,19 +29,19 @@ class Trial(Struct, frozen=True, kw_only=True):
 
     arms: str
     assignment: Assignment
-    stand_in: bool = False
-    """The arms are not built yet, so this is the image that they will stand on."""
+    base_only: bool = False
+    """The arms are not built yet, so this is the image that they will be built on."""
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """`request.json`, in a passing folder to which each node adds a `Report`."""
+    """`request.json`, in a temporary folder to which each node adds a `Report`."""
 
     assignment: Assignment
     exclusive: bool
     trials: tuple[Trial, ...] = ()
     """With none, only the cheap checks are made."""
     cache_token: str | None = None
-    """A folder that was made beside the cache, to see whether that is shared."""
+    """A folder that was made beside the cache, to test whether the nodes share the cache."""
 
 
 class Report(Struct, frozen=True):
@@ -58,7 +58,7 @@ def report_file(folder: Path, rank: int) -> Path:
 
 
 def read_reports(folder: Path, count: int) -> list[Report]:
-    """Return the reports that have come."""
+    """Return the reports that have been written."""
     reports: list[Report] = []
     for rank in range(count):
         with suppress(DamagedRecordError, OSError):
@@ -67,7 +67,7 @@ def read_reports(folder: Path, count: int) -> list[Report]:
 
 
 def merged(reports: Iterable[Report]) -> list[Finding]:
-    """Give each finding once, with the nodes that it is true of, and those of one check together."""
+    """Return each finding once, with the nodes that reported it, grouped by check."""
     nodes: dict[Finding, dict[str, None]] = {}
     for report in reports:
         for finding in report.findings:

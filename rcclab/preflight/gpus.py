@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from rcclab.host.commands import CommandError, output
 from rcclab.launch import Site
 from rcclab.preflight.findings import Finding
-from rcclab.runtimes.base import ToolError, run_tool
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.wording import counted, some
 
@@ -28,7 +28,7 @@ def check_gpus(root: Path, site: Site, granted: Sequence[str]) -> Iterator[Findi
     try:
         gpus = amd_gpus(root) if site.gpu_vendor == "amd" else nvidia_gpus(root)
     except CheckError as error:
-        installed = isinstance(error, ToolError)
+        installed = isinstance(error, CommandError)
         if not installed and any(root.glob("proc/driver/nvidia/gpus/*")):
             yield Finding("GPUs", "warning", "the GPUs were not checked", "Put nvidia-smi on the job's PATH.")
         else:
@@ -83,7 +83,7 @@ def nvidia_gpus(root: Path) -> list[Gpu]:
 
 
 def _query(option: str, width: int) -> list[list[str]]:
-    printed = run_tool(["nvidia-smi", option, "--format=csv,noheader,nounits"], timeout=20).decode(errors="replace")
+    printed = output(["nvidia-smi", option, "--format=csv,noheader,nounits"], timeout=20)
     return [row for row in csv.reader(printed.splitlines(), skipinitialspace=True) if len(row) == width]
 
 

@@ -8,14 +8,14 @@ from rcclab.protocol import Assignment
 
 UNLIMITED = -1
 _ENOUGH = {"nofile": 65536, "memlock": 1 << 30}
-_ELSE = {
+_CONSEQUENCE = {
     "nofile": "on 4 nodes or more RCCL runs out of open files, and hangs at 'Initialize clique'",
     "memlock": "RDMA cannot register its buffers",
 }
 
 
 def inherited_limits(wanted: Mapping[str, int]) -> dict[str, int]:
-    """What a workload will get that inherits this process's limits."""
+    """Return the limits of a workload that inherits them from this process."""
     limits = {}
     for name in _ENOUGH:
         soft, hard = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
@@ -37,7 +37,7 @@ def check_limits(seen: Mapping[str, int], assignment: Assignment, *, inherited: 
         if capped and inherited:
             fix = f"Ask the site to raise slurmd's hard limit (Limit{name.upper()} in its systemd unit)."
         if matters[name] and _size(value) < _ENOUGH[name]:
-            yield Finding(name, "failed", f"{text}: {_ELSE[name]}", fix)
+            yield Finding(name, "failed", f"{text}: {_CONSEQUENCE[name]}", fix)
         else:
             yield Finding(name, "warning" if capped else "ok", text, fix if capped else "")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rcclab.host import scratch
+from rcclab.host.commands import CommandError
 from rcclab.host.owner import owner_name
 from rcclab.host.placement import is_local, own_node, own_rank
 from rcclab.launch import ENGINES
@@ -17,12 +18,11 @@ from rcclab.preflight.rdma import check_rdma, read_ports
 from rcclab.protocol import Assignment
 from rcclab.rank import network
 from rcclab.runtimes import grant, runtime_named
-from rcclab.runtimes.base import ToolError
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import read_record, write_record
 
 ROOT_VARIABLE = "RCCLAB_HARDWARE_ROOT"
-"""Names a tree that stands for the node's /sys and /proc, so that tests can make up GPUs and RDMA cards."""
+"""Names a folder that replaces the node's /sys and /proc, so that tests can make up GPUs and RDMA cards."""
 
 
 def check_node(request: Request) -> list[Finding]:
@@ -38,7 +38,7 @@ def check_node(request: Request) -> list[Finding]:
         from rcclab.preflight.trial import check_trial
 
         findings += _interface(assignment)
-        skipped = Finding("image", "warning", "no container was started", "Mend what failed, and run this again.")
+        skipped = Finding("image", "warning", "no container was started", "Fix what failed, and run this again.")
         findings += [one for trial in request.trials for one in check_trial(trial)] if startable else [skipped]
     return findings
 
@@ -49,7 +49,7 @@ def _runtime(assignment: Assignment) -> Iterator[Finding]:
         runtime.check(os.environ)
         caveats = runtime.caveats(assignment.container)
     except CheckError as error:
-        fix = "See that it runs for you there, or choose another `runtime`." if isinstance(error, ToolError) else ""
+        fix = "See that it runs for you there, or choose another `runtime`." if isinstance(error, CommandError) else ""
         yield Finding("runtime", "failed", str(error), fix, "container-error")
         return
     yield Finding("runtime", "ok", assignment.runtime)
@@ -88,7 +88,7 @@ def _is_missing(path: str) -> bool:
 def _cache(request: Request) -> Iterator[Finding]:
     if request.cache_token and _is_missing(request.cache_token):
         fix = "Set the sweep's `cache` to a folder that all nodes share."
-        yield Finding("cache", "failed", f"{request.assignment.site.cache} is not the login node's", fix)
+        yield Finding("cache", "failed", f"{request.assignment.site.cache} is not shared with the login node", fix)
     elif request.cache_token:
         yield Finding("cache", "ok", f"{request.assignment.site.cache} is shared")
 
@@ -105,7 +105,7 @@ def _hardware(request: Request) -> Iterator[Finding]:
 
 
 def _shared_node(assignment: Assignment, *, granted: bool) -> Iterator[Finding]:
-    """Say so where nothing holds the workload to GPUs of its own."""
+    """Warn if nothing confines the workload to its own GPUs."""
     vendor, args = assignment.site.gpu_vendor, assignment.container.args
     overrides = [name for name in grant.VISIBLE.values() if name in assignment.program.env]
     overrides += [word for word in args if word.startswith(grant.GPU_OPTIONS)]
@@ -114,7 +114,7 @@ def _shared_node(assignment: Assignment, *, granted: bool) -> Iterator[Finding]:
     elif not vendor and assignment.runtime in ENGINES:
         why, fix = "the profile names no GPU vendor", "Set the cluster's `gpu_vendor`"
     elif overrides:
-        why, fix = f"{overrides[0]} stands over Slurm's grant", "Take it out"
+        why, fix = f"{overrides[0]} overrides the GPUs that Slurm granted", "Take it out"
     else:
         return
     text = f"the node is shared and {why}, so the workload may take other jobs' GPUs"

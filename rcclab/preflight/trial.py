@@ -19,7 +19,7 @@ from rcclab.runtimes import runtime_named
 from rcclab.runtimes.base import Image
 from rcclab_analysis.errors import RcclabError
 
-_PATIENCE = 600
+_TIMEOUT_SECONDS = 600
 """enroot unpacks the whole image at each start."""
 _SCRIPT = (
     'echo "rcclab nofile $(ulimit -n)"; echo "rcclab memlock $(ulimit -l)"; '
@@ -30,12 +30,12 @@ _SCRIPT = (
 
 def check_trial(trial: Trial) -> Iterator[Finding]:
     assignment, runtime = trial.assignment, runtime_named(trial.assignment.runtime)
-    if trial.stand_in:  # The build may bring the program and its folder.
+    if trial.base_only:  # The build may bring the program and its folder.
         assignment = replace(assignment, program=replace(assignment.program, argv=("sh",), workdir=None))
     check, fix = "image", "Check `image`, `workdir` and `container`, and that the node can get the image."
     if assignment.runtime == "none":
         check, fix = "workload", "Check the workload's `workdir`."
-    elif trial.stand_in:
+    elif trial.base_only:
         fix += " For nodes with no network, run `rcclab overlay fetch SWEEP` first."
     try:
         image = runtime.prepare(assignment, os.environ)
@@ -45,10 +45,10 @@ def check_trial(trial: Trial) -> Iterator[Finding]:
         return
     seen = dict(re.findall(r"(?m)^rcclab (nofile|memlock) (\d+|unlimited)$", printed))
     if len(seen) < 2:
-        said = printed.strip()[-400:] or f"it printed nothing within {_PATIENCE} s"
+        said = printed.strip()[-400:] or f"it printed nothing within {_TIMEOUT_SECONDS} s"
         yield Finding(check, "failed", f"{trial.arms} did not start: {said}", fix)
         return
-    what = f"the base image of {trial.arms} (not built yet)" if trial.stand_in else trial.arms
+    what = f"the base image of {trial.arms} (not built yet)" if trial.base_only else trial.arms
     yield Finding(
         check, "ok", f"{what} started" + (f", as {image.id.removeprefix('sha256:')[:12]}" if image.id else "")
     )
@@ -63,7 +63,7 @@ def check_trial(trial: Trial) -> Iterator[Finding]:
 
 
 def _needed_devices(assignment: Assignment) -> list[str]:
-    """Those that the node has, since the lack of one is reported already."""
+    """Return the devices that the workload must open. One that the node lacks is left out: another check reports it."""
     site = assignment.site
     wanted = {
         "/dev/kfd": site.gpu_vendor == "amd",
@@ -92,7 +92,7 @@ def _run(assignment: Assignment, image: Image) -> str:
             try:
                 waiting = threading.Thread(target=workload.wait, daemon=True)
                 waiting.start()
-                waiting.join(_PATIENCE)
+                waiting.join(_TIMEOUT_SECONDS)
             finally:
                 workload.end()
             output.seek(0)

@@ -75,7 +75,7 @@ def test_without_locks_the_first_entry_to_arrive_stays(tmp_path):
 def test_the_name_that_a_killed_build_left_goes_and_a_running_builds_stays(small_base, cache, overlay):
     engine, stale = Engine("docker"), f"localhost/rcclab-building:1000-{os.urandom(6).hex()}"
     docker("tag", small_base.tag, stale)
-    with engine.held(small_base.tag) as running:
+    with engine.tagged(small_base.tag) as running:
         overlay("prune", "--max-size", "1T")
         assert (bool(engine.image(stale)), bool(engine.image(running))) == (False, True)
 

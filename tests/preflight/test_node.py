@@ -117,7 +117,7 @@ def test_a_low_limit_fails_only_where_it_matters(nodes, seen, levels):
 
 @pytest.mark.parametrize(
     ("granted", "env", "said"),
-    [("", {}, "granted the job no GPUs"), ("1", {"ROCR_VISIBLE_DEVICES": "0"}, "stands over"), ("1", {}, None)],
+    [("", {}, "granted the job no GPUs"), ("1", {"ROCR_VISIBLE_DEVICES": "0"}, "overrides the GPUs"), ("1", {}, None)],
 )
 def test_a_shared_node_with_nothing_to_hold_the_workload_is_said(hardware, monkeypatch, granted, env, said):
     hardware.amd(2)

@@ -1,0 +1,52 @@
+"""`arms/N.failed`: why an arm could not be built, and whether its source or the site is at fault."""
+
+import re
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.plan import Plan
+
+# Format 1 stored the message alone. These are that format's sentences, and do not follow today's.
+_OLD_SOURCE = re.compile(
+    r"the build failed with exit code (?!-|125|137|143)|the build installed no|the library |"
+    r"the cmake options say|cmake never used|the swap was undone"
+)
+_OLD_SITE = re.compile(
+    r"No space left on device|Disk quota exceeded|Killed signal terminated|Could not resolve host|"
+    r"apt could not install|Cannot connect to the Docker daemon"
+)
+
+
+class BuildFailure(Struct, frozen=True):
+    arm: int
+    message: str
+    of_the_source: bool
+    """False when the site is at fault: a full disk, no network, or a job that Slurm ended."""
+
+
+def write_build_failure(folder: Folder, failure: BuildFailure) -> None:
+    write_record(folder.build_failure(failure.arm), failure)
+
+
+def read_build_failure(folder: Folder, plan: Plan) -> BuildFailure | None:
+    """Return the first arm whose build failed, unless a requeued build job has since built it."""
+    for arm in range(len(plan.arms)):
+        if (failure := _stored(folder, arm)) and not folder.build(arm).exists():
+            return replace(failure, of_the_source=failure.of_the_source and not _slurm_ended_the_build(folder))
+    return None
+
+
+def _stored(folder: Folder, arm: int) -> BuildFailure | None:
+    try:
+        return read_record(folder.build_failure(arm), BuildFailure)
+    except DamagedRecordError:
+        text = folder.build_failure(arm).read_text(errors="replace").strip()
+        return BuildFailure(arm, text, bool(_OLD_SOURCE.match(text)) and not _OLD_SITE.search(text))
+
+
+def _slurm_ended_the_build(folder: Folder) -> bool:
+    """A compiler that Slurm kills fails like any other, so only the job's log can tell."""
+    return any("*** JOB" in log.read_text(errors="replace") for log in folder.slurm.glob("*_log.out"))
