@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from rcclab.bisection.search import Answer, Finding, comparisons, search
 from rcclab.control import submission
-from rcclab.control.build_faults import build_fault
 from rcclab.control.status import Survey, follow
 from rcclab.launch import Launch, Recipe, read_launch
 from rcclab.overlay import arms, sources
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import InputError, RcclabError
+from rcclab_analysis.results.build_failures import read_build_failure
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Arm, Cell, Gate
@@ -186,7 +186,7 @@ def _just_run(cell: Cell) -> Cell:
 def _answer(folder: Folder, state: Survey) -> Answer | None:
     """Return None where another job could still change the answer."""
     plan, (results,) = state.recorded.plan, state.recorded.cells
-    if fault := build_fault(folder, plan):
+    if fault := read_build_failure(folder, plan):
         name, log = plan.arms[fault.arm].name, folder.build_log(fault.arm)
         return Answer("unusable", reason=f"{name} does not build: see {log}") if fault.of_the_source else None
     (judged,) = judge_cell(plan, results)

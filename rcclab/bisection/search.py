@@ -1,7 +1,7 @@
 """Bisection with noisy answers. This is pure: the caller measures.
 
-Each commit is held against half the confirmed effect, which is as far from "good" as from "bad". The search then
-compares the two commits that it ended between, so that a wrong turn, or a slowdown spread over many, names no one.
+Each commit is compared with half the confirmed effect, which is as far from "good" as from "bad". The search then
+compares the two commits that it ended between, so that a wrong turn, or a slowdown spread over many, blames no commit.
 """
 
 import itertools
@@ -16,7 +16,7 @@ _MOST_UNDECIDED = 3
 
 class Answer(NamedTuple):
     outcome: Literal["pass", "regression", "broken", "undecided", "unusable"]
-    """The gate's word on a commit against an older one. `unusable`: it does not build, or gives no valid run."""
+    """The gate's outcome for a commit against an older one. `unusable`: it does not build, or gives no valid run."""
     delta_percent: float = 0.0
     reason: str = ""
 

@@ -8,7 +8,6 @@ example:
 
 import argparse
 import re
-import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         with holding(out):
             if (out / "bisect.json").exists():
-                say(f"Taking up the search in {out}. Its commits stay as they were when it began.")
+                say(f"Continuing the search in {out}. Its commits stay as they were when it began.")
             start = begin(question, out)
             say(f"Searching {counted(len(start.commits), 'commit')} in {start.good[:12]}..{start.commits[-1][:12]}.")
             finding = Bisection(sweep, start, out, args.local, lambda line: say(printable(line))).run()
@@ -86,8 +85,9 @@ def _conclusion(finding: "Finding", start: "Start") -> list[str]:
 
 
 def _described(commit: str, start: "Start") -> str:
+    from rcclab.host.commands import attempt
     from rcclab.overlay.cache import Cache
 
     mirror = Cache(Path(start.question.launch.site.cache)).mirror(start.recipe.repo)
     argv = ["git", f"--git-dir={mirror}", "log", "--max-count=1", "--no-show-signature", "--format=%s", commit]
-    return f"{commit} {subprocess.run(argv, capture_output=True, text=True, errors='replace').stdout}".strip()
+    return f"{commit} {attempt(argv).stdout}".strip()

@@ -1,4 +1,4 @@
-"""Word the entries for crontab and scrontab. This is pure, but for `carried`."""
+"""Write the entries for crontab and scrontab. Only `carried` reads the environment."""
 
 import os
 import re

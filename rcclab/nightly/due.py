@@ -1,11 +1,9 @@
 """Make tonight's sweep: the cells that are due, under the gate's rule, with each branch at its commit."""
 
 import calendar
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,7 +21,13 @@ def is_due(cell: Cell, today: date, last_night: date | None) -> bool:
     return its_day == today or (last_night is not None and last_night < its_day)
 
 
-def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Sweep | None:
+class Tonight(NamedTuple):
+    sweep: Sweep
+    stale_branches: tuple[str, ...]
+    """A warning for each branch that came from the cache. Such a night tests old code, and must not be quiet."""
+
+
+def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Tonight | None:
     """Return None when no cell is due."""
     due = [cell for cell in sweep.plan.cells if is_due(cell, today, last_night)]
     if not due:
@@ -33,39 +37,26 @@ def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Sweep 
         cells=tuple(replace(cell, index=index) for index, cell in enumerate(due)),
         gate_rows=len(due) * (len(sweep.plan.arms) - 1),
     )
-    arms = tuple(_at_commit(arm, sweep.launch) for arm in sweep.launch.arms)
+    pinned = [_at_commit(arm, sweep.launch) for arm in sweep.launch.arms]
+    arms = tuple(arm for arm, _ in pinned)
     launch = replace(
         sweep.launch,
         arms=arms,
         cells=tuple(sweep.launch.cells[cell.index] for cell in due),
         same_library=sweep.launch.same_library or _one_build(arms),
     )
-    return replace(sweep, plan=plan, launch=launch)
+    return Tonight(
+        replace(sweep, plan=plan, launch=launch), tuple(dict.fromkeys(stale for _, stale in pinned if stale))
+    )
 
 
-@contextmanager
-def stale_branches() -> Iterator[list[str]]:
-    """Gather the warnings that a branch came from the cache. Such a night tests old code, and must not be quiet."""
-    notes: list[str] = []
-
-    def gather(record: logging.LogRecord) -> bool:
-        if "cannot be reached" in record.msg:
-            notes.append(record.getMessage())
-        return False
-
-    logger = logging.getLogger(sources.__name__)
-    logger.addFilter(gather)
-    try:
-        yield notes
-    finally:
-        logger.removeFilter(gather)
-
-
-def _at_commit(arm: ArmLaunch, launch: Launch) -> ArmLaunch:
+def _at_commit(arm: ArmLaunch, launch: Launch) -> tuple[ArmLaunch, str | None]:
     if not (arm.recipe and arm.recipe.commit):
-        return arm
-    commit = sources.resolve(arm.recipe.repo, arm.recipe.commit, Path(launch.site.cache), proxy=launch.build.proxy)
-    return replace(arm, recipe=replace(arm.recipe, commit=commit))
+        return arm, None
+    commit, stale = sources.resolve_ref(
+        arm.recipe.repo, arm.recipe.commit, Path(launch.site.cache), proxy=launch.build.proxy
+    )
+    return replace(arm, recipe=replace(arm.recipe, commit=commit)), stale
 
 
 def _one_build(arms: tuple[ArmLaunch, ...]) -> bool:

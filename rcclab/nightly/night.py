@@ -15,7 +15,7 @@ from rcclab.host.console import say
 from rcclab.host.lock import BusyError, holding
 from rcclab.nightly import recording, summary
 from rcclab.nightly.closing import run_gate
-from rcclab.nightly.due import stale_branches, tonights_sweep
+from rcclab.nightly.due import tonights_sweep
 from rcclab.nightly.pruning import prune
 from rcclab.nightly.recording import OpenNight
 from rcclab.scheduler import queue, sbatch
@@ -52,39 +52,41 @@ class Nightly:
             nights, _ = read_nights(self.history)
             self._remove_ci_files()
             started = datetime.now().astimezone().replace(microsecond=0)
-            with stale_branches() as notes:
-                tonight = tonights_sweep(load(), started.date(), nights[-1].started.date() if nights else None)
+            tonight = tonights_sweep(load(), started.date(), nights[-1].started.date() if nights else None)
             if tonight is None:
-                self._remark("No cell is due tonight.")
+                self._say_if_verbose("No cell is due tonight.")
                 return earlier_code if detach else 0
             night = OpenNight(
-                id=self._new_id(started), started=started, deadline_seconds=deadline_seconds, notes=tuple(notes)
+                id=self._new_id(started),
+                started=started,
+                deadline_seconds=deadline_seconds,
+                notes=tonight.stale_branches,
             )
             write_record(recording.open_file(self.history), night)
-            folder = submission.start(tonight, self.history.results(night.id), on_this_machine=local)
-            self._remark(f"Started, with results in {folder.path}")
+            folder = submission.start(tonight.sweep, self.history.results(night.id), on_this_machine=local)
+            self._say_if_verbose(f"Started, with results in {folder.path}")
             if detach:
-                self._submit_gate(night, tonight, folder)
+                self._submit_gate(night, tonight.sweep, folder)
                 return earlier_code
-            return self._tell(self._wait(night))
+            return self._announce(self._wait(night))
 
     def collect(self) -> int:
-        """Tell of a detached night that has ended, once, and return its exit code."""
+        """Report a detached night that has ended, once, and return its exit code."""
         if not recording.open_file(self.history).exists():
-            self._remark("There is no night to collect.")
+            self._say_if_verbose("There is no night to collect.")
             return 0
         try:
             with holding(self.history.path, brief=True):
                 return self._close_open_night()
         except BusyError as error:
-            self._remark(f"The night is still running ({error}).")
+            self._say_if_verbose(f"The night is still running ({error}).")
             return 0
 
     def _wait(self, night: OpenNight) -> Night:
         try:
             state = follow(self.history.results(night.id), partial(self._watch, night))
         except KeyboardInterrupt:
-            self._tell(self._cut_short(night, "The night was interrupted."))
+            self._announce(self._cut_short(night, "The night was interrupted."))
             raise
         return recording.record(self.history, night, state)
 
@@ -96,20 +98,22 @@ class Nightly:
         if not (night := recording.read_open(self.history)):
             return 0
         folder = Folder(self.history.results(night.id))
-        if not folder.plan.exists():  # It submitted nothing, and has said why.
+        if not folder.plan.exists():  # That night submitted nothing, and its own error said why.
             recording.open_file(self.history).unlink()
             return 0
         state = survey(folder.path)
         if state.unanswered and not state.is_local:
             raise CheckError(state.unanswered)
         if night.gate_job:
-            return self._tell(self._close_detached(night, night.gate_job, state))
+            return self._announce(self._close_detached(night, night.gate_job, state))
         if state.finished:
-            return self._tell(recording.record(self.history, night, state))
-        return self._tell(self._cut_short(night, "The process that ran this night died, so its jobs were cancelled."))
+            return self._announce(recording.record(self.history, night, state))
+        return self._announce(
+            self._cut_short(night, "The process that ran this night died, so its jobs were cancelled.")
+        )
 
     def _close_detached(self, night: OpenNight, gate_job: str, state: Survey) -> Night:
-        """The night's jobs are its lock. Once they have ended, a gate job that has not had its turn is not needed."""
+        """The night's jobs are its lock. Once they have ended, a gate job that is still pending is not needed."""
         if recording.enforce_deadline(self.history, night, state) and all(c.state != "running" for c in state.cells):
             state = self._ended(night)
         elif not state.finished:
@@ -151,7 +155,7 @@ class Nightly:
             raise
         write_record(recording.open_file(self.history), replace(night, gate_job=job))
 
-    def _tell(self, night: Night) -> int:
+    def _announce(self, night: Night) -> int:
         results = self.history.results(night.id)
         text = summary.summary(night, results)
         if self.verbose or not summary.is_quiet(night):
@@ -167,7 +171,7 @@ class Nightly:
         return night.exit_code
 
     def _remove_ci_files(self) -> None:
-        """Last night's must not be read as the outcome of a night that gives none."""
+        """If tonight gives no outcome, a CI system must not take last night's files for it."""
         for path in (self.history.path / name for name in summary.CI_FILES):
             if path.exists() and not self.history.nights.exists():
                 raise InputError(
@@ -182,7 +186,7 @@ class Nightly:
             started = datetime.now(UTC)
         return name
 
-    def _remark(self, message: str) -> None:
+    def _say_if_verbose(self, message: str) -> None:
         if self.verbose:
             say(message)
 

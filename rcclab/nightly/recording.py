@@ -1,4 +1,4 @@
-"""From a submitted night to its record. The foreground command, the gate job and `--collect` all come through here."""
+"""Record a submitted night. The foreground command, the gate job and `--collect` all use this."""
 
 import time
 from datetime import datetime
@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rcclab.control.build_faults import BuildFault, build_fault
 from rcclab.control.status import Survey
 from rcclab.launch import read_launch
 from rcclab.nightly.points import night_points, with_trends
@@ -19,6 +18,7 @@ from rcclab.version import __version__
 from rcclab_analysis import wording
 from rcclab_analysis.history.records import HistoryFolder, Night, append_night, read_nights
 from rcclab_analysis.report.build import build_report
+from rcclab_analysis.results.build_failures import BuildFailure, read_build_failure
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Plan
@@ -31,7 +31,7 @@ _BUILD_LOG_LINES = 12
 
 
 class OpenNight(Struct, frozen=True, kw_only=True):
-    """`open.json`: a night that has started, and whose outcome nobody has been told yet."""
+    """`open.json`: a night that has started, and whose outcome has not been reported yet."""
 
     id: str
     started: datetime
@@ -77,12 +77,12 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
     if done := next((one for one in earlier if one.id == night.id), None):
         return done
     folder, plan = Folder(history.results(night.id)), state.recorded.plan
-    fault = build_fault(folder, plan)
+    fault = read_build_failure(folder, plan)
     recorded = replace(state.recorded, cells=tuple(_closed(folder, plan, one, fault) for one in state.recorded.cells))
     points = tuple(night_points(recorded, read_launch(folder)))
     notes = [*(read_open(history) or night).notes, *_new_damage(damaged, earlier)]
     if fault:
-        first, *log = fault.said.splitlines() or [""]
+        first, *log = fault.message.splitlines() or [""]
         notes.append("\n".join([f"{plan.arms[fault.arm].name}: {first}", *log[-_BUILD_LOG_LINES:]]))
     result = Night(
         id=night.id,
@@ -102,7 +102,7 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
     return result
 
 
-def _closed(folder: Folder, plan: Plan, results: CellResults, fault: BuildFault | None) -> CellResults:
+def _closed(folder: Folder, plan: Plan, results: CellResults, fault: BuildFailure | None) -> CellResults:
     """Give an ending to a cell whose driver could not: it never started, or its job is stuck."""
     record = results.record or CellRecord(state="running")
     if fault and fault.of_the_source and not record.allocations:

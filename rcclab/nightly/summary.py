@@ -1,4 +1,4 @@
-"""Tell of a night: a few lines for the mail and the hook, and files for a CI system."""
+"""Report a night: a few lines for the mail and the hook, and files for a CI system."""
 
 import os
 import signal

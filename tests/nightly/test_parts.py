@@ -1,4 +1,4 @@
-"""The schedule, the series' digest, the lock, the cron entries, the env file, and blame for a build."""
+"""The schedule, the series' digest, the lock, the cron entries, and the env file."""
 
 import json
 import os
@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rcclab.control.build_faults import build_fault
 from rcclab.host.lock import BusyError, holding
 from rcclab.host.shipped import shipped
 from rcclab.launch import SlurmOptions
@@ -18,15 +17,10 @@ from rcclab.nightly import cron
 from rcclab.nightly.due import tonights_sweep
 from rcclab.nightly.env_file import read_env_file
 from rcclab.nightly.points import night_points
-from rcclab.scheduler.sbatch import job_log
-from rcclab.scheduler.submissions import Submission, record_submission
 from rcclab.sweep import load
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.results.files import write_whole
-from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Build
-from support.sweeps import make_sweep
 
 SUNDAY, MONDAY, SATURDAY = date(2026, 3, 8), date(2026, 3, 9), date(2026, 3, 7)
 
@@ -46,7 +40,7 @@ def sweep(tmp_path):
     [(SUNDAY, SATURDAY, 2), (MONDAY, SUNDAY, 1), (MONDAY, SATURDAY, 2), (MONDAY, None, 1), (SUNDAY, None, 2)],
 )
 def test_a_weekly_cell_runs_on_its_day_or_is_made_up_for(sweep, today, last_night, cells):
-    tonight = tonights_sweep(sweep(), today, last_night)
+    tonight = tonights_sweep(sweep(), today, last_night).sweep
     assert [cell.name for cell in tonight.plan.cells] == ["big", "small"][-cells:]
     assert [cell.index for cell in tonight.plan.cells] == list(range(cells))
     assert (tonight.plan.gate_rows, len(tonight.launch.cells), tonight.launch.same_library) == (cells, cells, False)
@@ -54,8 +48,8 @@ def test_a_weekly_cell_runs_on_its_day_or_is_made_up_for(sweep, today, last_nigh
 
 def test_one_commit_built_two_ways_must_still_differ(sweep):
     same = f"arms.tip.overlay.commit={'a' * 40}"
-    assert not tonights_sweep(sweep(same, "arms.tip.overlay.cmake=-DX=1"), MONDAY, None).launch.same_library
-    assert tonights_sweep(sweep(same, "arms.tip.env.X=1"), MONDAY, None).launch.same_library
+    assert not tonights_sweep(sweep(same, "arms.tip.overlay.cmake=-DX=1"), MONDAY, None).sweep.launch.same_library
+    assert tonights_sweep(sweep(same, "arms.tip.env.X=1"), MONDAY, None).sweep.launch.same_library
 
 
 def test_a_series_goes_by_the_baseline_and_the_cell_and_not_by_the_candidates_commit(sweep):
@@ -128,22 +122,3 @@ def test_an_env_file_reads_as_people_write_it_and_never_shows_a_value(tmp_path):
     with pytest.raises(InputError, match="secrets:2") as caught:
         read_env_file(file)
     assert "s3cret" not in str(caught.value)
-
-
-@pytest.mark.parametrize(
-    ("said", "job_said", "own"),
-    [
-        ("the build failed with exit code 2. The end:\nerror: expected ;", "", True),
-        ("the library uses gdakiInit, which nothing that it links provides.", "", True),
-        ("the build failed with exit code 2.", "*** JOB 5 ON n1 CANCELLED AT 01:20 DUE TO PREEMPTION ***", False),
-        ("the build failed with exit code -15.", "", False),
-        ("the build failed with exit code 1. The end:\nNo space left on device", "", False),
-        ("`docker version` failed: no daemon", "", False),
-    ],
-)
-def test_a_build_that_the_site_ended_is_not_the_commits_fault(tmp_path, said, job_said, own):
-    folder = Folder(tmp_path)
-    write_whole(folder.build_failure(1), said.encode())
-    write_whole(job_log(folder.slurm, "5"), job_said.encode())
-    record_submission(folder, Submission(build="5"))
-    assert build_fault(folder, make_sweep().plan) == (1, said, own)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from rcclab_analysis import wording
+from rcclab_analysis.grid import Column, grid
 from rcclab_analysis.history.series import Entry, Series, labels, level_percent, percent_of
-from rcclab_analysis.render.document import Column, Table
-from rcclab_analysis.render.table import grid
+from rcclab_analysis.render.document import Table
 
 _ROW = ("night", "started", "cell", "candidate", "series")
 NIGHT_COLUMNS = (

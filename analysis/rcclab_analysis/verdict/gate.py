@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from rcclab_analysis import wording
+from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.results.records import Run
@@ -16,8 +17,6 @@ from rcclab_analysis.verdict.evidence import Evidence
 
 Outcome = Literal["pass", "regression", "broken", "undecided", "invalid"]
 """`broken`: the candidate fails where the baseline runs. `invalid`: there is no valid pair."""
-
-_THE_SITES_FAULT = ("preempted", "cancelled", "node-failure", "time-limit", "container-error")
 
 
 class Decision(NamedTuple):
@@ -119,4 +118,4 @@ def _is_the_arms_fault(run: Run) -> bool:
     # Socket fallback and wrong values count against the arm. A failed proof does not.
     if run.status == "invalid":
         return run.cause == "socket-fallback" or not any(check.outcome == "failed" for check in run.checks)
-    return run.status == "failed" and run.cause not in _THE_SITES_FAULT
+    return run.status == "failed" and not cause_named(run.cause).site

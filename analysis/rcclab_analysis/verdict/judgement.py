@@ -7,7 +7,6 @@ from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.stats.choices import Statistic
 from rcclab_analysis.stats.effect import Verdict
 from rcclab_analysis.verdict.evidence import Evidence, gather
-from rcclab_analysis.verdict.evidence import compare_samples as compare_samples
 from rcclab_analysis.verdict.gate import Decision, decide
 from rcclab_analysis.verdict.metrics import METRICS
 
@@ -37,7 +36,3 @@ def _verdict(results: CellResults, row: Evidence) -> Verdict:
     if row.comparison:
         return row.comparison.verdict
     return "same" if not METRICS[results.cell.measure].has_times and row.all_passed else "undecided"
-
-
-def judge(plan, cell, runs, statistic="median"):  # type: ignore[no-untyped-def]
-    return judge_cell(plan, CellResults(cell=cell, runs=tuple(runs)), statistic)

@@ -64,22 +64,3 @@ def pair_seconds(runs: Sequence[Run]) -> float:
         run.arm: run.ended - run.started for run in runs if run.status == "ok" and run.purpose == "timed" and run.ended
     }
     return sum(latest.values()) * _TIME_MARGIN
-
-
-RECURRING_CAUSES = frozenset(
-    {
-        "compile-stall",
-        "device-oom",
-        "host-oom",
-        "hsa-out-of-resources",
-        "memlock",
-        "missing-library",
-        "nan-loss",
-        "no-gpu",
-        "socket-fallback",
-        "too-few-steps",
-        "too-many-open-files",
-        "wrong-library",
-    }
-)
-"""The same command on the same nodes would end the same way, so another try only burns the allocation."""

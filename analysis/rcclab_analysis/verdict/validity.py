@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from rcclab_analysis import wording
+from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.records import Run
 
 _CHOOSES_TRANSPORT = ("env.NCCL_IB_DISABLE", "env.NCCL_NET")
-_HANGS = ("clique-stall", "compile-stall", "startup-stall", "step-stall", "collective-timeout")
 _STRENGTH = ("failed", "unchecked", "proved")
 
 
@@ -88,7 +88,7 @@ def _transports_text(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> str:
 
 
 def _hung(arm: Arm, runs: Sequence[Run]) -> bool:
-    return any(run.cause in _HANGS for run in failed_runs(arm, runs))
+    return any(cause_named(run.cause).hang for run in failed_runs(arm, runs))
 
 
 def _failures(arm: Arm, runs: Sequence[Run]) -> str:
