@@ -41,7 +41,7 @@ class Status:
 
 @dataclass(frozen=True)
 class SweepHandle:
-    """A submitted sweep. It holds nothing but its folder, so `SweepHandle(path)` picks one up from anywhere."""
+    """A submitted sweep. It holds nothing but its folder, so `SweepHandle(path)` opens it from any process."""
 
     path: Path
 

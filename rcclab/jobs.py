@@ -1,4 +1,4 @@
-"""What runs inside a job: the calls that submitit carries, which `--local` makes as `python -m rcclab.jobs`."""
+"""What runs inside a job. Queued Slurm jobs hold these functions by name, and `--local` runs this module."""
 
 import sys
 from pathlib import Path
@@ -9,14 +9,14 @@ from rcclab_analysis.results.reading import read_plan
 
 
 def run_cell(path: str, index: int, local_job: str | None = None) -> None:
-    """Drive one cell. A cell that fails fails its job, so that Slurm's own tools and mails tell the truth."""
+    """Drive one cell. If it fails, so does its job, so that Slurm's own tools and mail show the failure."""
     from rcclab.cell.driver import Driver
-    from rcclab.scheduler.fanout import LocalFanout, SlurmFanout
+    from rcclab.scheduler.backends import backend_of
 
     folder = Folder(Path(path))
     plan, launch = read_plan(folder), read_launch(folder)
     cell = plan.cells[index]
-    fanout = LocalFanout(cell.nodes, local_job) if local_job else SlurmFanout(launch.cells[index].slurm.seconds)
+    fanout = backend_of(local_job).fanout(launch, cell, local_job)
     if not Driver(folder, plan, launch, cell, fanout).drive():
         sys.exit(3)
 

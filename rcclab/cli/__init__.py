@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser(words[:1]).parse_args(words or ["--help"])
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")  # A locale that lacks a character must not cost the result.
+            stream.reconfigure(errors="replace")  # Print the result even if the locale lacks one of its characters.
     try:
         code: int = args.run(args)
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Submit the cells that still want pairs and have no job. Whole pairs are kept, and a half one is run anew.
+"""Submit the cells that still need pairs and have no job. Whole pairs are kept, and an unfinished one is run again.
 
 example:
   rcclab resume results/fi --wait

@@ -82,7 +82,7 @@ def _runs(state: Survey, choice: Choice) -> list[tuple[Cell, Run]]:
 
 def _may_run(state: Survey, choice: Choice) -> bool:
     active = any(state.cells[results.cell.index].active for results in _cells(state, choice))
-    return active and (state.can_ask or not state.unanswered)
+    return active and (not state.unanswered or state.backend.may_answer_later())
 
 
 def _print(log: Path, out: BinaryIO, *, evidence: bool) -> None:

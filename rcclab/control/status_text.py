@@ -1,10 +1,11 @@
-"""A survey in words: the table of `rcclab status`."""
+"""The table of `rcclab status`."""
 
 from collections import Counter
 
 from msgspec.structs import replace
 
 from rcclab.control.status import CellStatus, Survey
+from rcclab_analysis.grid import columns_of, grid
 from rcclab_analysis.wording import duration
 
 HEADINGS = ("cell", "nodes", "job", "state", "pairs", "now")
@@ -61,9 +62,7 @@ def footnotes(survey: Survey) -> list[str]:
 
 
 def _table(body: list[tuple[str, ...]]) -> list[str]:
-    rows = [HEADINGS, *body]
-    widths = [max(len(row[column]) for row in rows) for column in range(len(HEADINGS) - 1)]
-    return ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
+    return grid(columns_of(HEADINGS, body), rule=False)
 
 
 def _job(cell: CellStatus) -> str:

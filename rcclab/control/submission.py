@@ -15,14 +15,14 @@ from rcclab.host.lock import locked
 from rcclab.launch import Launch, read_launch
 from rcclab.overlay.builds import follow_move, pin_arms, take_from_cache, unbuilt
 from rcclab.runtimes import runtime_named
-from rcclab.scheduler import local, queue, sbatch
-from rcclab.scheduler.arrays import DEFAULT_MAX_ARRAY_SIZE, check_folder_name, directives, job_name, plan_arrays
-from rcclab.scheduler.fit import misfit
-from rcclab.scheduler.submissions import Submission, latest_jobs, record_submission
+from rcclab.scheduler.arrays import job_name
+from rcclab.scheduler.backend import Backend, Work
+from rcclab.scheduler.backends import LOCAL, SLURM
 from rcclab.sweep import Sweep, load
 from rcclab.version import __version__
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.results.files import write_record, write_whole
+from rcclab_analysis.results.jobs import latest_jobs, record_cancellation
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.reading import read_plan
@@ -38,11 +38,9 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False) -> Folder:
     """Make the results folder and submit its jobs. If that fails, no job and no folder is left."""
     folder = Folder(out.expanduser().resolve())
     _check_secrets(sweep.launch)
-    if not on_this_machine:
-        check_folder_name(folder.path)
     _check_unused(folder)
-    if not on_this_machine:
-        _check_fit(sweep.launch, sweep.plan.cells)
+    backend = LOCAL if on_this_machine else SLURM
+    backend.check(folder, sweep.launch, sweep.plan.cells)
     existed = folder.path.exists()
     try:
         folder.submissions.mkdir(parents=True)  # Of two submits to one folder, only one gets past this.
@@ -54,100 +52,57 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False) -> Folder:
         write_whole(folder.sweep, sweep.text.encode())
         write_record(folder.launch, launch)
         write_record(folder.plan, plan)
-        _submit(folder, plan, launch, plan.cells, on_this_machine=on_this_machine)
+        _submit(backend, folder, plan, launch, plan.cells)
     except BaseException:
-        _undo(folder, plan, keep_folder=existed)
+        _undo(backend, folder, plan, keep_folder=existed)
         raise
     return folder
 
 
 def resume(path: Path) -> list[Cell]:
-    """Submit the cells that still want a pair and have no job, and return them."""
-    from rcclab_analysis.verdict.schedule import wants_pair
+    """Submit the cells that still need runs and have no job, and return them."""
+    from rcclab_analysis.verdict.schedule import next_round
 
     folder = Folder(path.expanduser().resolve())
     plan, launch = read_plan(folder), read_launch(folder)
     with locked(folder.submissions / "lock"):
-        state = _known(survey(folder.path))
+        state = _answered(survey(folder.path))
         missing = [
             results.cell
             for results, status in zip(state.recorded.cells, state.cells, strict=True)
-            if not status.active and wants_pair(plan, results.cell, results.runs)
+            if not status.active and next_round(plan, results.cell, results.runs)
         ]
         if missing:
             _check_secrets(launch)
-            on_this_machine = state.is_local
-            if on_this_machine and state.active_jobs:
-                raise InputError(f"{path} is still running. Wait for it, or `rcclab cancel` it first.")
-            if not on_this_machine:
-                check_folder_name(folder.path)
-                _check_fit(launch, missing)
+            state.backend.check(folder, launch, missing)
             follow_move(folder, launch)
-            _submit(folder, plan, launch, missing, on_this_machine=on_this_machine, after=state.active_jobs)
+            _submit(state.backend, folder, plan, launch, missing, after=state.active_jobs)
     return missing
 
 
 def cancel(path: Path) -> list[str]:
     """Ask the sweep's jobs to end, and return their ids. Finished runs stay."""
     folder = Folder(path)
-    state = _known(survey(path))
+    state = _answered(survey(path))
     if state.active_jobs:
-        _cancel(state.active_jobs, state.recorded.plan)
+        state.backend.cancel(state.active_jobs, state.recorded.plan)
         with suppress(OSError):
-            write_record(folder.cancellation, sorted({*state.cancelled, *state.active_jobs}))
+            record_cancellation(folder, state.active_jobs)
     return list(state.active_jobs)
 
 
-def _known(state: Survey) -> Survey:
+def _answered(state: Survey) -> Survey:
     if state.unanswered:
         raise CheckError(f"{state.unanswered} Nothing was changed.")
     return state
 
 
-def _cancel(ids: Sequence[str], plan: Plan) -> None:
-    for job in filter(local.is_local, ids):
-        local.cancel_local(job)
-    if queued := [job for job in ids if not local.is_local(job)]:
-        sbatch.cancel_jobs(queued, job_name(plan))
-
-
 def _submit(
-    folder: Folder,
-    plan: Plan,
-    launch: Launch,
-    cells: Sequence[Cell],
-    *,
-    on_this_machine: bool,
-    after: Sequence[str] = (),
+    backend: Backend, folder: Folder, plan: Plan, launch: Launch, cells: Sequence[Cell], after: Sequence[str] = ()
 ) -> None:
     take_from_cache(folder, launch)
-    if on_this_machine:
-        job = local.start_local(folder, [cell.index for cell in cells])
-        record_submission(folder, Submission(cells={cell.index: job for cell in cells}))
-        return
-    name, path = job_name(plan), str(folder.path)
-    directory = launch.directory if Path(launch.directory).is_dir() else path
-    size = int(queue.config().get("MaxArraySize", DEFAULT_MAX_ARRAY_SIZE))
-    builds: list[str] = []
-    if unbuilt(folder, launch):
-        options = launch.build.slurm
-        asked = directives(name, 1, options, directory)
-        builds = sbatch.submit_calls(jobs.run_build, [[path]], logs=folder.slurm, directives=asked, setup=options.setup)
-        record_submission(folder, Submission(build=builds[0]))
-    lanes: dict[int, list[str]] = {}
-    for array in plan_arrays(launch, cells, size):
-        ahead = lanes.setdefault(array.lane, list(dict.fromkeys(job.partition("_")[0] for job in after)))
-        ids = sbatch.submit_calls(
-            jobs.run_cell,
-            [[path, index] for index in array.cells],
-            logs=folder.slurm,
-            directives=directives(name, array.nodes, array.options, directory)
-            | sbatch.waiting_for(ended=ahead, succeeded=builds),
-            setup=array.options.setup,
-            throttle=array.throttle,
-        )
-        record_submission(folder, Submission(cells=dict(zip(array.cells, ids, strict=True))))
-        ahead.append(ids[0].partition("_")[0])
+    run_build = jobs.run_build if unbuilt(folder, launch) else None
+    backend.start(Work(folder, plan, launch, cells, jobs.run_cell, run_build, after))
 
 
 def _check_secrets(launch: Launch) -> None:
@@ -166,34 +121,18 @@ def _check_unused(folder: Folder) -> None:
         raise InputError(f"{folder.path} exists and is not an empty folder. Choose another --out.")
 
 
-def _check_fit(launch: Launch, cells: Sequence[Cell]) -> None:
-    sbatch.require_slurm()
-    nodes = queue.nodes()
-    shapes = {(cell.nodes, launch.cells[cell.index].slurm): cell for cell in reversed(cells)}
-    for (count, options), cell in shapes.items():
-        if why := misfit(count, options, nodes):
-            raise InputError(f"cell {cell.name} could never start: {why}.")
-
-
-def _undo(folder: Folder, plan: Plan, *, keep_folder: bool) -> None:
+def _undo(backend: Backend, folder: Folder, plan: Plan, *, keep_folder: bool) -> None:
     submitted = latest_jobs(folder)
-    ids = [*filter(None, [submitted.build]), *submitted.cells.values()]
-    _cancel(ids, plan)
-    _await_end(ids)  # A job that has started would write its log, and so make the folder again.
+    if ids := [*filter(None, [submitted.build]), *submitted.cells.values()]:
+        backend.cancel(ids, plan)
+    # Wait for them to end: a job that has started would write its log, and so make the folder again.
+    deadline = time.monotonic() + _UNDO_SECONDS
+    with suppress(CheckError):
+        while time.monotonic() < deadline and any(job.active for job in backend.jobs(folder, ids).values()):
+            time.sleep(0.25)
     shutil.rmtree(folder.path, ignore_errors=True)
     if keep_folder:
         folder.path.mkdir(exist_ok=True)
-
-
-def _await_end(ids: Sequence[str]) -> None:
-    deadline = time.monotonic() + _UNDO_SECONDS
-    queued = [job for job in ids if not local.is_local(job)]
-    with suppress(CheckError):
-        while time.monotonic() < deadline and (
-            any(map(local.is_running, filter(local.is_local, ids)))
-            or any(job.active for job in queue.jobs(queued).values())
-        ):
-            time.sleep(0.25)
 
 
 def load_for_submit(

@@ -1,4 +1,4 @@
-"""Name a process so that any other on its node can tell later whether it still lives.
+"""Name a process so that any other on its node can tell later whether it is still running.
 
 Containers, scratch folders and workload processes carry the name of the agent that owns them, so finding what a dead
 job left needs no answer from Slurm. A pid alone would not do: pids are reused, and start again at each boot.
@@ -26,7 +26,7 @@ def owner_pid(name: str) -> int:
 
 
 def is_dead(name: str) -> bool:
-    """Whether the named process has surely ended. One that cannot be seen from here has not."""
+    """Whether the named process has surely ended. One in another PID namespace counts as running."""
     parts = name.split("-")
     if len(parts) != 4 or not parts[2].isdecimal():
         return False

@@ -1,4 +1,4 @@
-"""Group cells into job arrays, and word each array's sbatch options. This is pure: the dry run prints it."""
+"""Group cells into job arrays, and choose each array's sbatch options. Pure, so the dry run can print them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,7 +50,7 @@ def job_name(plan: Plan) -> str:
 
 
 def directives(name: str, nodes: int, options: SlurmOptions, directory: str) -> Directives:
-    """Return what a job asks of sbatch, but for its array, log and dependencies."""
+    """Return what a job asks of sbatch, except for its array, log and dependencies."""
     minutes, seconds = divmod(options.seconds, 60)
     chosen = {
         "job-name": name,

@@ -82,7 +82,7 @@ class Step:
             self.read(0.1)
 
     def close(self) -> None:
-        """Kill whatever is still there, and let go of its pipes."""
+        """Kill whatever is still there, and close its pipes."""
         for process in self.processes:
             with process:
                 with suppress(subprocess.TimeoutExpired):
@@ -121,7 +121,7 @@ class Fanout(ABC):
 
 
 class LocalFanout(Fanout):
-    """Every rank on this machine. The driver's parent stands for the job."""
+    """Every rank on this machine. The driver's parent process is the job."""
 
     def __init__(self, nodes: int, job: str) -> None:
         self.job, self.allocation = job, f"local-{owner_name()}"
@@ -138,7 +138,7 @@ class SlurmFanout(Fanout):
     """The Slurm job that this process runs in."""
 
     def __init__(self, seconds: float) -> None:
-        """`seconds` is the time that was asked for, which stands until Slurm says what is really left."""
+        """`seconds` is the time that was asked for, which is used until Slurm says what is really left."""
         env = os.environ
         self._raw_job = env["SLURM_JOB_ID"]
         in_array = "SLURM_ARRAY_JOB_ID" in env

@@ -51,7 +51,7 @@ def hostnames(nodelist: str) -> list[str]:
 
 
 def config() -> dict[str, str]:
-    """Return the controller's settings, such as `MaxArraySize`, as `scontrol show config` words them."""
+    """Return the controller's settings, such as `MaxArraySize`, as `scontrol show config` prints them."""
     return queue_commands.config()
 
 
@@ -66,7 +66,7 @@ def _sources() -> list[_Source]:
 
 
 def _ask(question: Callable[[_Source], _Answer]) -> _Answer:
-    """Try each source, and keep to the one that answers: a pyslurm stops working when the site upgrades Slurm."""
+    """Try each source, then keep using the one that answers: pyslurm stops working when the site upgrades Slurm."""
     *preferred, last = sources = _sources()
     for source in preferred:
         with contextlib.suppress(SlurmUnavailableError):

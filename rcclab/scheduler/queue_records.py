@@ -34,7 +34,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
     @property
     def active(self) -> bool:
-        """Whether it may still run. A state that is new to us counts as active, so that no live job is written off."""
+        """Whether it may still run. An unknown state counts as active, so that no live job is taken for dead."""
         return self.state not in _ENDED
 
 

@@ -1,6 +1,6 @@
-"""Submit and cancel jobs. submitit writes the script and carries the call, and is asked nothing afterwards.
+"""Submit and cancel jobs. submitit writes the script and pickles the call, and is not used after that.
 
-Its job states come from `sacct` alone, which many sites lack. The queue and the results folder say more.
+Its job states come from `sacct` alone, which many sites lack. So states are read from the queue and the results folder.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from rcclab.host.owner import OWNER_VARIABLE
 from rcclab.host.placement import LOCAL_RANK_VARIABLE
 from rcclab.scheduler.arrays import Directives
 from rcclab_analysis.errors import CheckError, InputError
+from rcclab_analysis.results.jobs import job_log as job_log
 
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _SCRUBBED = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_", LOCAL_RANK_VARIABLE, OWNER_VARIABLE)
@@ -26,9 +27,9 @@ _VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}
 
 
 def submission_environment(env: Mapping[str, str], directives: Directives) -> dict[str, str]:
-    """Drop what would change the job in silence: an enclosing job's variables, and SBATCH_* that beat our script."""
-    beaten = (_VARIABLES.get(key, key.upper().replace("-", "_")) for key in (*directives, *_ALWAYS_OURS))
-    dropped = {f"SBATCH_{name}" for name in beaten} | set(_GRANTED_GPUS if "SLURM_JOB_ID" in env else ())
+    """Drop what would silently change the job: an enclosing job's variables, and SBATCH_* that override our script."""
+    overriding = (_VARIABLES.get(key, key.upper().replace("-", "_")) for key in (*directives, *_ALWAYS_OURS))
+    dropped = {f"SBATCH_{name}" for name in overriding} | set(_GRANTED_GPUS if "SLURM_JOB_ID" in env else ())
     return {
         name: value
         for name, value in env.items()
@@ -41,10 +42,6 @@ def require_slurm() -> None:
         raise InputError(
             f"{missing[0]} is not on PATH. Submit from a Slurm login node, or use --local to run on this machine."
         )
-
-
-def job_log(logs: Path, job: str) -> Path:
-    return logs / f"{job}_0_log.out"
 
 
 def waiting_for(*, ended: Sequence[str] = (), succeeded: Sequence[str] = ()) -> Directives:
@@ -88,7 +85,7 @@ def submit_calls(
 
 
 def cancel_jobs(jobs: Sequence[str], name: str) -> None:
-    """Cancel jobs. The name keeps a folder copied from another cluster from ending a stranger to it."""
+    """Cancel jobs, if they have this name. In a folder copied from another cluster, the ids mean other jobs."""
     env = {key: value for key, value in os.environ.items() if not key.startswith("SCANCEL_")}
     # Last first, or a job would start as the one that it waits for is cancelled.
     argv = ["scancel", "--quiet", f"--name={name}", *reversed(jobs)]

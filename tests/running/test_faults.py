@@ -9,6 +9,7 @@ import pytest
 
 import rcclab
 from rcclab.host.owner import owner_name
+from rcclab_analysis.results.reading import read_folder
 from support import images
 from support.cluster import wait_for
 from support.hardware import Hardware
@@ -78,6 +79,7 @@ def test_after_a_killed_driver_resume_runs_the_half_pair_anew(lab, cluster):
     hang_once(lab)
     srun_of(lab).parent().kill()
     [cell] = lab.wait()
+    assert read_folder(lab.out).cells[0].record.state == "failed"  # The log says so, with no question to Slurm.
     assert cell["state"] == "failed"
     assert "its driver died" in cell["detail"]
     assert "rcclab resume" in lab.rcclab("status", lab.out).stdout

@@ -2,9 +2,10 @@ import pytest
 
 from rcclab.launch import CellLaunch, Launch, Site, SlurmOptions
 from rcclab.scheduler.arrays import check_folder_name, directives, plan_arrays
-from rcclab.scheduler.ending import cause_in_messages, controller_was_silent, first_dead_task
+from rcclab.scheduler.ending import controller_was_silent, first_dead_task
 from rcclab.scheduler.sbatch import submission_environment
 from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.jobs import cause_in_messages
 from rcclab_analysis.results.plan import Cell
 
 

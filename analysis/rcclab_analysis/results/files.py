@@ -47,7 +47,7 @@ def read_record(path: Path, kind: type[T]) -> T | None:
 
 
 def _read_bytes(path: Path) -> bytes:
-    """On NFS, a file that another node replaces while it is being read goes stale. Its successor is there by then."""
+    """On NFS, a file that another node replaces while it is being read goes stale. A second read gets the new one."""
     try:
         return path.read_bytes()
     except OSError as error:

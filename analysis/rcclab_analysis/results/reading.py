@@ -1,4 +1,4 @@
-"""Read a results folder, finished or not. A damaged record costs that record alone, and is reported."""
+"""Read a results folder, finished or not. A damaged record is left out, with a warning."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.endings import Endings, Reason, is_open
 from rcclab_analysis.results.files import DamagedRecordError, read_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import FORMAT, Cell, Plan
@@ -69,7 +70,20 @@ def read_cell(folder: Folder, cell: Cell) -> CellResults:
 
 
 def read_folder(path: Path) -> Recorded:
-    """Return all that the results folder at `path` holds."""
+    """Return all that a results folder holds. A cell whose job is known to have ended is closed, with the cause."""
+    recorded = read_records(path)
+    endings = Endings(Folder(path), recorded.plan)
+    cells = []
+    for results in recorded.cells:
+        job = endings.job_of(results.cell, results.record)
+        reason = endings.reason(results.record, job) if job and endings.needs_reason(results.record, job) else None
+        # Its driver may have written more since the first reading.
+        cells.append(close(read_cell(Folder(path), results.cell), job, reason) if reason else results)
+    return replace(recorded, cells=tuple(cells))
+
+
+def read_records(path: Path) -> Recorded:
+    """Return the records as their writers left them."""
     folder = Folder(path)
     plan = read_plan(folder)
     warnings: list[str] = []
@@ -78,8 +92,23 @@ def read_folder(path: Path) -> Recorded:
         for index, arm in enumerate(plan.arms)
         if (build := _read_or_warn(folder.build(index), Build, warnings))
     }
-    cells = tuple(read_cell(folder, cell) for cell in plan.cells)
+    cells = tuple(_with_unbuilt_arm(read_cell(folder, cell), plan) for cell in plan.cells)
     return Recorded(path=path, plan=plan, cells=cells, builds=builds, warnings=tuple(warnings))
+
+
+def close(results: CellResults, job: str | None, reason: Reason) -> CellResults:
+    """Give an ending to a cell whose job is gone, unless its driver gave it one."""
+    if not is_open(results.record, job):
+        return results
+    record = results.record or CellRecord(state="running")
+    record = replace(
+        record,
+        state="failed" if reason.cause == "unknown" else "interrupted",
+        cause=reason.cause,
+        detail=reason.detail,
+        unbuilt_arm=reason.unbuilt_arm,
+    )
+    return replace(results, record=record, runs=tuple(abandon(run, reason.cause) for run in results.runs))
 
 
 def abandon(run: Run, cause: str) -> Run:
@@ -87,6 +116,15 @@ def abandon(run: Run, cause: str) -> Run:
     if run.status != "running":
         return run
     return replace(run, status="abandoned", cause=cause, detail="its job ended before the run did")
+
+
+def _with_unbuilt_arm(results: CellResults, plan: Plan) -> CellResults:
+    """Format 1 stored an arm that does not build as a note on the cell."""
+    if (record := results.record) and not record.allocations:
+        for arm in plan.arms:
+            if f"{arm.name} does not build" in record.notes:
+                return replace(results, record=replace(record, unbuilt_arm=arm.name))
+    return results
 
 
 def _read_or_warn(path: Path, kind: type[T], warnings: list[str]) -> T | None:

@@ -1,0 +1,68 @@
+"""Why a cell's job is gone, as far as the results folder shows. control/status adds what only the queue knows."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from rcclab_analysis.results.build_failures import BuildFailure, read_build_failure
+from rcclab_analysis.results.causes import cause_named
+from rcclab_analysis.results.jobs import cancelled_jobs, job_ending, job_log, latest_jobs
+from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.plan import Cell, Plan
+from rcclab_analysis.results.records import CellRecord
+
+
+class Reason(NamedTuple):
+    cause: str
+    detail: str
+    unbuilt_arm: str | None = None
+
+    @classmethod
+    def named(cls, cause: str) -> "Reason":
+        return cls(cause, cause_named(cause).detail)
+
+
+def last_job(record: CellRecord | None) -> str | None:
+    """The job whose driver last wrote the record."""
+    return record.allocations[-1].job if record and record.allocations else None
+
+
+def is_open(record: CellRecord | None, job: str | None) -> bool:
+    """Whether `job` may yet write to the cell. An interrupted cell is open, since Slurm may requeue its job."""
+    return not (record and last_job(record) == job and record.state in ("done", "failed"))
+
+
+class Endings:
+    def __init__(self, folder: Folder, plan: Plan) -> None:
+        self._folder, self._plan = folder, plan
+        self.submitted = latest_jobs(folder)
+
+    @cached_property
+    def cancelled(self) -> frozenset[str]:
+        return frozenset(cancelled_jobs(self._folder))
+
+    @cached_property
+    def build_failure(self) -> BuildFailure | None:
+        return read_build_failure(self._folder, self._plan)
+
+    def job_of(self, cell: Cell, record: CellRecord | None) -> str | None:
+        return self.submitted.cells.get(cell.index) or last_job(record)
+
+    def needs_reason(self, record: CellRecord | None, job: str | None) -> bool:
+        """Whether the record would lack an ending if `job` were gone."""
+        stopped_itself = record is not None and last_job(record) == job and record.state == "interrupted"
+        return is_open(record, job) and (job in self.cancelled or not stopped_itself)
+
+    def reason(self, record: CellRecord | None, job: str) -> Reason | None:
+        """Return None if the folder holds no sign that the job has ended."""
+        started = last_job(record) == job
+        if job in self.cancelled:
+            return Reason.named("cancelled")
+        if not started and (failure := self.build_failure):
+            arm = self._plan.arms[failure.arm].name
+            return Reason("unknown", "an arm could not be built", arm if failure.of_the_source else None)
+        if not (ending := job_ending(self._folder, job)):
+            return None
+        if ending.cause:
+            return Reason.named(ending.cause)
+        what = "its driver died" if started else "its job ended before its driver started"
+        return Reason("unknown", f"{what}: see {job_log(self._folder.slurm, job)}")
