@@ -13,12 +13,11 @@ from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
 from rcclab.proof.observations import RunObservations
 from rcclab.rank import leftovers
-from rcclab.scheduler import ending
 from rcclab.scheduler.fanout import Fanout
-from rcclab.scheduler.sbatch import job_log
 from rcclab_analysis.errors import CheckError, RcclabError
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.files import read_record
+from rcclab_analysis.results.jobs import START_MARK, job_log
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.pairs import complete_pairs
 from rcclab_analysis.results.plan import Cell, Plan
@@ -42,7 +41,7 @@ class Driver:
     def drive(self) -> bool:
         """Return whether the job should count as a success."""
         fanout, journal = self._fanout, self._journal
-        print(f"{ending.START_MARK} {fanout.allocation} runs {self._cell.name}", flush=True)
+        print(f"{START_MARK} {fanout.allocation} runs {self._cell.name}", flush=True)
         try:
             journal.open(Allocation(id=fanout.allocation, job=fanout.job, nodes=fanout.nodes, started=time.time()))
             end = self._pairs()

@@ -4,7 +4,7 @@ import signal
 import time
 from pathlib import Path
 
-from rcclab.scheduler import ending
+from rcclab_analysis.results.jobs import cause_in_messages, last_allocation
 
 
 class Interruption:
@@ -27,7 +27,7 @@ class Interruption:
 
     def cause(self, srun_output: str = "") -> str:
         """Read the reason that Slurm wrote to the job's log. By now the queue would only say COMPLETING."""
-        return ending.cause_in_messages(f"{ending.last_allocation(self._log)}\n{srun_output}") or "cancelled"
+        return cause_in_messages(f"{last_allocation(self._log)}\n{srun_output}") or "cancelled"
 
     def _on_signal(self, *_: object) -> None:
         self._received = True

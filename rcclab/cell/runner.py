@@ -23,6 +23,7 @@ from rcclab_analysis.logs.lines import excerpt
 from rcclab_analysis.logs.reading import RunReading, read_run
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+from rcclab_analysis.results.jobs import cause_in_messages
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.verdict.metrics import METRICS
@@ -102,7 +103,7 @@ class Runner:
         if self._interruption.wait(1 if lost else 0) and reports.ending.kind != "exited":
             cause = self._interruption.cause(srun_output)
             return Ending("interrupted", cause, cause_named(cause).detail)
-        if lost and ending.cause_in_messages(srun_output) == "node-failure":
+        if lost and cause_in_messages(srun_output) == "node-failure":
             return replace(reports.ending, cause="node-failure")
         return reports.ending
 
