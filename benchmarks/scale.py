@@ -22,8 +22,8 @@ from rcclab.cell.watchdog import Watchdog
 from rcclab.launch import Budgets, Program, Site
 from rcclab.protocol import Assignment
 from rcclab.scheduler import fanout
-from rcclab.scheduler.submissions import latest_jobs
 from rcclab_analysis.results.files import write_record
+from rcclab_analysis.results.jobs import latest_jobs
 from rcclab_analysis.results.layout import Folder, RunFolder
 from rcclab_analysis.results.reading import read_plan
 from rcclab_analysis.results.records import Allocation, CellRecord, Rank, Run, Step
