@@ -83,6 +83,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
     rdma_core_repo: str = "https://github.com/linux-rdma/rdma-core.git"
     primus: str | None = None
     primus_repo: str = "https://github.com/AMD-AGI/Primus.git"
+    primus_hooks: tuple[str, ...] = ()
+    """Primus hooks whose packages are installed once in the image, such as `pretrain/megatron`."""
     library_name: str = "librccl.so"
 
 
@@ -91,6 +93,21 @@ class ArmLaunch(Struct, frozen=True, kw_only=True):
     image: str | None = None
     """The image to run as it is. With a recipe, the image that the recipe makes runs in its place."""
     recipe: Recipe | None = None
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """How a program's profiled run differs from a timed one."""
+
+    argv: tuple[str, ...]
+    env: dict[str, str] = {}
+    aliases: dict[str, str] = {}
+    expanded: tuple[str, ...] = ()
+    """These three add to the program's own."""
+    skip: int
+    steps: int
+    """After `skip` steps, this many are traced."""
+    hook: bool = False
+    """Whether the agent must install rcclab's own hook, since the framework has no switch for its profiler."""
 
 
 class Program(Struct, frozen=True, kw_only=True):
@@ -107,6 +124,10 @@ class Program(Struct, frozen=True, kw_only=True):
     """Further names for the variables that are known only at run time, such as `{"PET_NODE_RANK": "NODE_RANK"}`."""
     varied: tuple[str, ...] = ()
     """The names in `env` that differ between arms or cells, and so must be proved to arrive."""
+    expanded: tuple[str, ...] = ()
+    """The words of `argv` and values of `env` in which the agent replaces the run's variables, such as `$NODE_RANK`."""
+    profile: Profile | None = None
+    """Set where the sweep asks for explanations, and the workload can be profiled."""
 
 
 class CellLaunch(Struct, frozen=True, kw_only=True):
@@ -155,6 +176,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     library_name: str = "librccl.so"
     same_library: bool = False
     """A declared A/A test: the arms may map one library."""
+    login_files: tuple[str, ...] = ()
+    """The sweep file and profile, from which `resume` reads the passwords of addresses again."""
     max_parallel: int = 1
     retries: int = 1
     build: BuildJob = BuildJob()

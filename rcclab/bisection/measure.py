@@ -191,8 +191,8 @@ def _answer(folder: Folder, state: Survey) -> Answer | None:
         return Answer("unusable", reason=f"{name} does not build: see {log}") if fault.of_the_source else None
     (judged,) = judge_cell(plan, results)
     assert judged.gate
-    outcome, reason = judged.gate
+    outcome, reason, _ = judged.gate
     if outcome != "broken" and next_round(plan, results.cell, results.runs):
         return None
-    effect = gate.regressed(plan, results.cell, judged) or (judged.comparison and judged.comparison.medians)
+    effect = gate.regressed(results.cell, judged) or (judged.comparison and judged.comparison.medians)
     return Answer("unusable" if outcome == "invalid" else outcome, effect.delta_percent if effect else 0.0, reason)

@@ -20,11 +20,11 @@ from rcclab.nightly.pruning import prune
 from rcclab.nightly.recording import OpenNight
 from rcclab.scheduler import queue, sbatch
 from rcclab.scheduler.arrays import directives, job_name
-from rcclab.scheduler.submissions import latest_jobs
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.history.records import HistoryFolder, Night, read_nights
 from rcclab_analysis.results.files import write_record
+from rcclab_analysis.results.jobs import latest_jobs
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Plan
 

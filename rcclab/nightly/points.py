@@ -11,7 +11,6 @@ from rcclab.launch import Launch
 from rcclab_analysis.history.records import Night, Point, Side
 from rcclab_analysis.history.series import creep_note, split_series, undecided_note
 from rcclab_analysis.results.reading import CellResults, Recorded
-from rcclab_analysis.verdict import gate
 from rcclab_analysis.verdict.judgement import Judgement, judge_cell
 
 
@@ -20,7 +19,7 @@ def night_points(recorded: Recorded, launch: Launch) -> Iterator[Point]:
     for results in recorded.cells:
         for arm, judged in enumerate(judge_cell(plan, results), 1):
             assert judged.gate
-            outcome, reason = judged.gate
+            outcome, reason, _ = judged.gate
             allocations = results.record.allocations if results.record else ()
             point = Point(
                 cell=results.cell.name,
@@ -33,7 +32,7 @@ def night_points(recorded: Recorded, launch: Launch) -> Iterator[Point]:
                 outcome=outcome,
                 reason=reason,
             )
-            yield _with_numbers(point, judged, gate.level(results.cell, plan.gate_rows or 1))
+            yield _with_numbers(point, judged)
 
 
 def with_trends(night: Night, earlier: Sequence[Night]) -> Night:
@@ -48,11 +47,11 @@ def with_trends(night: Night, earlier: Sequence[Night]) -> Night:
     return replace(night, points=points, notes=tuple(notes))
 
 
-def _with_numbers(point: Point, judged: Judgement, alpha: float) -> Point:
+def _with_numbers(point: Point, judged: Judgement) -> Point:
     if not judged.comparison:
         return point
     medians, in_seconds = judged.comparison.medians, judged.samples.in_seconds
-    low, high = (1 + end / 100 for end in interval) if (interval := medians.interval(alpha)) else (None, None)
+    low, high = (1 + end / 100 for end in interval) if (interval := judged.rule.interval(medians)) else (None, None)
     return replace(
         point,
         baseline_seconds=medians.baseline if in_seconds else None,

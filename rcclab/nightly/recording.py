@@ -13,13 +13,13 @@ from rcclab.nightly.points import night_points, with_trends
 from rcclab.nightly.summary import write_ci_files
 from rcclab.scheduler import sbatch
 from rcclab.scheduler.arrays import job_name
-from rcclab.scheduler.submissions import latest_jobs
 from rcclab.version import __version__
 from rcclab_analysis import wording
 from rcclab_analysis.history.records import HistoryFolder, Night, append_night, read_nights
 from rcclab_analysis.report.build import build_report
 from rcclab_analysis.results.build_failures import BuildFailure, read_build_failure
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+from rcclab_analysis.results.jobs import latest_jobs, record_cancellation
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Plan
 from rcclab_analysis.results.reading import CellResults
@@ -66,7 +66,7 @@ def enforce_deadline(history: HistoryFolder, night: OpenNight, state: Survey) ->
     jobs = [job for job in state.active_jobs if job == build or any(cell.job == job for cell in pending)]
     cells = wording.some([f"{cell.cell} ({cell.detail})" if cell.detail else cell.cell for cell in pending])
     add_note(history, f"Cancelled at the deadline of {duration(night.deadline_seconds)}, still pending: {cells}.")
-    write_record(folder.cancellation, sorted({*state.cancelled, *jobs}))
+    record_cancellation(folder, jobs)
     sbatch.cancel_jobs(jobs, job_name(state.recorded.plan))
     return True
 

@@ -24,6 +24,11 @@ class RunFolder:
         """What the agents were told to start."""
         return self.path / "assignment.json"
 
+    @property
+    def trace_summary(self) -> Path:
+        """What a profiled run's traces show, so that they are read once. Whoever first explains the run writes it."""
+        return self.path / "traces.json"
+
     def log(self, rank: int) -> Path:
         return self.path / f"rank-{rank}.log"
 
@@ -52,6 +57,11 @@ class CellFolder:
     @property
     def progress(self) -> Path:
         return self.path / "progress.json"
+
+    @property
+    def stopped(self) -> Path:
+        """Written by another cell's driver, after a failure that this cell would repeat."""
+        return self.path / "stopped.json"
 
     @property
     def reserve(self) -> Path:
@@ -105,6 +115,11 @@ class Folder:
     @property
     def libraries(self) -> Path:
         return self.path / "libraries"
+
+    @property
+    def image_pins(self) -> Path:
+        """The id that each image's name stands for in this sweep, written by the first agent to use it."""
+        return self.path / "images"
 
     def build(self, arm: int) -> Path:
         """Written by the build job where there is one."""

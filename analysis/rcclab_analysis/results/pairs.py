@@ -13,33 +13,20 @@ class Pair(NamedTuple):
     candidate: Run
 
 
-def complete_pairs(plan: Plan, runs: Iterable[Run]) -> int:
-    """Return how many rounds have an ok run of every arm in one allocation."""
-    return len({number for (number, _), by_arm in _rounds(runs).items() if _is_complete(plan, by_arm)})
-
-
-def arm_pairs(plan: Plan, runs: Iterable[Run], candidate: str) -> list[Pair]:
-    """Return the pairs of `candidate` with the baseline, one for each round.
-
-    A round in which a third arm failed still gives a pair, until a later try of that round takes its place.
-    """
-    baseline = plan.arms[0].name
-    tries = sorted(_rounds(runs).items(), key=lambda item: _is_complete(plan, item[1]))
-    chosen = {
-        number: Pair(by_arm[baseline], by_arm[candidate])
-        for (number, _), by_arm in tries
-        if baseline in by_arm and candidate in by_arm
-    }
-    return [chosen[number] for number in sorted(chosen)]
-
-
-def _rounds(runs: Iterable[Run]) -> dict[tuple[int, str], dict[str, Run]]:
+def pairs_by_arm(plan: Plan, runs: Iterable[Run]) -> dict[str, list[Pair]]:
+    """Return each candidate's pairs with the baseline, in the order run. A later try of a round takes its place."""
     rounds: defaultdict[tuple[int, str], dict[str, Run]] = defaultdict(dict)
     for run in runs:
         if run.status == "ok" and run.purpose == "timed":
             rounds[run.pair, run.allocation][run.arm] = run
-    return rounds
+    chosen: dict[str, dict[int, Pair]] = {arm.name: {} for arm in plan.arms[1:]}
+    for (number, _), by_arm in rounds.items():
+        if baseline := by_arm.get(plan.arms[0].name):
+            for arm in by_arm.keys() & chosen.keys():
+                chosen[arm][number] = Pair(baseline, by_arm[arm])
+    return {arm: sorted(pairs.values(), key=lambda pair: pair.candidate.number) for arm, pairs in chosen.items()}
 
 
-def _is_complete(plan: Plan, by_arm: dict[str, Run]) -> bool:
-    return all(arm.name in by_arm for arm in plan.arms)
+def complete_pairs(plan: Plan, runs: Iterable[Run]) -> int:
+    """Return how far a cell has come: the pairs of the row that has most."""
+    return max(map(len, pairs_by_arm(plan, runs).values()), default=0)

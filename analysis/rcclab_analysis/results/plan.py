@@ -1,14 +1,22 @@
-"""`plan.json`: what a sweep compares and how it decides. It is fixed before the first run."""
+"""`plan.json`: what a sweep compares and how it decides. It is fixed at submit, and only `extend` adds to it."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-FORMAT = 1
-"""The version of the whole results folder."""
+FORMAT = 2
+"""The version of the whole results folder. Format 2 only adds fields, whose defaults say what format 1 meant."""
 
 Measure = Literal["steps", "bandwidth", "markers"]
 """What a run gives: step times, an rccl-tests table, or only a line that says that it passed."""
+
+Method = Literal["capped", "sequential"]
+"""How a row allows for a look after each pair. `capped` splits its 5 % over the looks that the cap allows, and is how
+format 1 stopped. `sequential` needs no cap. A fixed number of pairs has one look under either.
+"""
+
+Allowance = Literal["loss-differs", "work-differs"]
+"""A way in which the arms are meant to differ, and that would otherwise make a row invalid."""
 
 
 class Arm(Struct, frozen=True, kw_only=True):
@@ -16,7 +24,22 @@ class Arm(Struct, frozen=True, kw_only=True):
 
     name: str
     settings: dict[str, str] = {}
-    """All that defines the arm, flat and as typed: `image`, `library`, `overlay.cmake`, `env.NAME`."""
+    """All that defines the arm, flat and as typed: `image`, `library`, `overlay.cmake`, `env.NAME`, `workload.KEY`."""
+
+
+class Noise(Struct, frozen=True):
+    """How far one pair's log ratio strays, as earlier comparisons showed: a standard deviation."""
+
+    by_medians: float
+    by_means: float
+    degrees_of_freedom: int
+
+
+class Probe(Struct, frozen=True):
+    """For a step of a bisection, which only asks on which side of the threshold a commit lies."""
+
+    noise: Noise
+    statistic: Literal["median", "mean"]
 
 
 class Gate(Struct, frozen=True, kw_only=True):
@@ -25,6 +48,16 @@ class Gate(Struct, frozen=True, kw_only=True):
     threshold_percent: float = 2.0
     every: str = "night"
     """`night`, or a weekday in lower case."""
+    history: dict[str, Noise] = {}
+    """By candidate: the noise of its recent nights, by which one pair can pass it."""
+    probe: Probe | None = None
+
+
+class Extension(Struct, frozen=True):
+    """The limits that `extend` gave one row, in place of its cell's. Earlier pairs count toward them."""
+
+    min_pairs: int
+    max_pairs: int
 
 
 class Cell(Struct, frozen=True, kw_only=True):
@@ -46,9 +79,15 @@ class Cell(Struct, frozen=True, kw_only=True):
     sizes: tuple[int, ...] = ()
     """The message sizes, in bytes, that a bandwidth verdict rests on. Empty means the largest."""
     gpu: str | None = None
+    gpus: int | None = None
+    """On each node."""
     precision: str | None = None
     min_pairs: int = 2
     max_pairs: int = 6
+    min_pairs_set: bool = False
+    """Whether the user chose `min_pairs`. Otherwise a quiet night may stop before it."""
+    extensions: dict[str, Extension] = {}
+    """By candidate."""
     gate: Gate = Gate()
 
 
@@ -61,6 +100,13 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The first is the baseline."""
     cells: tuple[Cell, ...]
     margin_percent: float = 1.0
+    method: Method = "capped"
+    goal: Literal["compare", "best"] = "compare"
+    length: Literal["full", "auto"] = "full"
+    explain: bool = False
+    allow: tuple[Allowance, ...] = ()
+    same_library: bool = False
+    """A declared A/A test: the arms may map one library."""
     gate_rows: int | None = None
     """Set for a nightly sweep: cells then stop by the gate's rule, at a level corrected for this many rows."""
     label: str = ""

@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 Status = Literal["running", "ok", "failed", "invalid", "abandoned"]
 """`invalid` ran, but not as its arm claims. `abandoned` lost its job before it ended."""
 
-Purpose = Literal["timed", "smoke", "profiled"]
+Purpose = Literal["timed", "smoke", "race", "profiled"]
 """Only timed runs enter a verdict."""
 
 
@@ -73,6 +73,8 @@ class Run(Struct, frozen=True, kw_only=True):
     pair: int
     """From 1 for a timed run, and 0 for any other."""
     purpose: Purpose = "timed"
+    round: int = 0
+    """For a run of a race: its round, from 1."""
     allocation: str
     """Runs make a pair only when they share `pair` and this."""
     status: Status
@@ -81,6 +83,15 @@ class Run(Struct, frozen=True, kw_only=True):
     """The rank to blame."""
     detail: str = ""
     """One sentence on why the run does not count."""
+    final: bool = False
+    """It did not end well, and its arm gets no further try in this allocation."""
+    late_cause: str | None = None
+    late_detail: str = ""
+    """A crash or hang after the last step. The steps count, and so does the fault, against the arm."""
+    stopped_after: int | None = None
+    """How many step lines rcclab took before it ended the run on purpose. Any later ones do not count."""
+    cut: bool = False
+    """It was stopped after a few steps, because the effect was plain. Its pair is compared on those steps."""
     evidence: tuple[str, ...] = ()
     advice: str | None = None
     notes: tuple[str, ...] = ()
@@ -89,6 +100,14 @@ class Run(Struct, frozen=True, kw_only=True):
     resolution: float = 0.001
     """The step, in seconds, to which the log rounds its times."""
     transport: str | None = None
+    network: str | None = None
+    """The library's own name for its network, such as `IB` or `IB-CAST`."""
+    tuning: str | None = None
+    """The tuning table that the library loaded."""
+    work: dict[str, str] = {}
+    """What a step does, as far as the logs say: `batch size`, `tokens a step`, `ranks`, `nodes`."""
+    inputs: dict[str, str] = {}
+    """A digest of each script, config and image as the run started. A key means the same thing in every arm."""
     started: float = 0.0
     ended: float | None = None
     ranks: tuple[Rank, ...] = ()
@@ -105,6 +124,8 @@ class Allocation(Struct, frozen=True, kw_only=True):
     job: str
     nodes: tuple[str, ...]
     started: float
+    ended: float | None = None
+    """None while it runs, and where its driver was killed."""
 
 
 class CellRecord(Struct, frozen=True, kw_only=True):
@@ -115,6 +136,8 @@ class CellRecord(Struct, frozen=True, kw_only=True):
     detail: str = ""
     notes: tuple[str, ...] = ()
     allocations: tuple[Allocation, ...] = ()
+    last_run: int | None = None
+    """The number of the last run on record when the driver ended. A reader that lacks it sees the folder late."""
     unbuilt_arm: str | None = None
     """The arm whose source does not build, where that is why the cell never started."""
 

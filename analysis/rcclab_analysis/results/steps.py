@@ -9,6 +9,8 @@ from rcclab_analysis.results.records import Run, Step
 
 FULL_WARMUP = 10
 """Step time drifts until about here."""
+CUT_FROM = 3
+"""A run that was cut is measured from this step on, counting from 0."""
 
 
 def default_warmup(step_count: int) -> int:
@@ -33,15 +35,26 @@ def cell_warmup(cell: Cell, runs: Iterable[Run]) -> int:
     """Return the one warm-up that all runs of a cell get."""
     if cell.warmup is not None:
         return cell.warmup
-    counts = [len(step_numbers(run)) for run in runs if run.status == "ok" and run.purpose == "timed"]
+    counts = [
+        len(step_numbers(run))
+        for run in runs
+        if run.status == "ok" and run.purpose in ("timed", "race") and not run.cut
+    ]
     return default_warmup(median_low(counts) if counts else cell.steps or 2 * FULL_WARMUP)
 
 
 def steady_values(run: Run, warmup: int, field: str = "seconds") -> dict[int, float]:
-    """Return one field of `Step` after warm-up, by step and in order: the median over the ranks that report it."""
+    """Return one field of `Step` for the steps that a run is measured on."""
+    return step_values(run, min(warmup, CUT_FROM) if run.cut else warmup, field)
+
+
+def step_values(run: Run, skip: int, field: str = "seconds") -> dict[int, float]:
+    """Return one field of `Step` after the first `skip`, by step and in order: the median over the ranks."""
     reported: defaultdict[int, list[float]] = defaultdict(list)
     for rank in run.ranks:
         for step in rank.steps:
             if (value := getattr(step, field)) is not None:
                 reported[step.step].append(value)
-    return {number: median(reported[number]) for number in step_numbers(run)[warmup:] if number in reported}
+    return {
+        number: median(reported[number]) for number in step_numbers(run)[skip : run.stopped_after] if number in reported
+    }

@@ -1,7 +1,8 @@
 """Compare two arms. The pair is the unit: steps within a run are correlated, and runs differ from each other."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import fmean, median
 
 import numpy as np
@@ -10,7 +11,11 @@ from msgspec import Struct
 from rcclab_analysis import wording
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.stats.choices import Statistic, check_choices
-from rcclab_analysis.stats.effect import ALPHA, MOST_PAIRS, Effect, Verdict, look_alpha
+from rcclab_analysis.stats.effect import Effect, Verdict
+from rcclab_analysis.stats.rules import Fixed, Rule, Sequential, looks
+
+_MOST_PAIRS = 1000
+"""The estimate of the pairs needed gives up here."""
 
 _STATISTICS: dict[Statistic, Callable[[Sequence[float]], float]] = {
     "median": median,
@@ -31,7 +36,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     baseline_seconds: float
     candidate_seconds: float
     confidence_percent: float
-    """The interval's level: above 95 where it allows for several looks."""
+    """The interval's level. For the sequential rule it holds over all looks together."""
     pairs_needed: int | None
     """For `undecided`: about how many more pairs would settle it, if that can be told."""
     notes: tuple[str, ...]
@@ -56,8 +61,8 @@ def compare(
     """Say whether the candidate's step time differs from the baseline's.
 
     Each side holds one sequence of steady-state step seconds for each run, and the i-th runs make a pair. With
-    `max_pairs`, the interval allows for a look after every pair from the second up to that cap. `resolution` is the
-    step, in seconds, to which the times were rounded.
+    a `max_pairs` above 2, the interval allows for a look after every pair, so you may stop at the first verdict.
+    `resolution` is the step, in seconds, to which the times were rounded.
     """
     check_choices(statistic, margin_percent)
     old, new = _runs(baseline, "baseline"), _runs(candidate, "candidate")
@@ -80,34 +85,35 @@ def compare(
             del before[shared:], after[shared:]
     if not all(median(run) > 0 for run in (*old, *new)):
         raise InputError("a run's median step time is 0, which gives no ratio. Give the times with more digits.")
-    alpha = ALPHA if max_pairs is None else look_alpha(2, max_pairs)
-    return decide(old, new, alpha, statistic, margin_percent, resolution, notes)
+    rule = Sequential() if max_pairs and looks(2, max_pairs) > 1 else Fixed()
+    return decide(old, new, rule, statistic, margin_percent, resolution, notes=notes)
 
 
 def decide(
     baseline: Sequence[Sequence[float]],
     candidate: Sequence[Sequence[float]],
-    alpha: float,
+    rule: Rule,
     statistic: Statistic,
     margin: float,
     resolution: float,
+    *,
+    allocations: Sequence[Hashable] = (),
+    next_rule: Rule | None = None,
     notes: Sequence[str] = (),
 ) -> Comparison:
-    """Compare runs that are known to be sound and paired, at level `alpha`."""
+    """Compare runs that are known to be sound and paired. `next_rule` is the one that further pairs would go by."""
     effects = {
-        name: Effect.between([value(run) for run in baseline], [value(run) for run in candidate], resolution)
+        name: Effect.between(list(map(value, baseline)), list(map(value, candidate)), resolution, allocations)
         for name, value in _STATISTICS.items()
         if name in ("median", "mean", statistic)
     }
     effect, means = effects[statistic], effects["mean"]
-    verdict = effect.verdict(alpha, margin)
-    needed = effect.pairs_needed(alpha, margin) if verdict == "undecided" else None
-    remarks = [_why_undecided(effect, needed, margin)] if verdict == "undecided" else []
-    if disagreement := _disagreement(effects["median"], means, alpha, margin):
-        remarks.append(disagreement)
-    if verdict == "same" and means.verdict(alpha, margin) == "slower":
-        verdict = "undecided"
-    low, high = effect.interval(alpha) or (None, None)
+    verdict = _verdict(rule, effect, means, margin)
+    needed = _pairs_needed(next_rule or rule, effect, means, margin) if verdict == "undecided" else None
+    remarks = list(filter(None, [_disagreement(effects["median"], means, rule, margin)]))
+    if verdict == "undecided":
+        remarks.append(_why_undecided(effect, needed, margin))
+    low, high = rule.interval(effect) or (None, None)
     return Comparison(
         verdict=verdict,
         delta_percent=effect.delta_percent,
@@ -116,7 +122,7 @@ def decide(
         pairs=len(baseline),
         baseline_seconds=effect.baseline,
         candidate_seconds=effect.candidate,
-        confidence_percent=100 * (1 - alpha),
+        confidence_percent=rule.confidence_percent,
         pairs_needed=needed,
         notes=(*notes, *remarks),
         medians=effects["median"],
@@ -124,8 +130,26 @@ def decide(
     )
 
 
+def _verdict(rule: Rule, effect: Effect, means: Effect, margin: float, pairs: int | None = None) -> Verdict:
+    verdict = rule.verdict(effect, margin, pairs)
+    if verdict == "same" and not rule.means_allow_same(means, margin, pairs):
+        return "undecided"
+    if verdict == "faster" and means.delta_percent > margin and rule.verdict(means, margin, pairs) == "slower":
+        return "undecided"  # Its usual step is faster, and its stalls cost more than that gains.
+    return verdict
+
+
+def _pairs_needed(rule: Rule, effect: Effect, means: Effect, margin: float) -> int | None:
+    """Estimate how many more pairs would give a verdict, if the delta and its spread stayed as they are."""
+    if effect.pairs < 2:
+        return None
+    totals = range(effect.pairs + 1, _MOST_PAIRS + 1)
+    place = bisect_left(totals, True, key=lambda total: _verdict(rule, effect, means, margin, total) != "undecided")
+    return place + 1 if place < len(totals) else None
+
+
 def _why_undecided(effect: Effect, needed: int | None, margin: float) -> str:
-    if len(effect.log_ratios) < 2:
+    if effect.pairs < 2:
         return "One pair gives a delta but no interval. A verdict needs at least one more pair."
     if needed:
         more = wording.counted(needed, "more pair")
@@ -135,12 +159,12 @@ def _why_undecided(effect: Effect, needed: int | None, margin: float) -> str:
             f"The log rounds its times to {100 * effect.rounding:.2g} % of a step, which is too coarse for a margin of "
             f"±{margin:g} %. Print more digits, or make the steps longer."
         )
-    return f"At this noise, even {MOST_PAIRS:,} pairs would not give a verdict. Use quieter nodes or a wider margin."
+    return f"Even {_MOST_PAIRS:,} such pairs would not give a verdict. Judge by the mean, or use a wider margin."
 
 
-def _disagreement(medians: Effect, means: Effect, alpha: float, margin: float) -> str | None:
-    by_medians, by_means = medians.verdict(alpha, margin), means.verdict(alpha, margin)
-    gap = 100 * (fmean(means.log_ratios) - fmean(medians.log_ratios))
+def _disagreement(medians: Effect, means: Effect, rule: Rule, margin: float) -> str | None:
+    by_medians, by_means = rule.verdict(medians, margin), rule.verdict(means, margin)
+    gap = 100 * (means.log_ratio - medians.log_ratio)
     if by_medians == by_means == "undecided":
         disagree = abs(gap) > max(margin, abs(medians.delta_percent))
     elif "undecided" in (by_medians, by_means):

@@ -1,29 +1,25 @@
-"""The paired t interval on log ratios, and the verdict that follows from it."""
+"""How one statistic of a run changes between the arms, as log ratios of pairs, and how noisy those are."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from scipy.special import stdtrit
 
 Verdict = Literal["slower", "faster", "same", "undecided", "invalid"]
 
-ALPHA = 0.05
-"""The chance that a row of two equal arms comes out `slower` or `faster`, over all its looks."""
 
-MOST_PAIRS = 1000
-"""The estimate of the pairs needed gives up here."""
+class Spread(NamedTuple):
+    """An estimate of the standard deviation of one pair's log ratio."""
 
+    deviation: float
+    degrees_of_freedom: int
 
-def look_alpha(min_pairs: int, max_pairs: int) -> float:
-    """Return the level of one look, where there is one after each pair from `min_pairs` to `max_pairs`.
-
-    This is Bonferroni's split. The textbook Pocock level assumes a known variance, and is too lax for a t test.
-    """
-    return ALPHA / max(1, max_pairs - max(2, min_pairs) + 1)
+    def half_width(self, tail: float, pairs: int) -> float:
+        """Return how far above the truth the mean of `pairs` pairs lies with chance `tail`."""
+        return float(stdtrit(self.degrees_of_freedom, 1 - tail)) * self.deviation / math.sqrt(pairs)
 
 
 class Effect(Struct, frozen=True, kw_only=True):
@@ -36,43 +32,62 @@ class Effect(Struct, frozen=True, kw_only=True):
     """log(candidate / baseline) of each pair."""
     rounding: float
     """One rounding step of the log, relative to the smaller arm."""
+    block_shifts: tuple[float, ...] = ()
+    """How much log(baseline × candidate) moved from pair 1 to pair 2, from 3 to 4 and so on, within one allocation."""
 
     @classmethod
-    def between(cls, baseline: Sequence[float], candidate: Sequence[float], resolution: float) -> "Effect":
-        """Take one positive value for each run, with the i-th of each side a pair."""
+    def between(
+        cls,
+        baseline: Sequence[float],
+        candidate: Sequence[float],
+        resolution: float,
+        allocations: Sequence[Hashable] = (),
+    ) -> "Effect":
+        """Take one positive value for each run, with the i-th of each side a pair, in the order run."""
         old, new = geometric_mean(baseline), geometric_mean(candidate)
-        ratios = tuple(math.log(after / before) for before, after in zip(baseline, candidate, strict=True))
-        return cls(baseline=old, candidate=new, log_ratios=ratios, rounding=resolution / min(old, new))
+        pairs = list(zip(baseline, candidate, strict=True))
+        sums = [math.log(before) + math.log(after) for before, after in pairs]
+        blocks = [at for at in range(1, len(pairs), 2) if not allocations or allocations[at] == allocations[at - 1]]
+        return cls(
+            baseline=old,
+            candidate=new,
+            log_ratios=tuple(math.log(after / before) for before, after in pairs),
+            rounding=resolution / min(old, new),
+            block_shifts=tuple(sums[at] - sums[at - 1] for at in blocks),
+        )
+
+    @property
+    def pairs(self) -> int:
+        return len(self.log_ratios)
+
+    @property
+    def log_ratio(self) -> float:
+        return fmean(self.log_ratios)
 
     @property
     def delta_percent(self) -> float:
-        return _percent(fmean(self.log_ratios))
+        return as_percent(self.log_ratio)
+
+    def paired_spread(self) -> Spread:
+        """From how the pairs' ratios differ, which needs two. What slows both runs of a pair does not enter it."""
+        centre, freedom = self.log_ratio, self.pairs - 1
+        return Spread(math.sqrt(sum((ratio - centre) ** 2 for ratio in self.log_ratios) / freedom), freedom)
+
+    def block_spread(self) -> Spread:
+        """Also from how neighbouring pairs differ in level. That gives two pairs a second degree of freedom."""
+        paired = self.paired_spread()
+        squares = paired.deviation**2 * paired.degrees_of_freedom + sum(shift**2 / 2 for shift in self.block_shifts)
+        freedom = paired.degrees_of_freedom + len(self.block_shifts)
+        return Spread(math.sqrt(squares / freedom), freedom)
+
+    def around(self, half_width: float) -> tuple[float, float]:
+        """Return the delta's interval in percent. It is never narrower than rounding, which can hide all noise."""
+        half_width = max(half_width, self.rounding)
+        return as_percent(self.log_ratio - half_width), as_percent(self.log_ratio + half_width)
 
     def interval(self, alpha: float) -> tuple[float, float] | None:
-        """Return the two-sided interval of the delta in percent, at confidence 1 − `alpha`. One pair gives none."""
-        return self._interval(alpha, len(self.log_ratios)) if len(self.log_ratios) > 1 else None
-
-    def verdict(self, alpha: float, margin_percent: float) -> Verdict:
-        interval = self.interval(alpha)
-        return _verdict(*interval, margin_percent) if interval else "undecided"
-
-    def pairs_needed(self, alpha: float, margin_percent: float) -> int | None:
-        """Estimate how many more pairs would give a verdict, if the delta and its spread stayed as they are."""
-        done = len(self.log_ratios)
-        if done < 2:
-            return None
-        totals = range(done, MOST_PAIRS + 1)
-        more = bisect_left(
-            totals, True, key=lambda n: _verdict(*self._interval(alpha, n), margin_percent) != "undecided"
-        )
-        return more if more < len(totals) else None
-
-    def _interval(self, alpha: float, pairs: int) -> tuple[float, float]:
-        centre = fmean(self.log_ratios)
-        variance = sum((ratio - centre) ** 2 for ratio in self.log_ratios) / (len(self.log_ratios) - 1)
-        # Rounded times can agree exactly in every pair, which would give an interval of no width.
-        half = max(float(stdtrit(pairs - 1, 1 - alpha / 2)) * math.sqrt(variance / pairs), self.rounding)
-        return _percent(centre - half), _percent(centre + half)
+        """Return the paired t interval of the delta in percent, at confidence 1 − `alpha`. One pair gives none."""
+        return self.around(self.paired_spread().half_width(alpha / 2, self.pairs)) if self.pairs > 1 else None
 
 
 def geometric_mean(values: Sequence[float]) -> float:
@@ -80,13 +95,5 @@ def geometric_mean(values: Sequence[float]) -> float:
     return values[0] * math.exp(fmean([math.log(value / values[0]) for value in values]))
 
 
-def _percent(log_ratio: float) -> float:
+def as_percent(log_ratio: float) -> float:
     return 100 * math.expm1(min(log_ratio, 700))  # Two pairs far apart would overflow a float.
-
-
-def _verdict(low: float, high: float, margin: float) -> Verdict:
-    if low > 0:
-        return "slower"
-    if high < 0:
-        return "faster"
-    return "same" if -margin <= low and high <= margin else "undecided"

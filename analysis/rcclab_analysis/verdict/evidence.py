@@ -1,50 +1,136 @@
-"""What the runs so far show of one candidate against the baseline. The verdict and the gate both start from this."""
+"""What the runs so far show of each candidate against the baseline. The verdict, gate and race all start from this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from rcclab_analysis.results.pairs import arm_pairs
+from rcclab_analysis.results.pairs import Pair, pairs_by_arm
 from rcclab_analysis.results.plan import Arm, Cell, Plan
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.results.steps import cell_warmup
 from rcclab_analysis.stats.choices import Statistic
 from rcclab_analysis.stats.comparison import Comparison, decide
-from rcclab_analysis.stats.effect import look_alpha
-from rcclab_analysis.verdict import validity
+from rcclab_analysis.stats.losses import Loss
+from rcclab_analysis.stats.rules import Capped, Fixed, Rule, Sequential, looks
+from rcclab_analysis.verdict import likeness, validity
 from rcclab_analysis.verdict.metrics import METRICS
 from rcclab_analysis.verdict.samples import Samples
+
+
+class Limits(NamedTuple):
+    min_pairs: int
+    max_pairs: int
 
 
 @dataclass(frozen=True)
 class Evidence:
     candidate: Arm
     runs: list[Run]
-    """Of the baseline and this candidate."""
+    """The timed and smoke runs of the baseline and this candidate."""
+    pairs_run: int
+    """With those that were left out of `samples`."""
+    limits: Limits
+    rule: Rule
     warmup: int | None
     samples: Samples
     invalid: list[str]
     """Why there can be no verdict."""
+    doubts: list[str]
+    """What casts doubt on a verdict without undoing it. A night with one is not silent."""
+    loss: Loss | None
+    loss_in_doubt: bool
+    """The losses differ, and it takes more pairs to tell whether the arms are why."""
+    loss_diverged: bool
+    """They diverged, and the sweep does not allow that."""
     comparison: Comparison | None
 
     @property
     def all_passed(self) -> bool:
-        return bool(self.samples.pairs) and not any(run.status == "failed" for run in self.runs)
+        return bool(self.samples.pairs) and not any(run.status == "failed" or run.late_cause for run in self.runs)
 
 
-def gather(plan: Plan, cell: Cell, runs: Sequence[Run], candidate: Arm, statistic: Statistic = "median") -> Evidence:
-    baseline, metric = plan.arms[0], METRICS[cell.measure]
+def gather(
+    plan: Plan, cell: Cell, runs: Sequence[Run], candidates: Iterable[Arm], statistic: Statistic = "median"
+) -> list[Evidence]:
+    warmup = cell_warmup(cell, runs) if METRICS[cell.measure].has_steps else None
+    pairs = pairs_by_arm(plan, runs)
+    counting = [run for run in runs if run.purpose in ("timed", "smoke")]
+    return [_row(plan, cell, arm, counting, pairs[arm.name], warmup, statistic) for arm in candidates]
+
+
+def row_limits(cell: Cell, candidate: str) -> Limits:
+    source = cell.extensions.get(candidate, cell)
+    return Limits(source.min_pairs, source.max_pairs)
+
+
+def row_rule(plan: Plan, cell: Cell, candidate: str) -> Rule:
+    """Return the rule that a row stops by, and is reported by."""
+    rows, count = plan.gate_rows or 1, looks(cell.min_pairs, cell.max_pairs)
+    if candidate in cell.extensions or (plan.method == "sequential" and count > 1):
+        return Sequential(rows)
+    return Fixed(rows) if plan.method == "sequential" else Capped(rows, count)
+
+
+def compare_samples(
+    plan: Plan, cell: Cell, samples: Samples, statistic: Statistic = "median", rule: Rule | None = None
+) -> Comparison:
+    """Compare one row's samples, by default under its own rule."""
+    rule = rule or row_rule(plan, cell, samples.pairs[0].candidate.arm)
+    return decide(
+        samples.baseline,
+        samples.candidate,
+        rule,
+        statistic,
+        plan.margin_percent,
+        samples.resolution,
+        allocations=[pair.baseline.allocation for pair in samples.pairs],
+        # More pairs for a submitted sweep come from `extend`, which goes by the sequential rule.
+        next_rule=Sequential(rule.rows) if plan.created else rule,
+    )
+
+
+def _row(
+    plan: Plan,
+    cell: Cell,
+    candidate: Arm,
+    runs: Sequence[Run],
+    pairs: list[Pair],
+    warmup: int | None,
+    statistic: Statistic,
+) -> Evidence:
+    baseline, limits, rule = plan.arms[0], row_limits(cell, candidate.name), row_rule(plan, cell, candidate.name)
     own = [run for run in runs if run.arm in (baseline.name, candidate.name)]
-    pairs = arm_pairs(plan, runs, candidate.name)
-    warmup = cell_warmup(cell, runs) if metric.has_steps else None
-    samples = metric.samples(cell, pairs, warmup or 0)
-    invalid = validity.invalid_reasons(baseline, candidate, own)
-    if pairs and not samples.pairs:
+    current, changed = likeness.current_pairs(pairs)
+    samples = METRICS[cell.measure].samples(cell, current, warmup or 0)
+    invalid, doubts = validity.invalid_reasons(baseline, candidate, own), [changed] if changed else []
+    if current and not samples.pairs:
         invalid.append("No pair has values that can be compared.")
-    comparison = compare_samples(plan, cell, samples, statistic) if samples.baseline and not invalid else None
-    return Evidence(candidate, own, warmup, samples, invalid, comparison)
-
-
-def compare_samples(plan: Plan, cell: Cell, samples: Samples, statistic: Statistic = "median") -> Comparison:
-    """Compare at the level that the plan fixes: by the cell's cap, and for a nightly gate by its rows too."""
-    alpha = look_alpha(cell.min_pairs, cell.max_pairs) / (plan.gate_rows or 1)
-    return decide(samples.baseline, samples.candidate, alpha, statistic, plan.margin_percent, samples.resolution)
+    if unlike := likeness.unlike_work(current):
+        if "work-differs" in plan.allow:
+            samples.notes.append(unlike)
+        else:
+            invalid.append(f"{unlike} If that is meant, allow `work-differs`.")
+    loss, gap = likeness.check_loss(current, last_pair=len(pairs) >= limits.max_pairs)
+    must_agree = "loss-differs" not in plan.allow
+    if loss == "diverged" and must_agree:
+        invalid.append(
+            f"The arms' losses part ways (loss-diverged): {gap}. One of them may compute wrong values. If they are "
+            "meant to train differently, allow `loss-differs`."
+        )
+    elif gap and must_agree:
+        doubts.append(f"The losses differ, and it takes more pairs to tell whether the arms are why: {gap}.")
+    return Evidence(
+        candidate=candidate,
+        runs=own,
+        pairs_run=len(pairs),
+        limits=limits,
+        rule=rule,
+        warmup=warmup,
+        samples=samples,
+        invalid=invalid,
+        doubts=doubts,
+        loss=loss,
+        loss_in_doubt=must_agree and loss is None and bool(gap),
+        loss_diverged=must_agree and loss == "diverged",
+        comparison=compare_samples(plan, cell, samples, statistic, rule) if samples.baseline and not invalid else None,
+    )

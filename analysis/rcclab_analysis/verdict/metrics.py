@@ -8,6 +8,9 @@ from rcclab_analysis.results.plan import Cell, Measure
 from rcclab_analysis.results.records import Step, Transfer
 from rcclab_analysis.verdict.samples import Samples, step_samples, transfer_samples
 
+_MOST_NODES, _MOST_GPUS = 128, 8
+"""Assumed where the plan does not say."""
+
 
 class Metric:
     has_times = True
@@ -46,7 +49,7 @@ class _Bandwidth(Metric):
     has_sizes = True
 
     def samples(self, cell: Cell, pairs: list[Pair], warmup: int) -> Samples:
-        return transfer_samples(pairs, cell.sizes)
+        return transfer_samples(pairs, cell.sizes, (cell.nodes or _MOST_NODES) * (cell.gpus or _MOST_GPUS))
 
     def missing(self, steps: Sequence[Step], transfers: Sequence[Transfer]) -> str | None:
         return None if transfers else "no rank printed a row of an rccl-tests table"

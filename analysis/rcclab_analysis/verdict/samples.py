@@ -1,15 +1,18 @@
 """Take from each pair the values that can be compared: the same steps, or the same message sizes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
 from rcclab_analysis import wording
 from rcclab_analysis.results.pairs import Pair
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.results.steps import steady_values
+from rcclab_analysis.results.steps import CUT_FROM, step_values
 from rcclab_analysis.stats.effect import geometric_mean
+
+_ALIGNMENT_BYTES = 32
+"""For each rank: four elements of the widest type."""
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Samples:
     in_seconds: bool = True
     """False where the log has no step time, and the values are seconds for each token."""
     notes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """The notes that tell of a pair that does not count."""
 
     def add(self, pair: Pair, baseline: list[float], candidate: list[float], resolution: float) -> None:
         self.pairs.append(pair)
@@ -31,7 +36,8 @@ class Samples:
         self.resolution = max(self.resolution, resolution)
 
     def leave_out(self, pair: Pair, reason: str) -> None:
-        self.notes.append(f"Pair {pair.baseline.pair} was left out: {reason}")
+        self.left_out.append(f"Pair {pair.baseline.pair} was left out: {reason}")
+        self.notes.append(self.left_out[-1])
 
 
 def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
@@ -40,7 +46,8 @@ def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
     if not samples.in_seconds:
         samples.notes.append("The logs give no step time, so the delta is of the time for each token.")
     for pair in pairs:
-        old, new = (_times(run, warmup, samples.in_seconds) for run in pair)
+        cut = any(run.cut for run in pair)
+        old, new = (_times(run, CUT_FROM if cut else warmup, samples.in_seconds) for run in pair)
         shared = [step for step in old if step in new]
         before, after = [old[step] for step in shared], [new[step] for step in shared]
         if not (old and new):
@@ -51,7 +58,7 @@ def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
         elif not min(median(before), median(after)) > 0:
             samples.leave_out(pair, "its step time rounds to 0. Print more digits, or make the steps longer.")
         else:
-            if old.keys() != new.keys():
+            if old.keys() != new.keys() and not cut:
                 samples.notes.append(
                     f"Pair {pair.baseline.pair} has unequal step counts after warm-up ({_ranges(pair, old, new)}), "
                     f"so only the {wording.counted(len(shared), 'step')} in both were compared."
@@ -59,16 +66,23 @@ def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
             # A rate is rounded to a whole token, which moves its inverse by that inverse squared.
             rounding = max(run.resolution for run in pair) if samples.in_seconds else median(before) ** 2
             samples.add(pair, before, after, rounding)
+    if cuts := [pair for pair in samples.pairs if any(run.cut for run in pair)]:
+        samples.notes.append(
+            f"The effect was plain, so {len(cuts)} of {wording.counted(len(samples.pairs), 'pair')} were cut short "
+            f"and compared on their first steps from step {CUT_FROM} on. `length: full` makes every step."
+        )
     if samples.pairs and (fewest := min(map(len, samples.baseline))) < 3:
         samples.notes.append(f"A run's value rests on only {wording.counted(fewest, 'step')}. Run more steps.")
     return samples
 
 
-def transfer_samples(pairs: Sequence[Pair], sizes: Sequence[int]) -> Samples:
+def transfer_samples(pairs: Sequence[Pair], sizes: Sequence[int], ranks: int) -> Samples:
     """Take each run's time at `sizes`, or at the largest size that all runs have. Each size weighs the same."""
     samples = Samples()
     tables = [[transfer_values(run) for run in pair] for pair in pairs]
-    if not sizes and tables:
+    if sizes and tables:
+        sizes = [_as_printed(size, tables[0][0], ranks) for size in sizes]
+    elif tables:
         each = [set(table) for both in tables for table in both]
         sizes = [max(set.intersection(*each) or set.union(*each), default=0)]
         if any(found != each[0] for found in each):
@@ -91,6 +105,12 @@ def transfer_values(run: Run, name: str = "seconds") -> dict[int, float]:
     return {size: median(reported[size]) for size in sorted(reported)}
 
 
+def _as_printed(size: int, printed: Iterable[int], ranks: int) -> int:
+    """rccl-tests rounds the size of a gather, scatter or all-to-all down, so that it divides among the ranks."""
+    near = (one for one in printed if 0 <= size - one < min(one, _ALIGNMENT_BYTES * ranks))
+    return max(near, default=size)
+
+
 def _has_only_rates(run: Run) -> bool:
     steps = [step for rank in run.ranks for step in rank.steps]
     return all(step.seconds is None for step in steps) and any(step.tokens_per_second for step in steps)
@@ -98,8 +118,8 @@ def _has_only_rates(run: Run) -> bool:
 
 def _times(run: Run, warmup: int, in_seconds: bool) -> dict[int, float]:
     if in_seconds:
-        return steady_values(run, warmup)
-    return {step: 1 / rate for step, rate in steady_values(run, warmup, "tokens_per_second").items() if rate > 0}
+        return step_values(run, warmup)
+    return {step: 1 / rate for step, rate in step_values(run, warmup, "tokens_per_second").items() if rate > 0}
 
 
 def _ranges(pair: Pair, *series: dict[int, float]) -> str:

@@ -13,6 +13,7 @@ from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.records import Run
 
 _CHOOSES_TRANSPORT = ("env.NCCL_IB_DISABLE", "env.NCCL_NET")
+_CHOOSES_LIBRARY = {"library", "overlay.commit"}
 _STRENGTH = ("failed", "unchecked", "proved")
 
 
@@ -49,12 +50,51 @@ def failed_runs(arm: Arm, runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run.arm == arm.name and run.status in ("failed", "abandoned")]
 
 
+def went_wrong(run: Run) -> bool:
+    return run.status in ("failed", "invalid")
+
+
+def faulty_runs(arm: Arm, runs: Sequence[Run]) -> list[Run]:
+    """Return the arm's runs that crashed or hung, before or after their last step. Losing the job is neither."""
+    return [run for run in runs if run.arm == arm.name and (run.status == "failed" or run.late_cause)]
+
+
+def last_failure(arm: Arm, runs: Sequence[Run]) -> Run | None:
+    """Return the arm's last run, if it failed and no other try followed."""
+    last = next((run for run in reversed(runs) if run.arm == arm.name), None)
+    return last if last and last.status == "failed" and last.final else None
+
+
+def is_the_arms_fault(run: Run) -> bool:
+    """Socket fallback and wrong values count against the arm. A failed proof does not."""
+    if run.status == "invalid":
+        return run.cause == "socket-fallback" or not any(check.outcome == "failed" for check in run.checks)
+    return (run.status == "failed" or bool(run.late_cause)) and not cause_named(run.cause or run.late_cause).site
+
+
+def unproved_libraries(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
+    """Tell of an arm that names a library of its own, if no run showed that its trainer had that library."""
+    notes = []
+    for arm in (baseline, candidate):
+        checks = [check for run in runs if run.arm == arm.name for check in run.checks if check.name == "library"]
+        if arm.settings.keys() & _CHOOSES_LIBRARY and checks and not any(one.outcome == "proved" for one in checks):
+            notes.append(f"No run of {arm.name} was shown to use its library: {checks[-1].detail.rstrip('.')}.")
+    return notes
+
+
 def failure_notes(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
     """Count each arm's failed runs, and point out an arm that hangs where the other ran well."""
-    if not (failed_runs(baseline, runs) or failed_runs(candidate, runs)):
-        return []
-    notes = [f"Failed runs: {_failures(baseline, runs)}; {_failures(candidate, runs)}."]
+    notes = []
+    if failed_runs(baseline, runs) or failed_runs(candidate, runs):
+        notes.append(f"Failed runs: {_failures(baseline, runs)}; {_failures(candidate, runs)}.")
     for arm, other in ((baseline, candidate), (candidate, baseline)):
+        if late := [run for run in runs if run.arm == arm.name and run.late_cause]:
+            notes.append(
+                f"{wording.counted(len(late), 'run')} of {arm.name} failed after the last step ({late[0].late_cause}): "
+                f"{late[0].late_detail.rstrip('.')}."
+            )
+        if last := last_failure(arm, runs):
+            notes.append(f"{arm.name} was given up ({last.cause}): {last.detail.rstrip('.')}.")
         ran_well = any(run.arm == other.name and run.status == "ok" for run in runs)
         if _hung(arm, runs) and ran_well and not _hung(other, runs):
             notes.append(f"{arm.name} hung where {other.name} did not. That is a finding, and no delta includes it.")

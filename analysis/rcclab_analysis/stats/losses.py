@@ -1,0 +1,109 @@
+"""Whether two arms' losses agree, step by step, given how much the runs of one arm differ from each other."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Loss = Literal["identical", "close", "diverged"]
+Curves = NDArray[np.float64]
+"""One row for each run, and one column for each step."""
+
+_TOLERANCE = 0.01
+"""Of the loss. Another order of reduction stays within this, even where the runs of one arm agree exactly."""
+_LEAST_LEVEL = 0.02
+"""Of the largest loss. Differences are relative to at least this, since a loss near 0 has no stable digits."""
+_CLOSE_DEVIATIONS = 5
+_WRONG_DIVERGED = 0.001
+_ONE_PAIR_TOLERANCE = 0.5
+_STEPS_IN_A_ROW = 3
+_SPIKE = 10
+"""A gap counts if it lasts `_STEPS_IN_A_ROW`, or if one step's is this many times the limit."""
+_WINDOW = 11
+
+
+class Gap(NamedTuple):
+    """Where the arms' losses are furthest apart."""
+
+    pair: int
+    step: int
+    """A row and a column of the curves."""
+
+
+class LossFinding(NamedTuple):
+    loss: Loss | None
+    """None where the losses differ, and these runs cannot tell whether the arms are why."""
+    gap: Gap | None = None
+
+
+def compare_losses(baseline: Curves, candidate: Curves, *, last_pair: bool = False) -> LossFinding:
+    """Compare the i-th runs of each side. A step that a run lacks is NaN, and every pair shares at least one step.
+
+    One pair shows no spread. It is `diverged` only if it is the `last_pair` that there will be, and the gap is gross.
+    """
+    gaps = np.nan_to_num(candidate - baseline)
+    if not gaps.any():
+        return LossFinding("identical")
+    level = _level(baseline, candidate)
+    relative = gaps / level
+    floor = np.maximum(_TOLERANCE, 1.5 * _last_digit(baseline, candidate) / level)
+    if not _parts(relative, floor):
+        return LossFinding("close")
+    pair, step = np.unravel_index(np.abs(relative).argmax(), relative.shape)
+    gap = Gap(int(pair), int(step))
+    if len(baseline) == 1:
+        jitter = np.abs(np.diff(relative[0])).mean() if relative.size > 1 else 0
+        gross = last_pair and _parts(relative, np.maximum(floor, max(_ONE_PAIR_TOLERANCE, _CLOSE_DEVIATIONS * jitter)))
+        return LossFinding("diverged" if gross else None, gap)
+    # By the steadier arm, or one run that diverges would widen the limit that it is held to.
+    noise, freedom = min((_noise(runs / level) for runs in (baseline, candidate)), key=lambda one: one[0].mean())
+    deviations = max(_CLOSE_DEVIATIONS, float(stdtrit(freedom, 1 - _WRONG_DIVERGED / 2)))
+    if _parts(relative, np.maximum(floor, deviations * noise)):
+        return LossFinding("diverged", gap)
+    return (
+        LossFinding(None, gap)
+        if _parts(relative, np.maximum(floor, _CLOSE_DEVIATIONS * noise))
+        else LossFinding("close")
+    )
+
+
+def _level(baseline: Curves, candidate: Curves) -> Curves:
+    """Return the size of the loss at each step, by the arm where it is smaller."""
+    sizes = np.nan_to_num(np.fmin(*(_mean(np.abs(runs)) for runs in (baseline, candidate))))
+    level: Curves = np.maximum(sizes, _LEAST_LEVEL * sizes.max() or 1)
+    return level
+
+
+def _last_digit(*sides: Curves) -> float:
+    """Return the step to which the losses were printed. A loss of 2.5 at every step does not show that it is 0.1."""
+    values = np.nan_to_num(np.concatenate(sides))
+    return next((10.0**-digits for digits in range(2, 7) if np.array_equal(values.round(digits), values)), 0)
+
+
+def _noise(runs: Curves) -> tuple[Curves, float]:
+    """Return the deviation of the gap between two runs of this arm, at each step, and its degrees of freedom."""
+    residuals = np.nan_to_num(runs - _mean(runs))
+    freedom = np.maximum(np.isfinite(runs).sum(axis=0) - 1, 0)
+    squares = (residuals**2).sum(axis=0)
+    if not squares.any():
+        return squares, np.inf
+    nearby = [np.convolve(np.pad(terms, _WINDOW // 2), np.ones(_WINDOW), "valid") for terms in (squares, freedom)]
+    variance = np.maximum(nearby[0] / np.maximum(nearby[1], 1), squares.sum() / freedom.sum())
+    # Runs that differ by a steady offset give one observation each, however many steps they have.
+    carry_over = np.clip((residuals[:, 1:] * residuals[:, :-1]).sum() / squares.sum(), 0, 1)
+    return np.sqrt(2 * variance), max(len(runs) - 1, freedom.sum() * (1 - carry_over) / (1 + carry_over))
+
+
+def _parts(gaps: Curves, limit: Curves) -> bool:
+    """Whether some pair's gap lies beyond the limit, on one side, for several steps in a row or far beyond for one."""
+    if (np.abs(gaps) > _SPIKE * limit).any():
+        return True
+    beyond = np.sign(gaps) * (np.abs(gaps) > limit)
+    length = min(_STEPS_IN_A_ROW, beyond.shape[1])
+    return any((np.abs(np.convolve(row, np.ones(length), "valid")) == length).any() for row in beyond)
+
+
+def _mean(runs: Curves) -> Curves:
+    counts = np.isfinite(runs).sum(axis=0)
+    return np.where(counts, np.nansum(runs, axis=0) / np.maximum(counts, 1), np.nan)

@@ -1,0 +1,70 @@
+"""Which arms have dropped out of a race, and why. A fault of the site, or one that the baseline shares, drops none."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from rcclab_analysis import wording
+from rcclab_analysis.results.causes import cause_named
+from rcclab_analysis.results.plan import Plan
+from rcclab_analysis.results.records import Run
+from rcclab_analysis.verdict import validity
+from rcclab_analysis.verdict.evidence import Evidence
+
+
+class Dropout(NamedTuple):
+    cause: str | None
+    detail: str
+    run: int | None = None
+    """The number of the run that shows it, where one does."""
+
+
+def in_the_race(plan: Plan, runs: Sequence[Run]) -> dict[str, Dropout]:
+    """Return the arms with a run that failed or was invalid, before or during their confirmation."""
+    found: dict[str, Dropout] = {}
+    site_faults: Counter[str] = Counter()
+    for streak in _failure_streaks(runs):
+        if any(run.arm == plan.arms[0].name and run.final for run in streak):
+            continue
+        for run in streak:
+            by_the_site = cause_named(run.cause).site
+            site_faults[run.arm] += by_the_site and run.final
+            # A container that twice fails to start, while the baseline's starts, is the arm's own.
+            if not by_the_site or (run.cause == "container-error" and site_faults[run.arm] > 1):
+                found.setdefault(run.arm, Dropout(run.cause, run.detail, run.number))
+    found.pop(plan.arms[0].name, None)
+    return found
+
+
+def in_confirmation(plan: Plan, rows: Iterable[Evidence]) -> dict[str, Dropout]:
+    """Return the leaders that failed a check against the baseline."""
+    return {row.candidate.name: dropout for row in rows if (dropout := _failed_check(plan, row))}
+
+
+def _failed_check(plan: Plan, row: Evidence) -> Dropout | None:
+    baseline = plan.arms[0]
+    if any(run.arm == baseline.name and run.status == "invalid" for run in row.runs):
+        return None
+    if bad := next((run for run in row.runs if run.status == "invalid"), None):
+        return Dropout(bad.cause, bad.detail, bad.number)
+    if row.invalid:
+        return Dropout("loss-diverged" if row.loss_diverged else None, row.invalid[0].rstrip("."))
+    if row.loss_in_doubt and row.pairs_run >= row.limits.max_pairs:
+        return Dropout(None, "its loss was not shown to agree with the baseline's")
+    shared = {run.late_cause for run in row.runs if run.arm == baseline.name}
+    for run in row.runs:
+        if run.late_cause and run.late_cause not in shared and not cause_named(run.late_cause).site:
+            return Dropout(run.late_cause, run.late_detail, run.number)
+    if row.comparison and row.comparison.verdict == "faster" and row.comparison.means.delta_percent >= 0:
+        by_means = wording.percent(row.comparison.means.delta_percent)
+        return Dropout(None, f"its median step is faster, but rare slow steps make its mean {by_means}")
+    return None
+
+
+def _failure_streaks(runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """Yield the runs that went wrong with no good one between them, one allocation at a time."""
+    ended = (run for run in runs if run.purpose != "profiled" and (run.status == "ok" or validity.went_wrong(run)))
+    for (_, good), streak in itertools.groupby(ended, lambda run: (run.allocation, run.status == "ok")):
+        if not good:
+            yield list(streak)

@@ -1,0 +1,79 @@
+"""Whether a row compares like with like: the same inputs, the same work, and losses that agree."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from rcclab_analysis import wording
+from rcclab_analysis.results.pairs import Pair
+from rcclab_analysis.results.records import Run
+from rcclab_analysis.stats.losses import Loss, compare_losses
+
+
+class LossCheck(NamedTuple):
+    loss: Loss | None = None
+    gap: str = ""
+    """Where the losses are furthest apart, as a phrase. With no `loss`, more pairs may tell whether they diverge."""
+
+
+def current_pairs(pairs: Sequence[Pair]) -> tuple[list[Pair], str | None]:
+    """Return the pairs that ran on the latest inputs, and a note if others were left out."""
+    runs = sorted((run for pair in pairs for run in pair), key=lambda run: run.number)
+    latest = {name: digest for run in runs for name, digest in run.inputs.items()}
+    changed = [
+        [name for run in pair for name, digest in run.inputs.items() if digest != latest[name]] for pair in pairs
+    ]
+    stale = [str(pair.baseline.pair) for pair, names in zip(pairs, changed, strict=True) if names]
+    if not stale:
+        return list(pairs), None
+    what = wording.some(list(dict.fromkeys(name for names in changed for name in names)))
+    which = f"pair {stale[0]} was" if len(stale) == 1 else f"pairs {wording.some(stale)} were"
+    note = f"Changed while the sweep ran: {what}. Runs from before and after are not pooled, so {which} left out."
+    return [pair for pair, names in zip(pairs, changed, strict=True) if not names], note
+
+
+def unlike_work(pairs: Sequence[Pair]) -> str | None:
+    """Say in what the runs' work differs, as far as their logs give it."""
+    seen: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for run in (run for pair in pairs for run in pair):
+        for fact, value in run.work.items():
+            seen[fact][run.arm][value] = None
+    unlike = [
+        f"{fact} ({'; '.join(f'{arm}: {wording.some(list(values))}' for arm, values in by_arm.items())})"
+        for fact, by_arm in seen.items()
+        if len({value for values in by_arm.values() for value in values}) > 1
+    ]
+    return f"The runs did not do the same work: they differ in {', '.join(unlike)}." if unlike else None
+
+
+def check_loss(pairs: Sequence[Pair], *, last_pair: bool) -> LossCheck:
+    """Compare the losses of every step, warm-up included."""
+    curves = [(pair, _losses(pair.baseline), _losses(pair.candidate)) for pair in pairs]
+    curves = [(pair, old, new) for pair, old, new in curves if old.keys() & new.keys()]
+    if not curves:
+        return LossCheck()
+    steps = sorted({step for _, old, new in curves for step in old.keys() & new.keys()})
+    baseline = np.array([[old.get(step, np.nan) for step in steps] for _, old, _ in curves])
+    candidate = np.array([[new.get(step, np.nan) for step in steps] for _, _, new in curves])
+    loss, gap = compare_losses(baseline, candidate, last_pair=last_pair)
+    if gap is None:
+        return LossCheck(loss)
+    pair = curves[gap.pair][0]
+    return LossCheck(
+        loss,
+        f"at step {steps[gap.step]} of pair {pair.baseline.pair}, {pair.baseline.arm} has {baseline[gap]:.4g} and "
+        f"{pair.candidate.arm} has {candidate[gap]:.4g}",
+    )
+
+
+def _losses(run: Run) -> dict[int, float]:
+    """The mean over the ranks. A median would hide one rank that computes wrong values."""
+    reported: defaultdict[int, list[float]] = defaultdict(list)
+    for rank in run.ranks:
+        for step in rank.steps[: run.stopped_after]:
+            if step.loss is not None and abs(step.loss) < 1e100:
+                reported[step.step].append(step.loss)
+    return {step: losses[0] if min(losses) == max(losses) else fmean(losses) for step, losses in reported.items()}
