@@ -68,8 +68,7 @@ def _drift(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list
     changes = []
     for run in runs:
         third = len(run) // 3
-        first, last = np.array(run[:third]), np.array(run[-third:])
-        later_longer = np.mean(np.sign(last[:, None] - first))
+        later_longer = _dominance(run[-third:], run[:third])
         start, end = median(run[:third]), median(run[-third:])
         clear = abs(later_longer) > 0.9 and abs(end - start) > 2 * resolution and start > 0
         changes.append(end / start - 1 if clear else 0)
@@ -80,6 +79,16 @@ def _drift(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list
         f"Step time drifts in {arm}: {wording.percent(100 * change)} from the first third of a run to the last. "
         "Try a longer warm-up, and look at the timeline."
     ]
+
+
+def _dominance(these: Sequence[float], those: Sequence[float]) -> float:
+    """Return Cliff's delta: 1 if all of these exceed all of those, and -1 for the reverse.
+
+    Comparing every value with every other would need memory in the square of the steps.
+    """
+    ordered = np.sort(those)
+    below, not_above = np.searchsorted(ordered, these, "left"), np.searchsorted(ordered, these, "right")
+    return float(np.mean(below + not_above)) / len(ordered) - 1
 
 
 def _two_modes(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list[str]:
