@@ -1,0 +1,1 @@
+"""Read profiler traces, split each rank's time, and say why two arms differ."""

@@ -1,0 +1,142 @@
+"""Say why two arms' steps differ. This is pure."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import median_low
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rcclab_analysis import wording
+from rcclab_analysis.traces.explanation import ArmTime, ExplainedRow, RankTime, Reason
+
+LEAST_PERCENT = 2.0
+"""A traced step must change by more than this to have a reason."""
+_AGREEMENT = 2.0
+"""The traced and the timed difference agree if neither is more than this many times the other."""
+
+
+class CollectiveChange(NamedTuple):
+    """One kind and size of collective in each arm. Calls and seconds are for one step."""
+
+    kind: str
+    bytes: int | None
+    calls: tuple[float, ...]
+    seconds: tuple[float, ...]
+
+
+def typical(arm: ArmTime, part: Callable[[RankTime], float]) -> float:
+    """Return a part's seconds in one step, as the lower median over ranks, which one slow rank does not move."""
+    return arm.per_step(median_low(map(part, arm.ranks)))
+
+
+def milliseconds(seconds: float, sign: str = "") -> str:
+    return f"{seconds * 1e3:{sign}z,.{1 if abs(seconds) >= 0.01 else 3}f} ms"
+
+
+def describe_arm(arm: ArmTime) -> ExplainedRow:
+    """Say where one arm's time went."""
+    totals = {
+        "compute": sum(rank.compute_seconds for rank in arm.ranks),
+        "exposed communication": sum(rank.exposed_communication_seconds for rank in arm.ranks),
+        "exposed copy": sum(rank.exposed_copy_seconds for rank in arm.ranks),
+        "idle": sum(rank.idle_seconds for rank in arm.ranks),
+    }
+    whole = sum(totals.values()) or 1
+    shares = ", ".join(
+        f"{100 * totals[part] / whole:.0f} % {part}" for part in sorted(totals, key=lambda p: -totals[p])
+    )
+    length = milliseconds(typical(arm, lambda rank: rank.window_seconds))
+    late = f"Rank {arm.straggler} is a straggler, and a" if arm.straggler is not None else "A"
+    summary = f"{late} {'step' if arm.steps else 'trace'} of {length} is {shares}."
+    return ExplainedRow(summary=summary, arms=(arm,), notes=arm.notes)
+
+
+def compare_arms(baseline: ArmTime, candidate: ArmTime, timed_percent: float | None = None) -> ExplainedRow:
+    """Find the reason for the difference. `timed_percent` is the difference that runs with no profiler measured."""
+    notes = _arm_notes(baseline, candidate)
+    row = ExplainedRow(baseline=baseline.arm, candidate=candidate.arm, summary="", arms=(baseline, candidate))
+    if not (baseline.steps and candidate.steps):
+        if (baseline.steps or candidate.steps) or _calls(baseline) != _calls(candidate):
+            summary = "There is no reason: the traces do not both mark their steps, and may hold unequal work."
+            return replace(row, summary=summary, notes=tuple(notes))
+        notes.append("The traces do not mark their steps. They are compared whole, as if they held equally many.")
+    before = typical(baseline, lambda rank: rank.window_seconds)
+    delta = typical(candidate, lambda rank: rank.window_seconds) - before
+    percent = 100 * delta / before if before else 0.0
+    row = replace(row, delta_seconds=delta, delta_percent=percent)
+    if timed_percent and not 1 / _AGREEMENT <= percent / timed_percent <= _AGREEMENT:
+        notes.append(
+            f"The traced difference ({wording.percent(percent)}) disagrees with the timed one "
+            f"({wording.percent(timed_percent)}). A profiler changes a step, and a few steps are noisy."
+        )
+    change = f"{milliseconds(delta, '+')} ({wording.percent(percent)})"
+    if abs(percent) <= LEAST_PERCENT:
+        summary = f"The traces show no reason: their steps differ by {change}, which is within {LEAST_PERCENT:g} %."
+    elif timed_percent and percent * timed_percent < 0:
+        summary = f"The traces show no reason: their steps differ by {change}, the other way from the timed runs."
+    else:
+        reason, seconds = _largest_part(baseline, candidate, delta)
+        row = replace(row, reason=reason, reason_seconds=seconds)
+        summary = (
+            f"{candidate.arm} is {'slower' if delta > 0 else 'faster'} because of "
+            f"{_cause(reason, baseline, candidate, delta)}: {milliseconds(seconds, '+')}, "
+            f"where the traced {'step' if baseline.steps else 'window'} changes by {change}."
+        )
+    return replace(row, summary=summary, notes=tuple(notes))
+
+
+def _largest_part(baseline: ArmTime, candidate: ArmTime, delta: float) -> tuple[Reason, float]:
+    """Split `delta` among the reasons. For a faster candidate, the baseline is treated as the slower one."""
+    direction = math.copysign(1, delta)
+
+    def growth(part: Callable[[RankTime], float]) -> float:
+        return direction * (typical(candidate, part) - typical(baseline, part))
+
+    communication = growth(lambda rank: rank.exposed_communication_seconds)
+    if all(rank.transfer_seconds is not None for rank in (*baseline.ranks, *candidate.ranks)):
+        # Exposed communication alone would blame the library for a late rank.
+        communication = min(communication, growth(lambda rank: rank.transfer_seconds or 0))
+    parts: dict[Reason, float] = {
+        "communication": communication,
+        "compute": growth(lambda rank: rank.compute_seconds),
+        "idle": growth(lambda rank: rank.idle_seconds + rank.exposed_copy_seconds),
+    }
+    parts["straggler"] = abs(delta) - sum(parts.values())
+    reason = max(parts, key=parts.__getitem__)
+    return reason, direction * parts[reason]
+
+
+def _cause(reason: Reason, baseline: ArmTime, candidate: ArmTime, delta: float) -> str:
+    if reason == "communication" and (baseline.transfer_may_hold_waiting or candidate.transfer_may_hold_waiting):
+        return "communication, or of waiting that these traces cannot tell from it"
+    if reason != "straggler":
+        return "idle time" if reason == "idle" else reason
+    slower = candidate if delta > 0 else baseline
+    if slower.straggler is None:
+        return "ranks that wait in collectives, though no one straggler can be named"
+    return f"a straggler, rank {slower.straggler}" + ("" if delta > 0 else f" of {baseline.arm}")
+
+
+def _calls(arm: ArmTime) -> int:
+    return sum(collective.calls for collective in arm.collectives)
+
+
+def _arm_notes(baseline: ArmTime, candidate: ArmTime) -> list[str]:
+    notes = [note for note in baseline.notes if note in candidate.notes]
+    notes += [f"{arm.arm}: {note}" for arm in (baseline, candidate) for note in arm.notes if note not in notes]
+    if len(baseline.ranks) != len(candidate.ranks):
+        notes.append(f"The arms have different numbers of ranks: {len(baseline.ranks)} and {len(candidate.ranks)}.")
+    return notes
+
+
+def collective_changes(arms: Sequence[ArmTime]) -> list[CollectiveChange]:
+    """List the collectives of all arms, with those that changed most first. For one arm, the longest come first."""
+    found = [{(one.kind, one.bytes): one for one in arm.collectives} for arm in arms]
+    changes = []
+    for key in dict.fromkeys(key for own in found for key in own):
+        entries = [(arm, own.get(key)) for arm, own in zip(arms, found, strict=True)]
+        calls = tuple(arm.per_step(one.calls) if one else 0.0 for arm, one in entries)
+        seconds = tuple(arm.per_step(one.seconds) if one else 0.0 for arm, one in entries)
+        changes.append(CollectiveChange(*key, calls, seconds))
+    return sorted(changes, key=lambda one: (-abs(one.seconds[-1] - one.seconds[0]), -one.seconds[0]))

@@ -1,0 +1,114 @@
+"""One device's events, and the split of its time. Both trace formats are read into this."""
+
+from array import array
+from collections.abc import Hashable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Activity = Literal["compute", "collective", "copy"]
+
+STEP_MARK = "rcclab_step"
+"""The name of the event that rcclab's profiler hook puts into an XLA trace at the end of each step."""
+
+_COLLECTIVE_KERNELS = ("nccl", "rccl", "msccl")
+_COPY_KERNELS = ("__amd_rocclr_copy", "memory_copy_", "memcpy")  # ROCm can report a copy as a kernel.
+_KINDS_IN_NAMES = ("allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv", "reduce")
+
+
+class Call(NamedTuple):
+    """One collective on one device."""
+
+    start: float
+    seconds: float
+    kind: str
+    bytes: int | None = None
+    series: Hashable | None = None
+    """The nth call of a series is the same collective on all its ranks. None cannot be matched, as a send cannot."""
+    group_size: int | None = None
+    """How many ranks take part, where the trace says."""
+
+
+class Device(NamedTuple):
+    """What is kept of a device's events: their split in seconds, and the collectives in the order they began."""
+
+    ordinal: int
+    compute: float
+    exposed_communication: float
+    exposed_copy: float
+    idle: float
+    calls: list[Call]
+
+
+class Trace(NamedTuple):
+    """What is kept of one trace file."""
+
+    format: Literal["Kineto", "XLA"]
+    devices: list[Device]
+    steps: int | None
+    rank: int | None = None
+    world_size: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+class TraceError(Exception):
+    """What is wrong with a trace. The message reads on from the file's name."""
+
+
+class NotATraceError(TraceError):
+    """The file is some other kind of file, which a folder of traces may well hold."""
+
+
+class Timeline:
+    """Collects one device's events. Times are in seconds from any origin."""
+
+    def __init__(self) -> None:
+        self._spans: dict[Activity, array[float]] = {name: array("d") for name in ("compute", "collective", "copy")}
+        self._calls: list[Call] = []
+
+    def add(self, activity: Activity, start: float, seconds: float) -> None:
+        self._spans[activity].extend((start, start + seconds))
+
+    def add_call(self, call: Call) -> None:
+        self._calls.append(call)
+        self.add("collective", call.start, call.seconds)
+
+    @property
+    def kernels(self) -> int:
+        return len(self._spans["compute"]) // 2 + len(self._calls)
+
+    def split(self, ordinal: int) -> Device:
+        """Split the window. Streams overlap, so each time is a union of intervals and never a sum."""
+        compute, collective, copy = (np.frombuffer(spans).reshape(-1, 2) for spans in self._spans.values())
+        everything = np.concatenate([compute, collective, copy])
+        computing = _covered(compute)
+        working = max(computing, _covered(np.concatenate([compute, collective])))
+        busy = max(working, _covered(everything))
+        idle = max(0.0, float(everything.max() - everything.min()) - busy)
+        calls = sorted(self._calls, key=lambda call: call.start)
+        return Device(ordinal, computing, working - computing, busy - working, idle, calls)
+
+
+def _covered(spans: np.ndarray) -> float:
+    """Return the length of the union of intervals."""
+    starts, ends = spans[np.argsort(spans[:, 0])].T
+    reached = np.concatenate([[-np.inf], np.maximum.accumulate(ends)])[:-1]
+    return float(np.clip(ends - np.maximum(starts, reached), 0, None).sum())
+
+
+def kernel_activity(name: str) -> Activity:
+    """Say what a GPU kernel does, by its name."""
+    name = name.removeprefix("void ").lower()
+    if name.startswith(_COLLECTIVE_KERNELS):
+        return "collective"
+    return "copy" if name.startswith(_COPY_KERNELS) else "compute"
+
+
+def kind_in_name(kernel: str) -> str:
+    """Return the kind of collective that a kernel's name gives. NCCL's names give one, and RCCL's mostly do not."""
+    name = kernel.partition("(")[0].lower()
+    return next((kind for kind in _KINDS_IN_NAMES if kind in name), "unknown")
+
+
+def is_point_to_point(kind: str) -> bool:
+    return kind.startswith(("send", "recv"))

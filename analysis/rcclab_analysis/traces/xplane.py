@@ -1,0 +1,165 @@
+"""Read XLA's xplane, which JAX writes once for each process. It names no rank."""
+
+import functools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from rcclab_analysis.traces import hlo
+from rcclab_analysis.traces.protos import XSpace
+from rcclab_analysis.traces.timeline import (
+    STEP_MARK,
+    Call,
+    NotATraceError,
+    Timeline,
+    Trace,
+    TraceError,
+    is_point_to_point,
+    kernel_activity,
+    kind_in_name,
+)
+
+_GPU_PLANE = re.compile(r"/device:GPU:(\d+)")
+_CONTROL_FLOW = ("while", "call", "conditional")
+"""On CPU these ops span their bodies, and would hide the collectives in them."""
+
+_Window = tuple[float, float]
+_Stats = dict[str, Any]
+
+
+class _Plane:
+    """A plane's events, with names and statistics looked up in its two tables."""
+
+    def __init__(self, plane: Any, origin_ns: int) -> None:
+        self._lines, self._origin_ns = plane.lines, origin_ns
+        self.names = {entry.key: _text(entry.value.name) for entry in plane.event_metadata}
+        self._stat_names = {entry.key: _text(entry.value.name) for entry in plane.stat_metadata}
+
+    def events(self, window: _Window = (-math.inf, math.inf), lines: bytes = b"") -> Iterator[tuple[Any, float, float]]:
+        """Yield each event that begins in the window, on the lines with this prefix, with its start and length."""
+        for line in (line for line in self._lines if line.name.startswith(lines)):
+            base = (line.timestamp_ns - self._origin_ns) / 1e9
+            for event in line.events:
+                start = base + event.offset_ps / 1e12
+                if window[0] <= start <= window[1]:
+                    yield event, start, max(0, event.duration_ps) / 1e12
+
+    def stats(self, event: Any) -> _Stats:
+        return {self._stat_names.get(stat.metadata_id, ""): self._value(stat) for stat in event.stats}
+
+    def _value(self, stat: Any) -> str | int:
+        if stat.ref_value:
+            return self._stat_names.get(stat.ref_value, "")
+        return _text(stat.str_value) or stat.int64_value or stat.uint64_value
+
+
+class _Programs:
+    """The programs of a trace. Each is decoded when an event first asks for it."""
+
+    def __init__(self, plane: Any | None) -> None:
+        entries = (entry.value for entry in plane.event_metadata) if plane else ()
+        self._stored = {_text(one.name): stat for one in entries for stat in one.stats if stat.bytes_value}
+        self._read: dict[tuple[object, object], hlo.Program] = {}
+
+    def op(self, stats: _Stats) -> hlo.Op:
+        key = (stats.get("hlo_module"), stats.get("program_id"))
+        if key not in self._read:
+            stored = self._stored.get("{}({})".format(*key))
+            self._read[key] = hlo.read_program(stored.bytes_value) if stored else hlo.Program({}, 0)
+        name = str(stats.get("hlo_op", ""))
+        return self._read[key].ops.get(name) or hlo.op_by_name(name)
+
+    def world_size(self) -> int | None:
+        return max((program.devices for program in self._read.values()), default=0) or None
+
+
+def read_xplane(content: bytes | bytearray) -> Trace:
+    """Read one process's trace, or raise TraceError."""
+    try:
+        return _trace({plane.name: plane for plane in XSpace.FromString(memoryview(content)).planes})
+    except DecodeError:
+        raise TraceError("is cut short, or is not an XLA trace") from None
+
+
+def _trace(planes: dict[str, Any]) -> Trace:
+    if not any(name.startswith(("/host:", "/device:")) for name in planes):
+        raise NotATraceError("is not an XLA trace")
+    origin = min((line.timestamp_ns for plane in planes.values() for line in plane.lines), default=0)
+    host = _Plane(planes["/host:CPU"], origin) if "/host:CPU" in planes else None
+    steps, window = _steps(host)
+    programs = _Programs(planes.get("/host:metadata"))
+    gpus = {int(match[1]): plane for name, plane in planes.items() if (match := _GPU_PLANE.fullmatch(name))}
+    timelines = {ordinal: _gpu_timeline(_Plane(plane, origin), programs, window) for ordinal, plane in gpus.items()}
+    if host and not gpus:
+        timelines = _cpu_timelines(host, programs, window)
+    devices = [timeline.split(ordinal) for ordinal, timeline in sorted(timelines.items()) if timeline.kernels]
+    if not devices:
+        raise TraceError(
+            "has no device events: no kernel was recorded. Trace steps that run on the device, "
+            "and look in the run's log for an error of the profiler"
+        )
+    silent = len(devices) < len(gpus)
+    notes = (f"A trace has kernels for only {len(devices)} of its {len(gpus)} GPUs.",) if silent else ()
+    return Trace("XLA", devices, steps, world_size=programs.world_size(), notes=notes)
+
+
+def _steps(host: _Plane | None) -> tuple[int | None, _Window]:
+    """Return the number of steps, and the time that they cover.
+
+    rcclab's hook starts the profiler a step early, since that takes longer on some ranks than on others, and would
+    look like a late rank. Only the time between its marks counts.
+    """
+    marks, numbers = {}, set()
+    for event, start, _ in host.events() if host else ():
+        if host and event.stats:
+            stats = host.stats(event)
+            if host.names.get(event.metadata_id) == STEP_MARK:
+                marks[int(stats.get("done", 0))] = start
+            elif "step_num" in stats:
+                numbers.add(stats["step_num"])
+    if len(marks) > 1:
+        return max(marks) - min(marks), (min(marks.values()), max(marks.values()))
+    return len(numbers) or None, (-math.inf, math.inf)
+
+
+def _gpu_timeline(plane: _Plane, programs: _Programs, window: _Window) -> Timeline:
+    timeline = Timeline()
+    activity_of = functools.cache(kernel_activity)
+    for event, start, seconds in plane.events(window, b"Stream #"):  # The other lines repeat these events.
+        name = plane.names.get(event.metadata_id, "")
+        if (activity := activity_of(name)) != "collective":
+            timeline.add(activity, start, seconds)
+            continue
+        stats = plane.stats(event)
+        op = programs.op(stats)
+        timeline.add_call(
+            _call(start, seconds, op if op.opcode in hlo.COLLECTIVES else hlo.Op(kind_in_name(name)), stats)
+        )
+    return timeline
+
+
+def _cpu_timelines(host: _Plane, programs: _Programs, window: _Window) -> dict[int, Timeline]:
+    timelines: defaultdict[int, Timeline] = defaultdict(Timeline)
+    for event, start, seconds in host.events(window):
+        stats = host.stats(event)
+        if "hlo_op" not in stats or not isinstance(stats.get("device_ordinal"), int):
+            continue
+        op, timeline = programs.op(stats), timelines[stats["device_ordinal"]]
+        if op.opcode in hlo.COLLECTIVES:
+            timeline.add_call(_call(start, seconds, op, stats))
+        elif op.opcode not in _CONTROL_FLOW:
+            timeline.add("copy" if op.opcode == "copy" else "compute", start, seconds)
+    return timelines
+
+
+def _call(start: float, seconds: float, op: hlo.Op, stats: _Stats) -> Call:
+    series = None if is_point_to_point(op.opcode) else (stats.get("hlo_module"), stats.get("hlo_op"), op)
+    return Call(start, seconds, op.opcode, op.bytes, series)
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="replace")

@@ -1,0 +1,183 @@
+"""Trace a few steps of a JAX or PyTorch script that knows nothing of it.
+
+This file is copied to a folder on the workload's PYTHONPATH as `sitecustomize.py`, so every Python process of the
+workload runs it at start. It imports nothing of rcclab, must work in Python 3.8, and leaves importing JAX or torch to
+the script. A PyTorch step ends when the optimizer steps. A JAX step ends when the script prints a step line.
+"""
+
+from __future__ import annotations
+
+import atexit
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_LONGEST_LINE = 4096
+
+
+class JaxTracer:
+    def __init__(self, folder: Path) -> None:
+        self._jax: Any = sys.modules["jax"]
+        options = {}
+        if hasattr(self._jax.profiler, "ProfileOptions"):
+            options["profiler_options"] = self._jax.profiler.ProfileOptions()
+            options["profiler_options"].python_tracer_level = 0
+        # JAX names a trace for its host, so two processes on one host would overwrite each other's.
+        self._jax.profiler.start_trace(str(folder / f"process-{self._jax.process_index()}"), **options)
+
+    def mark(self, done: int) -> None:
+        self._jax.block_until_ready(self._jax.live_arrays())  # Or the device may still be in the step.
+        with self._jax.profiler.TraceAnnotation("rcclab_step", done=done):
+            pass
+
+    def stop(self) -> None:
+        self._jax.profiler.stop_trace()
+
+
+class TorchTracer:
+    def __init__(self, folder: Path, steps: int) -> None:
+        self._torch: Any = sys.modules["torch"]
+        path = folder / f"rank-{os.environ.get('RANK') or os.getpid()}.pt.trace.json.gz"
+        folder.mkdir(exist_ok=True)
+        self._profiler = self._torch.profiler.profile(
+            schedule=self._torch.profiler.schedule(wait=0, warmup=1, active=steps, repeat=1),
+            on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(path)),
+            record_shapes=True,  # For the sizes of collectives.
+        )
+        self._profiler.start()
+        self._marks, self._steps = 0, steps
+
+    def mark(self, done: int) -> None:
+        # The host runs ahead of the GPU, so without this each rank's trace would begin and end at another kernel.
+        if self._marks in (0, self._steps) and self._torch.cuda.is_initialized():
+            self._torch.cuda.synchronize()
+        self._marks += 1
+        self._profiler.step()
+
+    def stop(self) -> None:
+        self._profiler.stop()
+
+
+class Window:
+    """Starts a tracer one step early, so that its start-up is not traced, and stops it after the traced steps."""
+
+    def __init__(self, skip: int, steps: int, start: Callable[[], JaxTracer | TorchTracer]) -> None:
+        self._skip, self._steps, self._start = skip, steps, start
+        self._tracer: JaxTracer | TorchTracer | None = None
+        self._first: int | None = None
+        self._over = False
+        self.done = 0
+
+    def advance(self, steps: int = 1) -> None:
+        """Count steps that have just ended. A failure of the profiler is printed, and the training goes on."""
+        self.done += steps
+        if self._over or self.done < self._skip - 1:
+            return
+        try:
+            self._trace(steps)
+        except Exception as error:
+            self._over = True
+            os.write(2, f"rcclab: this rank leaves no trace: {error!r}\n".encode(errors="replace"))
+
+    def _trace(self, steps: int) -> None:
+        if self._tracer is None:
+            self._tracer = self._start()
+            atexit.register(self._stop)
+            if steps == 1:  # A script that prints seldom may have no line to spare.
+                return
+        self._tracer.mark(self.done)
+        self._first = self._first or self.done
+        if self.done - self._first >= self._steps:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._tracer and not self._over:
+            self._over = True
+            self._tracer.stop()
+
+
+class Optimizers:
+    """Counts the steps of the first PyTorch optimizer that makes one. A script may have several."""
+
+    def __init__(self, window: Window) -> None:
+        self._window, self._registered = window, False
+        self._counted: object = None
+
+    def find_spec(self, *_: object) -> None:
+        """Finds no module. On `sys.meta_path` it is called at each import, and so notices when torch is there."""
+        module = None if self._registered else sys.modules.get("torch.optim.optimizer")
+        if register := getattr(module, "register_optimizer_step_post_hook", None):
+            self._registered = True
+            register(self._stepped)
+
+    def _stepped(self, optimizer: object, *_: object) -> None:
+        if self._counted is None:
+            self._counted = optimizer
+        if optimizer is self._counted:
+            self._window.advance()
+
+
+class StepLines:
+    """Calls `advance` with the number of steps made, each time that the script prints a step line."""
+
+    def __init__(self, pattern: str, advance: Callable[[int], None]) -> None:
+        self._pattern, self._advance = re.compile(pattern), advance
+        self._last: int | None = None
+
+    def watch(self, stream: Any) -> None:
+        """Only `write` is replaced, so the stream keeps its type, and handlers of `logging` are watched too."""
+        write, unfinished = stream.write, ""
+
+        def watched(text: str) -> Any:
+            nonlocal unfinished
+            written = write(text)
+            *lines, rest = re.split("[\r\n]", unfinished + text)
+            unfinished = rest[-_LONGEST_LINE:]
+            for line in lines:
+                self._read(line)
+            return written
+
+        stream.write = watched
+
+    def _read(self, line: str) -> None:
+        match = self._pattern.search(_COLOURS.sub("", line[-_LONGEST_LINE:]))
+        digits = re.sub(r"\D", "", match.group("step") or "") if match else ""
+        if digits and int(digits) != self._last:
+            last, self._last = self._last, int(digits)
+            self._advance(1 if last is None else max(1, self._last - last))  # Numbers may start over each epoch.
+
+
+def install(here: Path) -> None:
+    settings = json.loads((here / "settings.json").read_bytes())
+    skip, steps, folder = settings["skip"], settings["steps"], here.parent / "traces"
+    for_torch = Window(skip, steps, lambda: TorchTracer(folder, steps))
+    for_jax = Window(skip, steps, lambda: JaxTracer(folder))
+    sys.meta_path.insert(0, Optimizers(for_torch))
+
+    def advance(made: int) -> None:
+        if "jax" in sys.modules and not for_torch.done:  # Scripts of either kind may import the other library.
+            for_jax.advance(made)
+
+    lines = StepLines(settings["step_pattern"], advance)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        lines.watch(stream)
+
+
+def run_hidden_sitecustomize(here: Path) -> None:
+    """Run the `sitecustomize` that the timed runs had, which this one hides."""
+    others = [entry for entry in sys.path if Path(entry) != here]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if __name__ == "sitecustomize":
+    install(Path(__file__).parent)
+    run_hidden_sitecustomize(Path(__file__).parent)
