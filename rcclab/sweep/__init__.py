@@ -8,10 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab.launch import Launch
+from rcclab.sweep import values
 from rcclab.sweep.cells import expand, name_cells, select
 from rcclab.sweep.checks import refuse_placeholders, run_checks
+from rcclab.sweep.duplicates import without_duplicates
 from rcclab.sweep.keys import SWEEP, check_keys, without_anchors
-from rcclab.sweep.overrides import apply_override
+from rcclab.sweep.overrides import apply_overrides
 from rcclab.sweep.parsing import parse_file, read_text
 from rcclab.sweep.plan import make_launch, make_plan
 from rcclab.sweep.resolve import read_shared, resolve_cell
@@ -20,6 +22,9 @@ from rcclab.sweep.tree import Node
 from rcclab_analysis.results.plan import Plan
 
 __all__ = ["Sweep", "default_cache", "load"]
+
+MAX_PROGRAMS = 320_000
+"""Cells times arms."""
 
 _REQUIRED = {
     "arms": "arms: {A: {library: stock}, B: {library: ./librccl.so}}",
@@ -49,7 +54,11 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
     refuse_placeholders(profile)
     shared = read_shared(root, profile)
     entries = expand(root["cells"])
+    if (count := len(entries) * len(shared.arms)) > MAX_PROGRAMS:
+        problem = f"{len(entries):,} cells of {len(shared.arms)} arms make {count:,} combinations"
+        raise root["cells"].error(f"{problem}, more than the limit of {MAX_PROGRAMS:,}. Split the sweep.")
     cells = [resolve_cell(entry, shared) for entry in entries]
+    cells, left_out = (cells, []) if values.flag(root["same_library"]) else without_duplicates(cells)
     names = name_cells(entries, [cell.model for cell in cells])
     plan, launch = make_plan(shared, cells, names, file.stem), make_launch(shared, cells)
     kept = select(entries, names, _as_list(only))
@@ -57,7 +66,7 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
         plan=replace(plan, cells=tuple(replace(plan.cells[old], index=new) for new, old in enumerate(kept))),
         launch=replace(launch, cells=tuple(launch.cells[old] for old in kept)),
         text=text,
-        warnings=run_checks(cells, shared),
+        warnings=(*left_out, *run_checks(cells, shared)),
     )
 
 
@@ -73,9 +82,7 @@ def _checked(root: Node, overrides: Sequence[str]) -> Node:
         raise root.error("not a sweep: expected the keys arms, workload and cells. 'rcclab init' writes one.")
     if "built_models" in root.value:
         raise root.error("this is a madengine manifest. Make a sweep of it with 'rcclab init --from-manifest'.")
-    root = without_anchors(root)
-    for setting in overrides:
-        root = apply_override(root, setting)
+    root = apply_overrides(without_anchors(root), overrides)
     check_keys(root, SWEEP)
     for key, example in _REQUIRED.items():
         if not root[key]:

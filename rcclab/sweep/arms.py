@@ -1,7 +1,9 @@
-"""Read the `arms` key: each arm's image, and how its library is built."""
+"""Read the `arms` key: multiply its lists out, and give each arm its name, its image and its library's recipe."""
 
+import dataclasses
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
@@ -9,39 +11,83 @@ from msgspec.structs import replace
 
 from rcclab.launch import ArmLaunch, Recipe, Runtime
 from rcclab.sweep import values
+from rcclab.sweep.env import Env
+from rcclab.sweep.grids import EnvGrid, arm_slug
 from rcclab.sweep.tree import Node, merge
+from rcclab.workloads.spec import STEP_KEYS
+from rcclab_analysis.errors import InputError
 
-MAX_ARMS = 32
+MAX_ARMS = 256
 
 _BUILD_KEYS = ("repo", "commit", "cmake", "gpu_targets")
+# These decide what a step is, or how many a run makes. Times are comparable only if every arm has the same ones.
+_SHARED_KEYS = ("kind", "framework", "sizes", *STEP_KEYS)
 
 
 @dataclass(frozen=True)
 class ArmEntry:
+    """One combination of the lists in one item of `arms`."""
+
     node: Node
     launch: ArmLaunch
     settings: dict[str, str]
-    """The arm's settings as the report shows them, without its env."""
+    """The arm's image, library and overlay, as the report shows them."""
+    env: Env
+    workload: Node
+    """The arm's own `workload` keys, without `env`."""
+    from_list: bool = False
 
 
 def read_arms(root: Node, library_name: str) -> list[ArmEntry]:
-    if not isinstance(root["arms"].value, dict):
-        raise root["arms"].wrong("a mapping from each arm's name to its settings", "Write 'NAME: {...}', with no dash.")
-    arms = root["arms"].entries()
-    if len(arms) < 2:
-        raise root["arms"].error(f"a sweep compares at least two arms, and this has {len(arms)}. Add another.")
-    if len(arms) > MAX_ARMS:
-        raise root["arms"].error(f"{len(arms)} arms are more than the limit of {MAX_ARMS}. Split the sweep.")
-    names = [values.line(Node(name, node.place, path="arms")) for name, node in arms.items()]
-    entries = [_arm(name, node, root, library_name) for name, node in zip(names, arms.values(), strict=True)]
-    bases = {entry.launch.image for entry in entries if entry.launch.image and entry.launch.recipe}
-    return [_on_same_base(entry, library_name) if entry.launch.image in bases else entry for entry in entries]
+    node = root["arms"]
+    if not isinstance(node.value, dict):
+        raise node.wrong("a mapping from each arm's name to its settings", "Write 'NAME: {...}', with no dash.")
+    grids = {name: EnvGrid(merge(arm["workload"]["env"], arm["env"]), "arm") for name, arm in node.entries().items()}
+    count = sum(grid.size for grid in grids.values())
+    if count < 2:
+        raise node.error(f"a sweep compares at least two arms, and this has {count}. Add another.")
+    if count > MAX_ARMS:
+        shown = count if count < 10**15 else "over 10^15"
+        raise node.error(f"{shown} arms are more than the limit of {MAX_ARMS}. Shorten a list, or split the sweep.")
+    arms: dict[str, ArmEntry] = {}
+    for typed, grid in grids.items():
+        name = values.line(Node(typed, node[typed].place, path="arms"))
+        for arm in _multiplied(_arm(name, node[typed], root, library_name), grid):
+            if (first := arms.setdefault(arm.launch.name, arm)) is not arm:
+                raise _same_name(first, arm)
+    bases = {arm.launch.image for arm in arms.values() if arm.launch.image and arm.launch.recipe}
+    return [_on_same_base(arm, library_name) if arm.launch.image in bases else arm for arm in arms.values()]
+
+
+def _multiplied(arm: ArmEntry, grid: EnvGrid) -> Iterator[ArmEntry]:
+    """Name each combination from its own values, so that a longer list leaves the other arms' names as they were."""
+    for env in grid:
+        parts = (f"{name.removeprefix('NCCL_')}={arm_slug(env[name].shown)}" for name in grid.listed)
+        launch = replace(arm.launch, name="-".join((arm.launch.name, *parts)))
+        yield dataclasses.replace(arm, launch=launch, env=env, from_list=bool(grid.listed))
+
+
+def _same_name(first: ArmEntry, second: ArmEntry) -> InputError:
+    if first.node.path == second.node.path:
+        return second.node.error(f"two values of a list give the arm {second.launch.name}. Remove one.")
+    return second.node.error(f"the arm at {first.node.place.label} is also named {first.launch.name!r}. Rename one.")
 
 
 def _on_same_base(arm: ArmEntry, library_name: str) -> ArmEntry:
     """Give a stock arm the exact base image of the built arms. On a node, the same tag may name a different image."""
     recipe = arm.launch.recipe or Recipe(base_image=arm.launch.image, library_name=library_name)
-    return ArmEntry(arm.node, replace(arm.launch, recipe=recipe), arm.settings)
+    return dataclasses.replace(arm, launch=replace(arm.launch, recipe=recipe))
+
+
+def _own_workload(node: Node) -> Node:
+    keys = {key: child for key, child in node.entries().items() if key != "env"}
+    for key in _SHARED_KEYS:
+        if key in keys:
+            raise keys[key].error(
+                "every arm must count steps in the same way, and make the same number of steps."
+                " Set it at the top level, or in a cell."
+            )
+    return Node(keys or None, node.place, path=node.path)
 
 
 def read_runtime(root: Node, profile: Node, arms: list[ArmEntry]) -> Runtime:
@@ -78,7 +124,8 @@ def _arm(name: str, node: Node, root: Node, library_name: str) -> ArmEntry:
     settings = {"image": image, "library": library}
     settings |= {f"overlay.{key}": " ".join(values.texts(child)).strip() for key, child in given.items()}
     launch = ArmLaunch(name=name, image=image, recipe=recipe)
-    return ArmEntry(node, launch, {key: value for key, value in settings.items() if value})
+    shown = {key: value for key, value in settings.items() if value}
+    return ArmEntry(node, launch, shown, env={}, workload=_own_workload(node["workload"]))
 
 
 def _recipe(overlay: Node, image: str | None, library: str | None, library_name: str) -> Recipe | None:

@@ -1,16 +1,14 @@
 """Multiply the `cells` list out, name each cell, and pick those that `--only` asks for."""
 
-import hashlib
 import itertools
-import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from rcclab.sweep import values
-from rcclab.sweep.env import Env, env_entries, read_variable
+from rcclab.sweep.env import Env
+from rcclab.sweep.grids import EnvGrid, axis, short_hash, slug
 from rcclab.sweep.tree import Node, suggest
 from rcclab_analysis.errors import InputError
 
@@ -35,25 +33,12 @@ def expand(cells: Node) -> list[CellEntry]:
     for node in cells.items():
         if not isinstance(node.value, dict):
             raise node.wrong("a mapping such as {nodes: 2}")
-        counts = [values.count(item, 1, MAX_NODES) for item in _axis(node["nodes"])] if node["nodes"] else [1]
-        axes = {name: _axis(child) for name, child in env_entries(node["env"]).items()}
-        if len(entries) + len(counts) * math.prod(map(len, axes.values())) > MAX_CELLS:
+        counts = [values.count(item, 1, MAX_NODES) for item in axis(node["nodes"], "cell")] if node["nodes"] else [1]
+        grid = EnvGrid(node["env"], "cell")
+        if len(entries) + len(counts) * grid.size > MAX_CELLS:
             raise node.error(f"this multiplies out to more than the limit of {MAX_CELLS:,} cells. Split the sweep.")
-        variables = [[read_variable(name, item) for item in axis] for name, axis in axes.items()]
-        for nodes, chosen in itertools.product(counts, itertools.product(*variables)):
-            entries.append(CellEntry(node, nodes, dict(zip(axes, chosen, strict=True))))
+        entries += [CellEntry(node, nodes, env) for nodes, env in itertools.product(counts, grid)]
     return entries
-
-
-def _axis(node: Node) -> list[Node]:
-    if not isinstance(node.value, tuple):
-        return [node]
-    if not node.value:
-        raise node.error("an empty list gives no cell. Add a value, or remove the key.")
-    typed = Counter(item.value for item in node.value if isinstance(item.value, str))
-    if repeated := [text for text, times in typed.items() if times > 1]:
-        raise node.error(f"{repeated[0]!r} is in the list twice. Remove one; for more runs, raise pairs.")
-    return node.items()
 
 
 def name_cells(entries: Sequence[CellEntry], models: Sequence[str]) -> list[str]:
@@ -86,22 +71,12 @@ def _own_name(entry: CellEntry, model: str) -> str:
         parts = [values.line(node["name"]), f"{entry.nodes}n" if isinstance(node["nodes"].value, tuple) else ""]
         shown = [name for name in entry.env if isinstance(node["env"][name].value, tuple)]
     else:
-        parts, shown = [_slug(model) if node["workload"] else "", f"{entry.nodes}n"], list(entry.env)
-    return "-".join(filter(None, [*parts, *(f"{name}={_slug(entry.env[name].shown)}" for name in sorted(shown))]))
-
-
-def _slug(text: str) -> str:
-    """Shorten a value to a word that needs no shell quoting. A hash keeps shortened values distinct."""
-    slug = re.sub(r"[^A-Za-z0-9_.,:+-]+", "_", text)[:40]
-    return slug if slug == text else f"{slug[:24]}.{_hash(text)}"
+        parts, shown = [slug(model) if node["workload"] else "", f"{entry.nodes}n"], list(entry.env)
+    return "-".join(filter(None, [*parts, *(f"{name}={slug(entry.env[name].shown)}" for name in sorted(shown))]))
 
 
 def _digest(workload: Node) -> str:
-    return _hash(repr(sorted((leaf.path.removeprefix(workload.path), leaf.text()) for leaf in workload.leaves())))
-
-
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:6]
+    return short_hash(repr(sorted((leaf.path.removeprefix(workload.path), leaf.text()) for leaf in workload.leaves())))
 
 
 def select(entries: Sequence[CellEntry], names: Sequence[str], only: Sequence[str]) -> list[int]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from rcclab.sweep import values
 from rcclab.sweep.tree import Node
+from rcclab.sweep.words import RUN_VARIABLES, is_expand, read_word
+from rcclab.workloads.spec import Expanded
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 RANK_VARIABLES = ("NNODES", "NODE_RANK", "RCCLAB_SCRATCH")
@@ -48,10 +50,17 @@ def read_variable(name: str, node: Node) -> Variable:
     if name in RANK_VARIABLES:
         raise node.error("rcclab sets this for each rank. Remove it; a cell's nodes gives the node count.")
     if isinstance(node.value, tuple):
-        raise node.error("a list multiplies out only in a cell's env. Move it there, or quote the value as text.")
+        raise node.error(
+            "a list multiplies out only in a cell's env or an arm's. Move it there, or quote the value as text."
+        )
+    if is_expand(node):
+        if name in RUN_VARIABLES:
+            raise node.error("this is one of the variables that are expanded. Give it a plain value.")
+        return Variable(node, read_word(node))
     if isinstance(node.value, dict):
         if list(node.value) != ["append"]:
-            raise node.wrong("a value or {append: PATH}", "If it is text that starts with a brace, put it in quotes.")
+            fix = "If it is text that starts with a brace, put it in quotes."
+            raise node.wrong("a value, {append: PATH} or {expand: TEXT}", fix)
         return Variable(node, None, ":".join(values.lines(node["append"])))
     if node.value == "" and not node:
         raise node.error(
@@ -75,9 +84,15 @@ def layered(layers: Iterable[Env]) -> Env:
             if variable.append and below:
                 variable = Variable(variable.node, below.value, ":".join(filter(None, (below.append, variable.append))))
             if variable.append and variable.value is not None:
-                variable = Variable(variable.node, ":".join(filter(None, (variable.value, variable.append))))
+                variable = Variable(variable.node, _appended(variable.value, variable.append))
             env[name] = variable
     return {name: variable for name, variable in env.items() if variable.value is not None or variable.append}
+
+
+def _appended(value: str, tail: str) -> str:
+    if isinstance(value, Expanded):
+        return Expanded(f"{value}:{tail.replace('$', '$$')}")
+    return f"{value}:{tail}" if value else tail
 
 
 def read_secrets(node: Node) -> tuple[str, ...]:

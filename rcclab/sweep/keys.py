@@ -36,12 +36,12 @@ _PER_CELL: Keys = _plain("time env") | {
 }
 PROFILE: Keys = _plain("base gpus gpu gpu_vendor rdma interface mpi multi_node_env") | _SITE
 SWEEP: Keys = {
-    **_plain("name label image secrets max_parallel retries margin smoke same_library allow"),
+    **_plain("name label image secrets max_parallel retries margin smoke same_library allow goal length explain"),
     **_SITE,
     **_PER_CELL,
     "cluster": PROFILE,
     "overlay": _OVERLAY,
-    "arms": {ANY: _plain("image library env") | {"overlay": _OVERLAY}},
+    "arms": {ANY: _plain("image library env") | {"overlay": _OVERLAY, "workload": _WORKLOAD}},
     "cells": {ANY: _plain("name note nodes") | _PER_CELL},
 }
 
@@ -74,8 +74,8 @@ def check_keys(node: Node, keys: Keys) -> None:
 def _fix(name: str, child: Node, keys: Keys) -> str:
     if name.partition(":")[0] in keys:
         return "Put a space after the colon."
-    if "library" in keys and name in ("workload", *_WORKLOAD):
-        return "Arms run the same workload, for the same number of steps. Set it at the top level, or in a cell."
+    if "library" in keys and name in _WORKLOAD:
+        return "It belongs under workload: check the indentation."
     if name.isupper() and name.lower() not in keys and "env" in keys:
         return "A variable goes under env."
     homes = sorted((path for path in paths(SWEEP) if path.rpartition(".")[2] == name), key=lambda p: p.count("."))

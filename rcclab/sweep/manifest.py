@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from rcclab.sweep.checks import TOKEN_NAME
+from rcclab.sweep.checks.secrets import TOKEN_NAME
 from rcclab.sweep.env import RANK_VARIABLES
 from rcclab.sweep.parsing import read_text
 from rcclab.workloads.primus import STEP_SETTINGS, TAG

@@ -1,6 +1,8 @@
 """`--set KEY=VALUE`: change one value of the tree, as if it had been typed in the file."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from rcclab.sweep.parsing import check_characters, parse
 from rcclab.sweep.tree import Node, Place, merge, suggest
@@ -10,9 +12,23 @@ from rcclab_analysis.errors import InputError
 _SHORTHAND = {"cluster": ("base",), "pairs": ("min", "max")}
 
 
-def apply_override(root: Node, setting: str) -> Node:
-    """Return the tree with one dotted key set. Errors name only the key, since the value may be a secret."""
-    return _set(root, setting, "")
+def apply_overrides(root: Node, settings: Sequence[str]) -> Node:
+    """Return the tree with each dotted key set. Errors name only the key, since the value may be a secret.
+
+    `null` removes an arm or an item of a list. That is done last, so that an index means the same in every setting.
+    """
+    for setting in settings:
+        root = _set(root, setting, "")
+    return _without_removed(root) if settings else root
+
+
+def _without_removed(node: Node) -> Node:
+    if isinstance(node.value, tuple):
+        return replace(node, value=tuple(_without_removed(item) for item in node.value if item.value is not None))
+    if isinstance(node.value, dict):
+        kept = {key: _without_removed(child) for key, child in node.value.items() if child.value is not None}
+        return replace(node, value=kept)
+    return node
 
 
 def _set(node: Node, rest: str, done: str) -> Node:
@@ -21,10 +37,15 @@ def _set(node: Node, rest: str, done: str) -> Node:
     key, tail = done + name, rest[len(name) + 1 :]
     place = Place(f"--set {key}", node.place.folder)
     child = children[name] if name in children else Node(None, place, path=key)
-    if rest[len(name)] == "=":
-        changed = merge(child, _value(tail, place))
-    else:
+    if rest[len(name)] != "=":
         changed = _set(_as_mapping(child, name, place), tail, key + ".")
+    elif not (value := _value(tail, place)) and (done == "arms." or isinstance(node.value, tuple)):
+        changed = Node(None, place)
+    else:
+        changed = merge(child, value)
+        if key == "arms" and isinstance(value.value, dict):
+            removed = {arm: Node(None, place) for arm, given in value.value.items() if given.value and not given}
+            changed = Node(changed.entries() | removed, changed.place)
     if isinstance(node.value, tuple):
         return Node(tuple(changed if item.path == child.path else item for item in node.items()), node.place)
     return Node(children | {name: changed}, node.place)

@@ -25,6 +25,10 @@ def read_pairs(node: Node, inherited: tuple[int, int] = (2, 6)) -> tuple[int, in
     return least or min(low, most or low), most or max(high, least or high)
 
 
+def sets_min_pairs(node: Node) -> bool:
+    return bool(node["min"] if isinstance(node.value, dict) else node)
+
+
 def read_budgets(node: Node) -> Budgets:
     given = {key: child for key, child in node.entries().items() if child and (key, child.value) != ("step", "auto")}
     return replace(Budgets(), **{key: values.seconds(child) for key, child in given.items()})

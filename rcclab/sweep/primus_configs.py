@@ -30,6 +30,7 @@ def read_config(path: Path) -> ConfigFile | None:
                 suite=suite,
                 precision=_precision(settings, path.stem),
                 steps=steps if isinstance(steps, int) and steps > 0 else None,
+                local_tokenizer=str(_at(settings, "model.hf_assets_path")).startswith("/"),
                 env={str(name): str(value) for name, value in env.items()} if isinstance(env, dict) else {},
             )
     return None

@@ -1,11 +1,11 @@
 """Join the profile, the workload, a cell and the arms into what each rank runs."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from rcclab.launch import Container, Runtime, Site
+from rcclab.launch import Container, Recipe, Runtime, Site
 from rcclab.overlay.sources import cached_checkout
 from rcclab.sweep import values
 from rcclab.sweep.arms import ArmEntry, read_arms, read_runtime
@@ -13,7 +13,14 @@ from rcclab.sweep.cells import CellEntry
 from rcclab.sweep.env import Env, defaults, layered, read_env, read_secrets
 from rcclab.sweep.site import read_container, read_site
 from rcclab.sweep.tree import Node, merge
-from rcclab.sweep.workload import build_command, cell_workload, read_workload, smoke_argv, with_config_file
+from rcclab.sweep.workload import (
+    build_command,
+    merged_workload,
+    read_workload,
+    settings_of,
+    smoke_argv,
+    with_config_file,
+)
 from rcclab.workloads import primus
 from rcclab.workloads.spec import Command, Target, Workload
 
@@ -33,41 +40,66 @@ class Shared:
     profile_env: Env
     multi_node_env: Env
     sweep_env: Env
-    arm_envs: list[Env]
 
-    @cached_property
-    def readable(self) -> dict[str, str]:
-        """Map each path that a rank sees to its folder on this host, for the folders that can be read here."""
+    def readable(self, arm: ArmEntry) -> dict[str, str]:
+        """Map each path that a rank of this arm sees to its folder on this host, where that can be read."""
         if self.runtime == "none":
             return {"/": "/"}
         mounted = {mount.target: mount.source for mount in self.container.mounts if os.access(mount.source, os.R_OK)}
-        recipe = self.arms[0].launch.recipe
-        if (
-            recipe
-            and recipe.primus
-            and (tree := cached_checkout(recipe.primus_repo, recipe.primus, Path(self.site.cache)))
-        ):
-            return {primus.ROOT: str(tree)} | mounted
-        return mounted
+        tree = self._primus_trees.get(arm.launch.recipe)
+        return ({primus.ROOT: str(tree)} if tree else {}) | mounted
+
+    @cached_property
+    def _primus_trees(self) -> dict[Recipe | None, Path | None]:
+        return {
+            recipe: cached_checkout(recipe.primus_repo, recipe.primus, Path(self.site.cache))
+            for recipe in {arm.launch.recipe for arm in self.arms}
+            if recipe and recipe.primus
+        }
+
+
+@dataclass(frozen=True)
+class ResolvedArm:
+    """What one arm runs in one cell."""
+
+    entry: ArmEntry
+    node: Node
+    """The `workload` keys of the sweep, the cell and the arm, merged."""
+    workload: Workload
+    command: Command
+    smoke_argv: tuple[str, ...] | None
+    env: Env
+    """Every layer together."""
+
+    @property
+    def under_primus(self) -> bool:
+        return any("primus-cli" in word for word in self.command.argv)
 
 
 @dataclass(frozen=True)
 class ResolvedCell:
     entry: CellEntry
-    node: Node
-    """The merged `workload` key."""
-    workload: Workload
     target: Target
-    command: Command
-    smoke_argv: tuple[str, ...] | None
     own_env: Env
     """What the cell itself sets, in its env or its workload's."""
-    envs: list[Env]
-    """Every layer together, for each arm."""
+    arms: list[ResolvedArm]
+
+    @property
+    def baseline(self) -> ResolvedArm:
+        return self.arms[0]
 
     @property
     def model(self) -> str:
-        return self.workload.model or self.command.model
+        return self.baseline.workload.model or self.baseline.command.model
+
+    @property
+    def workloads(self) -> list[ResolvedArm]:
+        """One arm for each workload, for what does not depend on env."""
+        return list({id(arm.workload): arm for arm in self.arms}.values())
+
+    def values_of(self, name: str) -> list[tuple[Node, str]]:
+        """Return a variable's value in each arm that has it, and where it was set."""
+        return [(arm.env[name].node, arm.env[name].shown) for arm in self.arms if name in arm.env]
 
 
 def read_shared(root: Node, profile: Node) -> Shared:
@@ -86,7 +118,6 @@ def read_shared(root: Node, profile: Node) -> Shared:
         profile_env=_interface_env(profile["interface"]) | read_env(profile["env"]),
         multi_node_env=read_env(profile["multi_node_env"]),
         sweep_env=read_env(root["env"]),
-        arm_envs=[read_env(arm.node["env"]) for arm in arms],
     )
 
 
@@ -105,10 +136,6 @@ def _library_name(node: Node) -> str:
 
 
 def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
-    node = cell_workload(shared.root["workload"], entry.node["workload"])
-    workload = read_workload(node, on_host=shared.runtime == "none")
-    if workload.kind == "primus":
-        workload = with_config_file(node, workload, shared.readable)
     target = Target(
         nodes=entry.nodes,
         gpus=shared.site.gpus,
@@ -116,12 +143,31 @@ def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
         gpu_vendor=shared.site.gpu_vendor,
         runtime=shared.runtime,
         mpi=values.optional(shared.profile["mpi"], values.line),
+        mounts=tuple(mount.target for mount in shared.container.mounts if not mount.read_only),
     )
+    node = merged_workload(shared.root["workload"], entry.node["workload"])
+    own_env = read_env(entry.node["workload"]["env"]) | entry.env
+    common: dict[tuple[str, Recipe | None], ResolvedArm] = {}
+    arms = []
+    for arm in shared.arms:
+        _refuse_overlap(entry, own_env, arm)
+        key = (arm.workload.path if arm.workload else "", arm.launch.recipe)
+        if key not in common:
+            common[key] = _without_own_env(arm, merged_workload(node, arm.workload), entry, target, shared)
+        arms.append(replace(common[key], entry=arm, env=layered([common[key].env, arm.env])))
+        _refuse_reserved(arms[-1], shared)
+        _refuse_other_steps(arms[-1], arms[0])
+    return ResolvedCell(entry, target, own_env, arms)
+
+
+def _without_own_env(arm: ArmEntry, node: Node, entry: CellEntry, target: Target, shared: Shared) -> ResolvedArm:
+    """Resolve the part that arms with one workload have in common."""
+    workload = read_workload(node, on_host=shared.runtime == "none")
+    if workload.kind == "primus":
+        workload = with_config_file(node, workload, shared.readable(arm))
     command = build_command(node, workload, target)
     if command.steps and (workload.warmup or 0) >= command.steps:
         raise node["warmup"].error(f"it drops all {command.steps} steps. Lower warmup or raise steps.")
-    own_env = read_env(entry.node["workload"]["env"]) | entry.env
-    _refuse_overlap(own_env, shared)
     layers = [
         defaults({"PYTHONUNBUFFERED": "1"}, node),
         shared.profile_env,
@@ -131,41 +177,38 @@ def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
         shared.sweep_env,
         entry.env,
     ]
-    envs = [layered([*layers, arm_env]) for arm_env in shared.arm_envs]
     smoke = smoke_argv(shared.root["smoke"], node, workload, target)
-    cell = ResolvedCell(entry, node, workload, target, command, smoke, own_env, envs)
-    _refuse_reserved(cell, shared)
-    _refuse_identical_arms(cell, shared)
-    return cell
+    return ResolvedArm(arm, node, workload, command, smoke, layered(layers))
 
 
-def _refuse_overlap(own_env: Env, shared: Shared) -> None:
-    for arm, arm_env in zip(shared.arms, shared.arm_envs, strict=True):
-        for name in sorted(own_env.keys() & arm_env.keys()):
-            raise own_env[name].node.error(
-                f"arm {arm.launch.name} sets {name} too, at {arm_env[name].node.place.label}, so the row's label would"
-                " be wrong. Set it in the cells or in the arms, not in both."
+def _refuse_overlap(cell: CellEntry, cell_env: Env, arm: ArmEntry) -> None:
+    both = {name: (cell_env[name].node, arm.env[name].node) for name in cell_env.keys() & arm.env.keys()}
+    if arm.workload and cell.node["workload"]:
+        of_cell, of_arm = settings_of(cell.node["workload"]), settings_of(arm.workload)
+        both |= {key: (of_cell[key], of_arm[key]) for key in of_cell.keys() & of_arm.keys()}
+    for name, (in_cell, in_arm) in sorted(both.items(), key=lambda item: item[0]):
+        raise in_cell.error(
+            f"arm {arm.launch.name} sets {name} too, at {in_arm.place.label}, so the row's label would be wrong."
+            " Set it in the cells or in the arms, not in both."
+        )
+
+
+def _refuse_reserved(arm: ResolvedArm, shared: Shared) -> None:
+    for name in shared.secrets:
+        if name in arm.env:
+            raise arm.env[name].node.error("this is a secret, and env is saved with the results. Remove it from env.")
+    for name, problem in arm.command.reserved.items():
+        if name in arm.env:
+            raise arm.env[name].node.error(problem)
+
+
+def _refuse_other_steps(arm: ResolvedArm, baseline: ResolvedArm) -> None:
+    """An arm cannot set these keys, but its own Primus config can."""
+    for key in ("steps", "framework"):
+        own, other = getattr(arm.command, key), getattr(baseline.command, key)
+        if own != other:
+            fix = "Set workload.steps." if key == "steps" else "Put each framework in a cell of its own."
+            raise arm.entry.node.error(
+                f"its config gives {key} {own or 'unknown'} and the baseline's {other or 'unknown'}, so their times"
+                f" cannot be compared. {fix}"
             )
-
-
-def _refuse_reserved(cell: ResolvedCell, shared: Shared) -> None:
-    for env in cell.envs:
-        for name, variable in env.items():
-            if name in shared.secrets:
-                raise variable.node.error("this is a secret, and env is saved with the results. Remove it from env.")
-            if name in cell.command.reserved:
-                raise variable.node.error(cell.command.reserved[name])
-
-
-def _refuse_identical_arms(cell: ResolvedCell, shared: Shared) -> None:
-    if values.flag(shared.root["same_library"]):
-        return
-    seen: dict[object, str] = {}
-    for arm, env in zip(shared.arms, cell.envs, strict=True):
-        identity = (arm.launch.image, arm.launch.recipe, frozenset((name, env[name].shown) for name in env))
-        if identity in seen:
-            raise arm.node.error(
-                f"it does not differ from arm {seen[identity]}, so the sweep would compare an arm with itself."
-                " Give it its own overlay, library, image or env, or declare an A/A test with 'same_library: true'."
-            )
-        seen[identity] = arm.launch.name

@@ -46,10 +46,16 @@ def read_slurm(node: Node, seconds: int) -> SlurmOptions:
 
 
 def read_build(node: Node, slurm: Node) -> BuildJob:
-    """The build job takes the sweep's account, partition and set-up, but not what picks the runs' nodes."""
+    """The build job takes the sweep's account, partition and set-up, but not what picks the runs' nodes.
+
+    It takes a whole node, unless the user says how many cores and how much memory it gets: linking RCCL needs up to
+    32 GB, and Docker builds outside the job's control group, where it would crowd out other jobs.
+    """
+    asked = {name for name, _ in _directives(node["directives"])}
+    sized = asked & {"cpus-per-task", "cpus-per-gpu", "mincpus"} and asked & {"mem", "mem-per-cpu", "mem-per-gpu"}
     inherited = {key: child for key, child in slurm.entries().items() if key not in _RUNS_ONLY}
     options = merge(
-        Node({"exclusive": Node("false", node.place), **inherited}, node.place),
+        Node({"exclusive": Node("false" if sized else "true", node.place), **inherited}, node.place),
         Node(node.entries(), node.place, path="build"),
     )
     seconds = job_seconds(node["time"], BuildJob().slurm.seconds)

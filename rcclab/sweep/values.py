@@ -40,9 +40,13 @@ def lines(node: Node) -> tuple[str, ...]:
 
 def words(node: Node) -> tuple[str, ...]:
     """Read an argv. No shell splits it, so one string with spaces is a mistake."""
+    return texts(as_argv(node))
+
+
+def as_argv(node: Node) -> Node:
     if node and isinstance(node.value, str) and len(node.value.split()) > 1:
         raise node.wrong("a list of words", "Write [python, train.py], or [bash, -c, '...'] for a shell line.")
-    return texts(node)
+    return node
 
 
 def count(node: Node, low: int = 1, high: int = 1_000_000_000) -> int:

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from rcclab.sweep import values
 from rcclab.sweep.primus_configs import read_config
 from rcclab.sweep.tree import Node, merge
+from rcclab.sweep.words import is_expand, read_argv, read_word
 from rcclab.workloads import KINDS, primus
 from rcclab.workloads.spec import COMMON_KEYS, Command, ConfigFile, Target, Workload, WorkloadError
 from rcclab_analysis.errors import InputError
 
 
-def cell_workload(shared: Node, own: Node) -> Node:
-    """Merge a cell's workload into the sweep's. A workload of another kind inherits nothing, since its keys differ."""
+def merged_workload(shared: Node, own: Node) -> Node:
+    """Merge a cell's or an arm's workload into the one it inherits. Another kind inherits nothing: its keys differ."""
     if not own:
         return shared
     if own["kind"] and _kind(own) != _kind(shared):
@@ -24,6 +25,16 @@ def cell_workload(shared: Node, own: Node) -> Node:
         kept = {key: child for key, child in shared.entries().items() if key not in ("model", "precision")}
         shared = Node(kept, shared.place, path=shared.path)
     return merge(shared, own)
+
+
+def settings_of(node: Node, prefix: str = "") -> dict[str, Node]:
+    """Flatten a workload to its values by dotted key, such as `overrides.attention`, without its env."""
+    found: dict[str, Node] = {}
+    for key, child in node.entries().items():
+        if prefix or key != "env":
+            nested = isinstance(child.value, dict) and not is_expand(child)
+            found |= settings_of(child, f"{prefix}{key}.") if nested else {prefix + key: child}
+    return found
 
 
 def _kind(node: Node) -> str:
@@ -47,8 +58,8 @@ def read_workload(node: Node, on_host: bool) -> Workload:
         step_pattern=values.optional(node["step_pattern"], _step_pattern),
         success=values.lines(node["success"]),
         workdir=values.optional(node["workdir"], folder) or (str(node.place.folder) if on_host else None),
-        command=values.words(node["command"]),
-        args=values.words(node["args"]),
+        command=read_argv(node["command"]),
+        args=read_argv(node["args"]),
         python=values.optional(node["python"], values.line),
         config=values.optional(node["config"], values.line),
         overrides=_overrides(node["overrides"]),
@@ -113,7 +124,9 @@ def _overrides(node: Node) -> dict[str, str]:
     for key, child in node.entries().items():
         if not key or key.startswith("-") or "=" in key or " " in key:
             raise child.error("expected 'key: value', with no dashes or equals sign in the key.")
-        if isinstance(child.value, dict):
+        if is_expand(child):
+            found[key] = read_word(child)
+        elif isinstance(child.value, dict):
             found |= {f"{key}.{name}": value for name, value in _overrides(child).items()}
         elif isinstance(child.value, tuple):
             found[key] = f"[{','.join(values.texts(child))}]"

@@ -50,6 +50,8 @@ def build(workload: Workload, target: Target) -> Command:
     trainer = (workload.python or "python3", "-m", "maxtext.trainers.pre_train.train", str(config))
     # The variable M_KEY sets a key too, and a version without the key ignores it. Setting a key both ways is an error.
     quiet = {f"M_{key.upper()}": "false" for key in _REPORTING if key not in given}
+    if not (is_base or "profiler" in given):
+        quiet["M_PROFILER"] = ""  # A profiler slows the steps that it traces.
     return Command(
         argv=(*trainer, *override_words(defaults | given, "steps", steps)),
         env=_gpu_env(target, xla.autotune_level(model, precision)) | xla.NO_CACHE | _NO_CLOUD | quiet,

@@ -1,6 +1,7 @@
 """The inputs and the output of a workload module."""
 
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,12 @@ COMMON_KEYS = ("kind", "model", "precision", "workdir", "env")
 STEP_KEYS = ("steps", "warmup", "step_pattern", "success")
 
 
+class Expanded(str):
+    """A word or a value in which the agent replaces the run's variables, such as $RCCLAB_SCRATCH."""
+
+    __slots__ = ()
+
+
 class ConfigFile(Struct, frozen=True, kw_only=True):
     """The facts that rcclab reads from a Primus config."""
 
@@ -20,6 +27,8 @@ class ConfigFile(Struct, frozen=True, kw_only=True):
     suite: str
     precision: str | None = None
     steps: int | None = None
+    local_tokenizer: bool = False
+    """Whether TorchTitan's tokenizer is a folder, and so needs no download."""
     env: dict[str, str] = {}
     """Primus overwrites the process's variables with these."""
 
@@ -58,6 +67,14 @@ class Target(Struct, frozen=True, kw_only=True):
     gpu_vendor: str | None = None
     runtime: Runtime = "none"
     mpi: str | None = None
+    mounts: tuple[str, ...] = ()
+    """The paths in the container at which the host's folders are mounted for writing."""
+
+    def keeps(self, folder: str) -> bool:
+        """Whether what a run writes in this folder, or in a part of it, lands on the host."""
+        path = PurePosixPath(folder)
+        mounted = (path.is_relative_to(mount) or PurePosixPath(mount).is_relative_to(path) for mount in self.mounts)
+        return self.runtime == "none" or any(mounted)
 
     @property
     def gpu_ranks(self) -> int | None:
@@ -77,6 +94,8 @@ class Command(Struct, frozen=True, kw_only=True):
     model: str = ""
     precision: str | None = None
     framework: str | None = None
+    primus_hook: str | None = None
+    """The folder of Primus's hooks that runs before the trainer, such as `pretrain/megatron`."""
     mpi: str | None = None
     gpu_ranks: int | None = None
 
@@ -102,4 +121,4 @@ def override_words(overrides: dict[str, str], step_setting: str, steps: int | No
     if step_setting in overrides:
         raise WorkloadError("overrides", f"rcclab must know the step count. Set workload.steps, not {step_setting}.")
     counted = overrides | ({step_setting: str(steps)} if steps else {})
-    return tuple(f"{key}={value}" for key, value in counted.items())
+    return tuple(type(value)(f"{key}={value}") for key, value in counted.items())  # An Expanded value stays one.

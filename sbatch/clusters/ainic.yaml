@@ -15,6 +15,8 @@ container:
     - /usr/lib/x86_64-linux-gnu/libionic.so.1:ro
     - /usr/lib/x86_64-linux-gnu/libibverbs:ro
     - /etc/libibverbs.d:ro
+multi_node_env:
+  NCCL_NET: null              # RCCL picks IB-CAST, its transport for these cards, only when this is unset.
 env:
   NCCL_IB_HCA: rdma0:1,rdma1:1,rdma2:1,rdma3:1,rdma4:1,rdma5:1,rdma6:1,rdma7:1
   NCCL_IB_GID_INDEX: 1

@@ -12,6 +12,8 @@ BASE = (
 )
 MIXTURE = "workload.config=mixtral_8x7B-nanoo_fp8-pretrain.yaml"
 PLAIN = "cells.0.workload.kind=maxtext"
+OLD, NEW = "overlay.primus=v26.7.0", "overlay.primus=v26.10.0"
+TITAN = "workload.framework=torchtitan"
 ERRORS = [
     ("secret-in-env", ["env.WANDB_API_KEY=x"], "name it under secrets"),
     ("autotune-name", ["env.XLA_AUTOTUNE_LEVEL=0"], "Rename it to XLA_GPU_AUTOTUNE_LEVEL"),
@@ -21,9 +23,15 @@ ERRORS = [
     ("rdma-disabled", ["env.NCCL_NET=Socket"], "Set it to IB"),
     ("low-nofile", ["container.ulimits.nofile=1024"], "to 1048576"),
     ("low-nofile", ["container.args=[--ulimit, nofile=1024]"], "nofile is 1024"),
-    ("xla-flag-case", ["env.XLA_FLAGS=--xla_gpu_own=True"], "Write --xla_gpu_own=true"),
+    ("xla-flag-case", ["env.XLA_FLAGS=--XLA_gpu_own=True"], "Write --xla_gpu_own, not"),
     ("primus-overwrites", ["env.XLA_FLAGS=--xla_gpu_autotune_level=0"], "set XLA_GPU_AUTOTUNE_LEVEL to 0"),
-    ("primus-overwrites", ["env.XLA_FLAGS=--xla_gpu_enable_triton_gemm=true"], "a copy of the Primus config"),
+    ("primus-overwrites", ["env.XLA_FLAGS=--xla_gpu_enable_triton_gemm=true"], "which Primus reads from v26.8"),
+    ("primus-overwrites", [OLD, "env.XLA_FLAGS=--xla_gpu_enable_triton_gemm=true"], "Nothing can change it before"),
+    ("primus-overwrites", [NEW, "env.XLA_FLAGS=--xla_gpu_enable_triton_gemm=true"], "Move it to XLA_FLAGS_APPEND."),
+    ("primus-overwrites", [OLD, "arms.B.env.XLA_FLAGS_APPEND=--xla_gpu_own=1"], "Primus v26.7 ignores this"),
+    ("primus-overwrites", ["image=rocm/primus:v26.5", "env.XLA_FLAGS_APPEND=--xla_gpu_own=1"], "v26.5 ignores"),
+    ("fp8-moe-autotune", [MIXTURE, NEW, "env.XLA_FLAGS_APPEND=--xla_gpu_autotune_level=0"], "Use level 4"),
+    ("step-count", ["arms.B.workload.overrides.max_steps=9"], "Set the count once"),
     ("primus-overwrites", ["env.HIP_VISIBLE_DEVICES=0,1"], "set cluster.gpus"),
     ("empty-quantization", ["workload.overrides.quantization="], "train in BF16"),
     ("step-count", ["arms.B.env.MAX_STEPS=20"], "Set the count once"),
@@ -42,6 +50,12 @@ WARNINGS = [
     ("low-nofile", ["container.ulimits.nofile=null"], "left to docker"),
     ("compile-cache", ["env.TRITON_CACHE_DIR=/c"], "share this compile cache"),
     ("config-gpu", ["cluster.gpu=MI325X"], "tuned for MI355X"),
+    ("primus-overwrites", ["env.XLA_FLAGS_APPEND=--xla_gpu_own=1"], "does not say which release runs"),
+    ("primus-data", [TITAN], "Add 'SHARED_FOLDER:/workspace/Primus/data' to container.mounts"),
+    ("ainic-transport", ["cluster=ainic", "env.NCCL_NET=IB"], "turns off IB-CAST"),
+    ("work-differs", ["arms.B.workload.overrides.per_device_batch_size=2"], "differ in per_device_batch_size"),
+    ("unexpanded", ["env.OUT=$RCCLAB_SCRATCH/a"], "Write {expand: $RCCLAB_SCRATCH/a}."),
+    ("unexpanded", ["workload.overrides.run_name=r${NODE_RANK}"], "Write {expand: 'r${NODE_RANK}'}."),
 ]
 
 
@@ -73,6 +87,14 @@ def test_warnings(sweep, name, settings, fix):
         ["env.XLA_FLAGS=--xla_gpu_own=true --xla_gpu_enable_triton_gemm=false"],
         ["arms.A.env.MAX_STEPS=20", "arms.B.env.MAX_STEPS=20", "arms.B.env.WARMUP_STEPS=2"],
         ["arms.A.env.TRITON_CACHE_DIR=/a", "arms.B.env.TRITON_CACHE_DIR=/b"],
+        ["env.TRITON_CACHE_DIR={expand: $RCCLAB_SCRATCH/triton}"],
+        ["env.XLA_FLAGS=--xla_gpu_own=True --xla_gpu_enable_triton_gemm=FALSE --xla_dump_to=/A/--B"],
+        [NEW, "arms.B.env.XLA_FLAGS_APPEND=--xla_gpu_enable_triton_gemm=true"],
+        [TITAN, "container.mounts=/shared:/workspace/Primus/data"],
+        [TITAN, "cells.0.nodes=1"],
+        ["cluster=ainic"],
+        ["cluster=ainic", "arms.B.env.NCCL_NET=IB"],
+        ["workload.overrides.per_device_batch_size=2", "arms.B.workload.overrides.attention=flash"],
     ],
 )
 def test_sound_settings_pass_in_silence(sweep, settings):
@@ -80,7 +102,7 @@ def test_sound_settings_pass_in_silence(sweep, settings):
 
 
 def test_all_findings_come_at_once_and_each_once(refusal):
-    message = refusal("env:", "  NCCL_IB_DISABLE: 1", "  XLA_FLAGS: --a=False", "cells: [{nodes: [2, 4, 8]}]")
+    message = refusal("env:", "  NCCL_IB_DISABLE: 1", "  XLA_FLAGS: --A=False", "cells: [{nodes: [2, 4, 8]}]")
     assert [line.split(": ")[:2] for line in message.splitlines()] == [
         ["s.yaml:2", "env.NCCL_IB_DISABLE"],
         ["s.yaml:3", "env.XLA_FLAGS"],

@@ -84,7 +84,11 @@ def test_a_manifest_becomes_a_sweep(tmp_path, manifest):
     loaded = load("sweep.yaml")
     launch, cell = loaded.launch, loaded.launch.cells[0]
     assert launch.arms[1].recipe == Recipe(
-        base_image="rocm/jax-training:1", commit="0123456", rdma_core="63.0", primus="v26.7.0"
+        base_image="rocm/jax-training:1",
+        commit="0123456",
+        rdma_core="63.0",
+        primus="v26.7.0",
+        primus_hooks=("pretrain/maxtext",),
     )
     assert (cell.slurm.partition, cell.slurm.seconds, cell.slurm.gpus_per_node) == ("gpu", 43200, None)
     assert (loaded.plan.cells[0].steps, cell.gpu_ranks, launch.secrets) == (25, 32, ("HF_TOKEN",))

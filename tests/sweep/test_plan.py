@@ -231,7 +231,7 @@ def test_slurm_and_build_options(sweep):
     assert (slurm.partition, slurm.account, slurm.gpus_per_node, slurm.exclude) == ("gpu", "ml", 8, "n1,n2")
     assert slurm.directives == (("mem", "0"), ("requeue", ""), ("mail-type", "FAIL"))
     assert (build.partition, build.account, build.seconds, build.setup) == ("cpu", "ml", 7200, ("module load a",))
-    assert (build.gpus_per_node, build.reservation, build.exclusive) == (None, None, False)
+    assert (build.gpus_per_node, build.reservation, build.exclusive) == (None, None, True)
     listed = sweep("slurm: {directives: [--mem=0, --no-requeue, --gpus 2]}").launch.cells[0].slurm
     assert listed.directives == (("mem", "0"), ("no-requeue", ""), ("gpus", "2"))
 

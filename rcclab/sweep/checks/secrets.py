@@ -1,0 +1,23 @@
+"""Checks for secrets. The sweep file and the plan are saved with the results, so neither may hold one."""
+
+import re
+from collections.abc import Iterator
+
+from rcclab.sweep.checks.finding import Finding
+from rcclab.sweep.resolve import ResolvedCell, Shared
+
+TOKEN_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY)$", re.IGNORECASE)
+
+
+def secret_in_env(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    fix = "would be saved with the results. Remove it, export it before you submit, and name it under secrets."
+    # A value that a later layer overrides is still in the file.
+    layers = (shared.profile_env, shared.sweep_env, *(arm.env for arm in cell.arms))
+    for name, variable in {(item[0], item[1].value): item for env in layers for item in env.items()}.values():
+        if variable.value and (TOKEN_NAME.search(name) or re.fullmatch(r"hf_[A-Za-z0-9]{30,}", variable.value)):
+            yield Finding(variable.node, f"this looks like a secret, and {fix}")
+    commands = [(arm.node, arm.command.argv) for arm in cell.workloads]
+    for node, words in (*commands, (shared.root["container"], shared.container.args)):
+        for name, _, value in (word.removeprefix("--env=").partition("=") for word in words):
+            if value and re.fullmatch(r"[\w.-]+", name) and TOKEN_NAME.search(name):
+                yield Finding(node, f"{name} looks like a secret, and {fix}")

@@ -1,0 +1,77 @@
+"""Checks of XLA's flags and of MaxText's settings, with or without Primus."""
+
+import re
+from collections.abc import Iterator
+
+from rcclab.sweep.checks.finding import Finding
+from rcclab.sweep.resolve import ResolvedArm, ResolvedCell, Shared
+from rcclab.sweep.tree import Node
+from rcclab.workloads.models import is_fp8_mixture
+from rcclab.workloads.xla import AUTOTUNE_FLAG
+from rcclab_analysis.wording import some
+
+
+def _autotune(arm: ResolvedArm) -> tuple[Node, str | None]:
+    """Return where an arm's autotune level is decided, and the level. None means XLA's default, which is 4."""
+    level = arm.env.get("XLA_GPU_AUTOTUNE_LEVEL") if arm.under_primus else None
+    flags = arm.env.get("XLA_FLAGS_APPEND" if arm.under_primus else "XLA_FLAGS")
+    if flags and (levels := re.findall(rf"{AUTOTUNE_FLAG}=(\d+)", flags.shown)):
+        return flags.node, levels[-1]
+    if level:
+        return level.node, level.shown
+    return flags.node if flags else arm.node, None
+
+
+def autotune_name(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    if cell.baseline.under_primus:
+        for node, _ in cell.values_of("XLA_AUTOTUNE_LEVEL"):
+            yield Finding(node, "Primus no longer reads this name. Rename it to XLA_GPU_AUTOTUNE_LEVEL.")
+    elif cell.baseline.workload.kind == "maxtext":
+        for node, level in (*cell.values_of("XLA_AUTOTUNE_LEVEL"), *cell.values_of("XLA_GPU_AUTOTUNE_LEVEL")):
+            yield Finding(node, f"plain MaxText does not read this. Put {AUTOTUNE_FLAG}={level} in XLA_FLAGS.")
+
+
+def autotune_stall(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    if shared.site.gpu_vendor != "amd" or (cell.target.gpu_ranks or 0) < 24:
+        return
+    for arm in cell.arms:
+        node, level = _autotune(arm)
+        if arm.command.framework == "maxtext" and level != "0":
+            needs_it = is_fp8_mixture(arm.command.model, arm.command.precision)
+            problem = f"autotune level {level or 4} can compile for hours on 24 GPUs or more."
+            fix = "Use fewer nodes" if needs_it else "Set the level to 0"
+            yield Finding(node, f"{problem} {fix}, or raise watchdog.startup and time.", fatal=False)
+
+
+def fp8_mixture(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    for arm in cell.arms:
+        if arm.command.framework == "maxtext" and is_fp8_mixture(arm.command.model, arm.command.precision):
+            node, level = _autotune(arm)
+            if level == "0":
+                yield Finding(node, f"autotune level 0 gives NaN losses in FP8 {arm.command.model}. Use level 4.")
+
+
+def flag_case(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    """XLA reads true and false in any case, but aborts on a flag whose name is in another case."""
+    for node, flags in (*cell.values_of("XLA_FLAGS"), *cell.values_of("XLA_FLAGS_APPEND")):
+        for flag in re.findall(r"(?<!\S)--[A-Za-z]\w*", flags):
+            if not flag.islower():
+                yield Finding(node, f"the names of XLA's flags are case sensitive. Write {flag.lower()}, not {flag}.")
+
+
+def flags_dropped(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    defaults = set(re.findall(r"--\w+", cell.baseline.command.env.get("XLA_FLAGS", "")))
+    lacking = [(node, defaults - set(re.findall(r"--\w+", text))) for node, text in cell.values_of("XLA_FLAGS")]
+    if not all(lost for _, lost in lacking):
+        for node, lost in lacking:
+            if lost:
+                problem = f"this replaces the default flags, so the arms also differ in {some(sorted(lost))}."
+                yield Finding(node, f"{problem} Copy the other arm's flags from the dry run, and add yours.", False)
+
+
+def empty_quantization(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    for arm in cell.workloads:
+        if any(re.search(r"""(^|\s)(--)?quantization=(""|'')?(\s|$)""", word) for word in arm.command.argv):
+            node = arm.node["overrides"]["quantization"] if arm.workload.overrides else arm.node["command"]
+            problem = "an empty quantization= makes an FP8 config train in BF16."
+            yield Finding(node, f"{problem} Remove it, or give it a value.")
