@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rcclab.launch import Profile
+from msgspec.structs import replace
+
+from rcclab.launch import Profile, Program
 from rcclab_analysis.results.steps import FULL_WARMUP, default_warmup
 
 TRACED_STEPS = 4
@@ -47,6 +49,21 @@ def profile_of(
         expanded=tuple(word for word in words if _SCRATCH in word),
         skip=skip,
         steps=traced,
+    )
+
+
+def profiled(program: Program) -> Program:
+    """Return what a profiled run starts in the place of `program`."""
+    if not (profile := program.profile):
+        return program
+    # MaxText refuses a key that is set both by an argument and by its variable.
+    refused = {f"M_{word.partition('=')[0].upper()}" for word in profile.argv if word not in program.argv}
+    return replace(
+        program,
+        argv=profile.argv,
+        env={name: value for name, value in program.env.items() if name not in refused} | profile.env,
+        aliases={name: known for name, known in program.aliases.items() if name not in refused} | profile.aliases,
+        expanded=(*program.expanded, *profile.expanded),
     )
 
 
