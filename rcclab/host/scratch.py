@@ -7,6 +7,9 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
+UNKEPT = ".rcclab"
+"""The folder of a scratch that is not copied into the results. It holds caches, which can be far larger than they."""
+
 
 def _prefix() -> str:
     """TMPDIR is often on a shared file system, where another node's live owner would be mistaken for a dead one."""
@@ -33,13 +36,14 @@ def holds_foreign_files(scratch: Path) -> bool:
 
 
 def copy_back(scratch: Path, destination: Path) -> None:
-    """Copy files, folders and links, if there are any. Sockets and pipes stay behind."""
+    """Copy files, folders and links, if there are any. Sockets, pipes and caches stay behind."""
 
     def special(folder: str, names: list[str]) -> list[str]:
         kept = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-        return [name for name in names if stat.S_IFMT(Path(folder, name).lstat().st_mode) not in kept]
+        odd = [name for name in names if stat.S_IFMT(Path(folder, name).lstat().st_mode) not in kept]
+        return [*odd, UNKEPT] if Path(folder) == scratch else odd
 
-    if any(scratch.iterdir()):
+    if any(entry.name != UNKEPT for entry in scratch.iterdir()):
         scratch.chmod(stat.S_IMODE(destination.parent.stat().st_mode))  # The copy takes this folder's mode.
         shutil.copytree(scratch, destination, symlinks=True, ignore=special, dirs_exist_ok=True)
 

@@ -18,6 +18,7 @@ from rcclab.host import scratch
 from rcclab.host.owner import is_dead, owner_name
 from rcclab.host.placement import own_node
 from rcclab.host.processes import family
+from rcclab.profiling.install import install_hook
 from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Note, Trouble
 from rcclab.rank import network
 from rcclab.rank.leftovers import REMOVED, kill_family, remove_leftovers
@@ -137,6 +138,8 @@ class Agent:
         try:
             pump = Pump(assignment, self._rank, log, self._on_output)
             self._scratch = scratch.make_scratch(assignment.site.scratch, self._owner)
+            if (profile := assignment.program.profile) and profile.hook:
+                install_hook(self._scratch, profile, assignment.step_pattern)
         except OSError as error:
             send(unwritable(self._rank, Path(error.filename or log), error))
             return

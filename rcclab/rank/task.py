@@ -2,7 +2,9 @@
 
 import ipaddress
 from pathlib import PurePath
+from string import Template
 
+from rcclab.profiling.install import HOOK_FOLDER
 from rcclab.protocol import Assignment
 from rcclab.runtimes.base import Image, Runtime, Task
 
@@ -27,16 +29,29 @@ def rank_task(
     """Return what `rank` runs, given the coordinator's address and port."""
     program = assignment.program
     known = _rank_variables(rank, assignment.nodes, *coordinator) | {"RCCLAB_SCRATCH": runtime.scratch_inside(scratch)}
-    env = {alias: known[name] for alias, name in program.aliases.items()} | program.env | known
-    inside = {name: tail for name, tail in program.append.items() if runtime.appends_inside and name not in env}
-    for name, tail in program.append.items():
+
+    def expanded(text: str) -> str:
+        return Template(text).safe_substitute(known) if text in program.expanded else text
+
+    env = {alias: known[name] for alias, name in program.aliases.items()}
+    env |= {name: expanded(value) for name, value in program.env.items()} | known
+    append = {name: expanded(tail) for name, tail in program.append.items()}
+    inside = {name: tail for name, tail in append.items() if runtime.appends_inside and name not in env}
+    for name, tail in append.items():
         if name not in inside:
             env[name] = _joined(env.get(name, image.env.get(name)), tail)
+    if program.profile and program.profile.hook:
+        hook = f"{known['RCCLAB_SCRATCH']}/{HOOK_FOLDER}"
+        if runtime.appends_inside and "PYTHONPATH" not in env:
+            inside["PYTHONPATH"] = _joined(hook, inside.get("PYTHONPATH"))
+        else:
+            env["PYTHONPATH"] = _joined(hook, (image.env | env).get("PYTHONPATH"))
     if assignment.build and assignment.build.library and not assignment.build.image:
         env |= _preload(PurePath(assignment.build.library), image.env | env)
     return Task(
         owner=owner,
-        argv=program.argv,
+        argv=tuple(map(expanded, program.argv)),
+        variables=known,
         env=env,
         append=inside,
         secrets=assignment.secrets,

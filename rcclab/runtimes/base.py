@@ -37,6 +37,8 @@ class Task(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     append: dict[str, str] = {}
     """Text to append to path variables, for a runtime that learns the image's values only inside the container."""
+    variables: dict[str, str] = {}
+    """The part of `env` that is known only at run time: the rank's number, the coordinator and the scratch folder."""
     secrets: tuple[str, ...] = ()
     workdir: str | None = None
     image: Image = Image()
@@ -126,10 +128,3 @@ def run_runtime(argv: Sequence[str], timeout: float | None = 60, cwd: Path | Non
         return commands.output(argv, timeout=timeout, cwd=cwd)
     except commands.CommandNotFoundError:
         raise CheckError(f"{argv[0]} is not on this node's PATH. Install it, or choose another `runtime`.") from None
-
-
-ToolError = commands.CommandError
-
-
-def run_tool(argv: Sequence[str], timeout: float) -> bytes:
-    return run_runtime(argv, timeout).encode()

@@ -1,0 +1,48 @@
+"""The command and variables that a rank gets."""
+
+import pytest
+
+from rcclab.host import scratch
+from rcclab.launch import Profile, Program, Site
+from rcclab.protocol import Assignment
+from rcclab.rank.task import rank_task
+from rcclab.runtimes import runtime_named
+from rcclab.runtimes.base import Image
+
+RUNTIMES = ("none", "docker", "podman", "apptainer", "pyxis")
+
+
+def task_for(runtime, program, image_env=None):
+    assignment = Assignment(nodes=2, program=program, runtime=runtime, site=Site(cache="/"))
+    place = {"rank": 1, "coordinator": ("127.0.0.1", "29"), "owner": "o", "scratch": "/my $NNODES"}
+    return rank_task(assignment, runtime_named(runtime), image=Image(env=image_env or {}), **place)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_only_marked_words_are_expanded_and_only_once(runtime):
+    marked = ("--out=$RCCLAB_SCRATCH/${NODE_RANK}of$NNODES $$5 $HOME", "$MASTER_ADDR:$MASTER_PORT")
+    env = {"PEER": marked[1], "TEXT": "$NODE_RANK"}
+    task = task_for(runtime, Program(argv=("train", marked[0], "$RCCLAB_SCRATCH $$"), env=env, expanded=marked))
+    folder = "/my $NNODES" if runtime == "none" else "/rcclab-scratch"
+    assert task.argv == ("train", f"--out={folder}/1of2 $5 $HOME", "$RCCLAB_SCRATCH $$")
+    assert (task.env["PEER"], task.env["TEXT"]) == ("127.0.0.1:29", "$NODE_RANK")
+
+
+def test_the_profiler_hook_joins_the_python_path_that_there_is():
+    program = Program(argv=("train",), profile=Profile(argv=("train",), skip=1, steps=2, hook=True))
+    hook = "/rcclab-scratch/profiler-hook"
+    assert task_for("docker", program, {"PYTHONPATH": "/image"}).env["PYTHONPATH"] == f"{hook}:/image"
+    inside = task_for("apptainer", program)
+    assert ("PYTHONPATH" in inside.env, inside.append) == (False, {"PYTHONPATH": hook})
+    assert "PYTHONPATH" not in task_for("docker", Program(argv=("train",))).env
+
+
+def test_caches_are_not_copied_into_the_results(tmp_path):
+    folder = scratch.make_scratch(str(tmp_path), "o")
+    (folder / scratch.UNKEPT).mkdir()
+    scratch.copy_back(folder, tmp_path / "output")
+    assert not (tmp_path / "output").exists()
+    (folder / "kept" / scratch.UNKEPT).mkdir(parents=True)
+    scratch.copy_back(folder, tmp_path / "output")
+    assert sorted(path.name for path in (tmp_path / "output").rglob("*")) == [scratch.UNKEPT, "kept"]
+    assert not (tmp_path / "output" / scratch.UNKEPT).exists()
