@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab.launch import Container, Launch, Program, Runtime, Site
+from rcclab.profiling.switches import profiled
 from rcclab_analysis.results.plan import Cell
-from rcclab_analysis.results.records import Build, Library
+from rcclab_analysis.results.records import Build, Library, Purpose
 
 BEAT_SECONDS = 1.0
 TEXT_LIMIT = 400
@@ -33,6 +34,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     success_markers: tuple[str, ...] = ()
     mpi: str | None = None
     remove_leftovers: bool = False
+    step_times: int = 0
+    """For how many of the first step lines the driver wants a `StepTime`."""
 
 
 class Probe(Struct, frozen=True, kw_only=True):
@@ -85,10 +88,41 @@ class Beat(_Event, frozen=True):
 
 
 class Progress(_Event, frozen=True):
-    """A step, a table row or a success marker. The fields are those of `StepCount`."""
+    """A step, a table row or a success marker. The first five fields are those of `StepCount`."""
 
     done: int = 0
     unprinted: int = 0
+    highest: int = 0
+    restarts: int = 0
+    in_earlier_epochs: int = 0
+    lines: int = 1
+    """How many step lines came at once."""
+    seconds: float | None = None
+    """The time that the last of them gave."""
+    marker: bool = False
+
+
+class StepTime(_Event, frozen=True):
+    """One for each new step line, for a driver that may stop the run early."""
+
+    done: int
+    seconds: float | None = None
+
+
+class Output(_Event, frozen=True):
+    """The workload is printing lines that are not training steps."""
+
+    evaluation: bool = False
+
+
+class Relaunched(_Event, frozen=True):
+    """The step numbers fell back, and a new process prints them."""
+
+
+class LogClosed(_Event, frozen=True):
+    """A shared file system may show the driver the whole log only later."""
+
+    size: int
 
 
 class Stuck(_Event, frozen=True):
@@ -123,6 +157,7 @@ class Trouble(_Event, frozen=True):
     cause: str
     text: str
     recurs: bool = False
+    ends_cell: bool = False
 
 
 class Exit(_Event, frozen=True):
@@ -147,6 +182,10 @@ Event = (
     | Ready
     | Beat
     | Progress
+    | StepTime
+    | Output
+    | Relaunched
+    | LogClosed
     | Stuck
     | Unstuck
     | LibraryOutput
@@ -160,12 +199,13 @@ Event = (
 )
 
 
-def assignment_for(launch: Launch, cell: Cell, arm: int, build: Build | None, *, smoke: bool = False) -> Assignment:
+def assignment_for(
+    launch: Launch, cell: Cell, arm: int, build: Build | None, *, purpose: Purpose = "timed"
+) -> Assignment:
     spec = launch.cells[cell.index]
-    program = spec.programs[arm]
     return Assignment(
         nodes=cell.nodes,
-        program=replace(program, argv=program.smoke_argv) if smoke and program.smoke_argv else program,
+        program=_program_for(spec.programs[arm], purpose),
         runtime=launch.runtime,
         image=launch.arms[arm].image,
         build=build,
@@ -178,3 +218,10 @@ def assignment_for(launch: Launch, cell: Cell, arm: int, build: Build | None, *,
         success_markers=spec.success_markers,
         mpi=spec.mpi,
     )
+
+
+def _program_for(program: Program, purpose: Purpose) -> Program:
+    if purpose == "profiled":
+        return profiled(program)
+    argv = program.smoke_argv if purpose == "smoke" and program.smoke_argv else program.argv
+    return replace(program, argv=argv, profile=None)

@@ -1,13 +1,15 @@
-"""Run one cell on one allocation: pair after pair, until it is decided, out of time, or cannot go on."""
+"""Run one cell on one allocation: round after round, until it is decided, out of time, or cannot go on."""
 
 import sys
 import time
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
+from rcclab.cell.mistakes import mistake_in
 from rcclab.cell.node_checks import UnfitNodesError, check_cell_nodes
 from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
@@ -21,8 +23,8 @@ from rcclab_analysis.results.jobs import START_MARK, job_log
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.pairs import complete_pairs
 from rcclab_analysis.results.plan import Cell, Plan
-from rcclab_analysis.results.records import Allocation, Build
-from rcclab_analysis.verdict.schedule import Round, next_round, pair_seconds
+from rcclab_analysis.results.records import Allocation, Build, Run
+from rcclab_analysis.verdict.schedule import Round, next_round, round_seconds, tries_again
 from rcclab_analysis.wording import duration
 
 
@@ -44,7 +46,7 @@ class Driver:
         print(f"{START_MARK} {fanout.allocation} runs {self._cell.name}", flush=True)
         try:
             journal.open(Allocation(id=fanout.allocation, job=fanout.job, nodes=fanout.nodes, started=time.time()))
-            end = self._pairs()
+            end = self._rounds()
         except UnfitNodesError as error:
             end = End("failed", error.cause, str(error))
         except RcclabError as error:
@@ -53,30 +55,61 @@ class Driver:
             end = End("failed", "unknown", f"{error.filename}: {error.strerror}. Fix that, then `rcclab resume`")
         print(f"{self._cell.name}: {end.state}{f' ({end.cause}): {end.detail}' if end.cause else ''}", flush=True)
         journal.close(end.state, end.cause, end.detail)
-        return end.state != "failed" and complete_pairs(self._plan, journal.runs) > 0
+        raced = any(run.purpose == "race" and run.status == "ok" for run in journal.runs)
+        return end.state != "failed" and (raced or complete_pairs(self._plan, journal.runs) > 0)
 
-    def _pairs(self) -> End:
+    def _rounds(self) -> End:
         plan, runs = self._plan, self._journal.runs
         observations = RunObservations(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
         for note in self._check_nodes():
             print(note, flush=True)
             self._journal.note(note)
         runner = Runner(observations, self._fanout, self._journal, self._interruption)
-        if not complete_pairs(plan, runs):
-            smoked = tuple(arm for arm, program in enumerate(observations.spec.programs) if program.smoke_argv)
-            if end := self._round(runner, Round("smoke", 0, smoked)):
-                return end
+        if end := self._round(runner, self._smoke_round()):
+            return end
         first = True
         while round_ := next_round(plan, self._cell, runs, self._fanout.allocation):
-            # A new allocation always tries one pair: if that did not fit, no `resume` could ever finish the cell.
-            if not first and (end := self._out_of_time()):
+            # A new allocation always tries one round: if that did not fit, no `resume` could ever finish the cell.
+            end = None if first else self._out_of_time(round_)
+            if round_.purpose == "profiled":
+                self._profile(runner, round_, end)
+                break
+            if end := end or self._round(runner, round_):
                 return end
             first = False
-            if end := self._round(runner, round_):
-                return end
-        if invalid := next((run for run in runs if run.status == "invalid"), None):
-            return End("failed", invalid.cause, f"{invalid.arm}: {invalid.detail}")
+        if run := self._fatal_run():
+            return End("failed", run.cause, f"{run.arm}: {run.detail}")
         return End("done")
+
+    def _smoke_round(self) -> Round:
+        """A race needs no smoke run of its candidates, since a bad one costs a single run anyway."""
+        programs = self._launch.cells[self._cell.index].programs[: 1 if self._plan.goal == "best" else None]
+        under_way = complete_pairs(self._plan, self._journal.runs) or any(run.round for run in self._journal.runs)
+        return Round("smoke", 0, tuple(arm for arm, one in enumerate(programs) if one.smoke_argv and not under_way))
+
+    def _profile(self, runner: Runner, round_: Round, out_of_time: End | None) -> None:
+        """The verdicts are in by now, so nothing that happens here changes the cell's state."""
+        programs = self._launch.cells[self._cell.index].programs
+        if not all(programs[arm].profile for arm in round_.arms):
+            return
+        try:
+            end = out_of_time or self._round(runner, round_)
+        except (RcclabError, OSError) as error:
+            end = End("failed", "unknown", str(error))
+        if end:
+            self._journal.note(f"the profiled runs were not all made: {end.detail}")
+
+    def _fatal_run(self) -> Run | None:
+        """Return the run that fails the cell, if the baseline or every candidate is out. Else it has a row to show."""
+        runs = [run for run in self._journal.runs if run.purpose != "profiled"]
+        here = self._fanout.allocation
+        out = {run.arm: run for run in runs if run.status == "invalid" or (run.final and run.allocation == here)}
+        baseline, *candidates = (arm.name for arm in self._plan.arms)
+        if baseline in out:
+            return out[baseline]
+        if out.keys() >= set(candidates) or not complete_pairs(self._plan, runs):
+            return next((run for run in reversed(runs) if run.final or run.status == "invalid"), None)
+        return None
 
     def _check_nodes(self) -> list[str]:
         """Return warnings about the nodes. Our own killed job may still hold a GPU, so clean up and check again."""
@@ -87,29 +120,48 @@ class Driver:
         return [*(line for line in output if line.startswith(leftovers.REMOVED)), *check()]
 
     def _round(self, runner: Runner, round_: Round) -> End | None:
+        """Run each arm. One that is given up spoils only its own row, so the others go on while they can pair."""
+        left = set(round_.arms)
         for arm in round_.arms:
-            for tries_left in range(self._launch.retries, -1, -1):
-                if self._interruption.received():
-                    return self._interrupted()
-                run, retry_may_help = runner.run(arm, round_)
-                print(f"run {run.number}, {run.arm}, pair {run.pair}: {run.status} {run.detail}".rstrip(), flush=True)
-                if run.status == "ok":
+            outcome = self._run_with_retries(runner, arm, round_)
+            if isinstance(outcome, End):
+                return outcome
+            if outcome.final and round_.purpose != "profiled":
+                left.remove(arm)
+                if arm == 0 or left == {0}:
                     break
-                if run.status == "abandoned":
-                    return End("interrupted", run.cause, run.detail)
-                if not (retry_may_help and tries_left):
-                    return End("failed", run.cause, f"{run.arm}: {run.detail}")
         return None
+
+    def _run_with_retries(self, runner: Runner, arm: int, round_: Round) -> Run | End:
+        """Return the arm's last try, or why the cell cannot go on."""
+        tries_left = self._launch.retries
+        while not self._interruption.received():
+            run, ending = runner.run(arm, round_)
+            bad = run.status in ("failed", "invalid") and not ending.ends_cell
+            again = bad and not (ending.recurs or mistake_in(run)) and tries_again(self._plan, run, tries_left)
+            run = replace(run, final=bad and not again)
+            self._journal.end_run(run)
+            which = f"pair {run.pair}" if run.pair else f"{run.purpose} {run.round or 'run'}"
+            print(f"run {run.number}, {run.arm}, {which}: {run.status} {run.detail}".rstrip(), flush=True)
+            if run.status == "abandoned":
+                return End("interrupted", run.cause, run.detail)
+            if ending.ends_cell:
+                return End("failed", run.cause, f"{run.arm}: {run.detail}")
+            if not again:
+                return run
+            tries_left -= 1
+        return self._interrupted()
 
     def _interrupted(self) -> End:
         cause = self._interruption.cause()
         return End("interrupted", cause, cause_named(cause).detail)
 
-    def _out_of_time(self) -> End | None:
-        left, needed = self._fanout.seconds_left(), pair_seconds(self._journal.runs)
+    def _out_of_time(self, round_: Round) -> End | None:
+        left, needed = self._fanout.seconds_left(), round_seconds(self._plan, self._journal.runs, round_)
         if left is None or needed <= left:
             return None
-        detail = f"another pair needs {duration(needed)}, and the job had {duration(max(left, 0))} left"
+        what = {"timed": "another pair", "race": "the race's next run"}.get(round_.purpose, "profiling")
+        detail = f"{what} needs {duration(needed)}, and the job had {duration(max(left, 0))} left"
         return End("interrupted", "time-limit", detail)
 
     def _builds(self) -> tuple[Build | None, ...]:

@@ -27,6 +27,8 @@ class Activity(Struct, frozen=True, kw_only=True):
     run: int
     arm: str
     pair: int
+    purpose: Purpose = "timed"
+    round: int = 0
     phase: str
     step: int
     steps: int | None
@@ -40,6 +42,7 @@ class Journal:
         self._record = earlier.record or CellRecord(state="running")
         self._activity: Activity | None = None
         self._activity_at = 0.0
+        self._allocation: Allocation | None = None
 
     def open(self, allocation: Allocation) -> None:
         """Record a new allocation. Any start may be a resume, because Slurm requeues a job under the same id."""
@@ -53,6 +56,7 @@ class Journal:
             why = before.detail if before.state != "running" else "its driver was killed"
             notes += (f"resumed on {', '.join(allocation.nodes[:8])} after an earlier job ended: {why}",)
         self._record = CellRecord(state="running", notes=notes, allocations=(*before.allocations, allocation))
+        self._allocation = allocation
         self._write(self.files.record, self._record)
         with suppress(OSError):
             self.files.reserve.write_bytes(b"\xff" * _RESERVE_BYTES)
@@ -62,13 +66,14 @@ class Journal:
             self._record = replace(self._record, notes=(*self._record.notes, text))
             self._write(self.files.record, self._record)
 
-    def begin_run(self, arm: str, purpose: Purpose, pair: int) -> tuple[Run, RunFolder]:
+    def begin_run(self, arm: str, purpose: Purpose, round_number: int) -> tuple[Run, RunFolder]:
         number = max(self.files.runs(), default=0) + 1
         allocation = self._record.allocations[-1].id
         run = Run(
             number=number,
             arm=arm,
-            pair=pair,
+            pair=round_number if purpose == "timed" else 0,
+            round=round_number if purpose == "race" else 0,
             purpose=purpose,
             allocation=allocation,
             status="running",
@@ -93,7 +98,13 @@ class Journal:
     def close(self, state: Outcome, cause: str | None = None, detail: str = "") -> None:
         self.files.reserve.unlink(missing_ok=True)
         self.files.progress.unlink(missing_ok=True)
-        self._record = replace(self._record, state=state, cause=cause, detail=detail)
+        allocations = self._record.allocations
+        if self._allocation:
+            allocations = (*allocations[:-1], replace(self._allocation, ended=time.time()))
+        last_run = self.runs[-1].number if self.runs else None
+        self._record = replace(
+            self._record, state=state, cause=cause, detail=detail, allocations=allocations, last_run=last_run
+        )
         self._write(self.files.record, self._record)
 
     def _write(self, path: Path, record: object) -> None:

@@ -1,122 +1,122 @@
-"""Make one run of one arm, and record it."""
+"""Make one run of one arm, and judge it."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
+from rcclab.cell.early_stop import EarlyStop, StopRule, after_profile
+from rcclab.cell.ending import Ending
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Activity, Journal
 from rcclab.cell.judge import judge
+from rcclab.cell.run_logs import late_logs, read_logs
 from rcclab.cell.supervisor import AgentReports, Supervisor
-from rcclab.cell.watchdog import Ending, Watchdog
+from rcclab.cell.watchdog import Watchdog
 from rcclab.proof.observations import RankObservation, RunObservations
 from rcclab.protocol import Assignment, Probe, assignment_for
-from rcclab.rank.evidence import log_tail
-from rcclab.scheduler import ending
+from rcclab.scheduler.ending import controller_was_silent
 from rcclab.scheduler.fanout import Fanout
-from rcclab_analysis.diagnosis import diagnose
-from rcclab_analysis.logs.lines import excerpt
-from rcclab_analysis.logs.reading import RunReading, read_run
+from rcclab_analysis.logs.reading import RunReading
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
 from rcclab_analysis.results.jobs import cause_in_messages
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Run
+from rcclab_analysis.verdict.length import length_rule
 from rcclab_analysis.verdict.metrics import METRICS
 from rcclab_analysis.verdict.schedule import Round
-from rcclab_analysis.wording import printable
 
 _CONTROLLER_WAIT_SECONDS = 1800.0
+_MOST_STEP_TIMES = 10_000
+"""Far more step lines than any rule to stop a run asks for."""
 
 
 class Runner:
-    def __init__(
-        self, observations: RunObservations, fanout: Fanout, journal: Journal, interruption: Interruption
-    ) -> None:
-        """`observations` gives the plan, the cell and the builds. Each run fills in the rest."""
-        self._observations, self._fanout, self._journal, self._interruption = (
-            observations,
-            fanout,
-            journal,
-            interruption,
-        )
+    def __init__(self, claims: RunObservations, fanout: Fanout, journal: Journal, interruption: Interruption) -> None:
+        """`claims` gives the plan, the cell and the builds. Each run fills in its arm and what it observed."""
+        self._claims, self._fanout, self._journal, self._interruption = claims, fanout, journal, interruption
         self._latest_ranks: dict[int, tuple[RankObservation, ...]] = {}
         self._first = True
 
-    def run(self, arm: int, round_: Round) -> tuple[Run, bool]:
-        """Return the run's record, and whether another try could end differently."""
-        observations = replace(
-            self._observations, arm=arm, others={key: seen for key, seen in self._latest_ranks.items() if key != arm}
-        )
-        smoke = round_.purpose == "smoke"
-        assignment = assignment_for(observations.launch, observations.cell, arm, observations.build, smoke=smoke)
-        assignment, self._first = replace(assignment, remove_leftovers=self._first), False
-        run, files = self._journal.begin_run(observations.plan.arms[arm].name, round_.purpose, round_.number)
+    def run(self, arm: int, round_: Round) -> tuple[Run, Ending]:
+        """Return the run's record, which the caller completes and stores, and how it ended."""
+        others = {other: ranks for other, ranks in self._latest_ranks.items() if other != arm}
+        claims = replace(self._claims, arm=arm, others=others)
+        assignment = assignment_for(claims.launch, claims.cell, arm, claims.build, purpose=round_.purpose)
+        rule = self._stop_rule(assignment, arm, round_)
+        assignment = replace(assignment, remove_leftovers=self._first, step_times=_MOST_STEP_TIMES if rule else 0)
+        self._first = False
+        run, files = self._journal.begin_run(claims.plan.arms[arm].name, round_.purpose, round_.number)
         write_record(files.assignment, assignment)
-        steps = observations.cell.steps if not smoke and METRICS[observations.cell.measure].has_steps else None
-        reports = self._supervise(files, assignment, steps, partial(self._show, run, steps))
+        reports = self._supervise(run, files, assignment, rule)
         for message in reports.messages:
             print(message, flush=True)
-        reports.ending = self._ending_by_slurm(reports)
-        logs = [files.log(rank) for rank in range(observations.cell.nodes)]
-        for log in logs:
-            if not log.exists():
-                log.touch()
-        reading = read_run(logs, step_pattern=assignment.step_pattern, markers=assignment.success_markers)
-        observations = replace(observations, ranks=_rank_observations(files, reports, reading))
-        run = judge(
-            run,
-            observations,
-            reports,
-            reading,
-            lambda failed: diagnose(logs, failed=failed, step_pattern=assignment.step_pattern),
-        )
-        run = replace(run, notes=tuple(note.replace(f"{files.path}/", "") for note in run.notes))
-        if reports.ending.kind == "crash" and run.rank is not None and run.rank < len(logs) and not run.evidence:
-            run = replace(run, evidence=_last_lines(logs[run.rank]))
-        self._journal.end_run(run)
+        late = late_logs(files, reports.log_sizes, self._interruption.wait)
+        reports.ending = self._final_ending(reports, late)
+        logs = read_logs(files, assignment, reports)
+        observations = replace(claims, ranks=_rank_observations(files, reports, logs.reading))
+        run = judge(run, observations, reports, logs)
         if run.status == "ok":
             self._latest_ranks[arm] = observations.ranks
-        return run, run.status == "failed" and not reports.ending.recurs and not cause_named(run.cause).recurs
+        return replace(run, notes=tuple(note.replace(f"{files.path}/", "") for note in run.notes)), reports.ending
 
-    def _supervise(
-        self, files: RunFolder, assignment: Assignment, steps: int | None, show: Callable[[Watchdog], None]
-    ) -> AgentReports:
+    def _stop_rule(self, assignment: Assignment, arm: int, round_: Round) -> StopRule | None:
+        if profile := assignment.program.profile:
+            return after_profile(profile)
+        claims = self._claims
+        rule = length_rule(claims.plan, claims.cell, self._journal.runs, arm, round_, self._fanout.allocation)
+        return rule.stop if rule else None
+
+    def _watchdog(self, run: Run) -> Watchdog:
+        cell, budgets = self._claims.cell, self._claims.spec.budgets
+        if run.purpose == "profiled":  # A profiler blocks a step while it writes, which can take minutes.
+            budgets = replace(budgets, step=max(budgets.step or 0, budgets.startup))
+        counted = run.purpose in ("timed", "race") and METRICS[cell.measure].has_steps
+        awaits_marker = bool(self._claims.spec.success_markers)
+        return Watchdog(cell.nodes, budgets, cell.steps if counted else None, awaits_marker=awaits_marker)
+
+    def _supervise(self, run: Run, files: RunFolder, assignment: Assignment, rule: StopRule | None) -> AgentReports:
         """Run the agents. While slurmctld is down, start them again without counting a failed try."""
         deadline = time.monotonic() + _CONTROLLER_WAIT_SECONDS
         while True:
-            watchdog = Watchdog(assignment.nodes, self._observations.spec.budgets, steps)
-            reports = Supervisor(self._fanout, files, assignment, watchdog).run(self._interruption.received, show)
-            unanswered = any(map(ending.controller_was_silent, reports.messages))
+            early_stop = EarlyStop(rule) if rule else None
+            supervisor = Supervisor(self._fanout, files, assignment, self._watchdog(run), early_stop)
+            reports = supervisor.run(self._interruption.received, partial(self._show, run))
+            unanswered = any(map(controller_was_silent, reports.messages))
             if reports.hellos or not unanswered or time.monotonic() > deadline or self._interruption.wait(2):
                 return reports
             self._journal.note("slurmctld did not answer for a while, and the driver waited for it")
 
-    def _ending_by_slurm(self, reports: AgentReports) -> Ending:
+    def _final_ending(self, reports: AgentReports, late: list[int]) -> Ending:
         """Slurm signals the agents and the driver in any order, so losing the agents may mean that the job ended."""
         lost = reports.ending.kind == "lost"
         srun_output = "\n".join(reports.messages)
-        if self._interruption.wait(1 if lost else 0) and reports.ending.kind != "exited":
+        complete = reports.ending.kind in ("exited", "stopped") and not late
+        if self._interruption.wait(1 if lost else 0) and not complete:
             cause = self._interruption.cause(srun_output)
             return Ending("interrupted", cause, cause_named(cause).detail)
         if lost and cause_in_messages(srun_output) == "node-failure":
             return replace(reports.ending, cause="node-failure")
+        if late and reports.ended_well:
+            detail = f"the driver cannot see all of the log of {reports.named(late)}. Check the shared file system"
+            return Ending("trouble", "unknown", detail, late[0], ends_cell=True)
         return reports.ending
 
-    def _show(self, run: Run, steps: int | None, watchdog: Watchdog) -> None:
-        step = max(rank.done for rank in watchdog.ranks)
-        activity = Activity(run=run.number, arm=run.arm, pair=run.pair, phase=watchdog.phase, step=step, steps=steps)
-        self._journal.show(activity)
-
-
-def _last_lines(log: Path) -> tuple[str, ...]:
-    """Return the end of a log, as evidence for a failure that no known message explains."""
-    lines = [line for line in log_tail(log).splitlines() if line.strip()]
-    return tuple(printable(excerpt(line)) for line in lines[-3:])
+    def _show(self, run: Run, watchdog: Watchdog) -> None:
+        self._journal.show(
+            Activity(
+                run=run.number,
+                arm=run.arm,
+                pair=run.pair,
+                purpose=run.purpose,
+                round=run.round,
+                phase=watchdog.phase,
+                step=max(rank.done for rank in watchdog.ranks),
+                steps=watchdog.steps,
+            )
+        )
 
 
 def _rank_observations(files: RunFolder, reports: AgentReports, reading: RunReading) -> tuple[RankObservation, ...]:

@@ -9,7 +9,10 @@ from msgspec.structs import replace
 
 from rcclab import protocol
 from rcclab.cell.coordinator import chosen_address, coordinator_address
-from rcclab.cell.watchdog import Ending, Watchdog
+from rcclab.cell.early_stop import EarlyStop
+from rcclab.cell.ending import Ending
+from rcclab.cell.rank_state import Ranks
+from rcclab.cell.watchdog import Watchdog
 from rcclab.protocol import Assignment
 from rcclab.scheduler.ending import first_dead_task
 from rcclab.scheduler.fanout import Fanout, Step
@@ -23,7 +26,7 @@ _EVIDENCE_SECONDS = 3.5
 _CLEANUP_SILENCE_SECONDS = 5.0
 _CLEANUP_SECONDS = 900.0
 """How long an agent that still sends heartbeats may take to remove its container and copy its scratch folder back."""
-_ROUTINE = (protocol.Beat, protocol.Progress, protocol.Sample)
+_ROUTINE = (protocol.Beat, protocol.Progress, protocol.StepTime, protocol.Output, protocol.Sample)
 
 
 @dataclass
@@ -31,7 +34,13 @@ class AgentReports:
     """What the agents reported of a run."""
 
     ending: Ending = field(default_factory=lambda: Ending("exited"))
+    started: bool = False
     finished: bool = False
+    steps: int | None = None
+    """How many steps the run had to make."""
+    ranks: Ranks = field(default_factory=Ranks)
+    """Each rank's state as the run ended."""
+    log_sizes: dict[int, int] = field(default_factory=dict)
     hellos: dict[int, protocol.Hello] = field(default_factory=dict)
     readies: dict[int, protocol.Ready] = field(default_factory=dict)
     exit_codes: dict[int, int] = field(default_factory=dict)
@@ -40,20 +49,34 @@ class AgentReports:
     messages: list[str] = field(default_factory=list)
     """What srun and the agents wrote to stderr."""
 
+    @property
+    def ended_well(self) -> bool:
+        """Whether nothing kept the run from making the steps that it was wanted for."""
+        kind = self.ending.kind
+        return kind in ("exited", "stopped", "overshoot", "shutdown-hang") or (kind == "lost" and self.finished)
+
     def named(self, ranks: list[int]) -> str:
         return ranks_named([(rank, self.hellos[rank].node if rank in self.hellos else "") for rank in sorted(ranks)])
 
 
 class Supervisor:
-    def __init__(self, fanout: Fanout, folder: RunFolder, assignment: Assignment, watchdog: Watchdog) -> None:
+    def __init__(
+        self,
+        fanout: Fanout,
+        folder: RunFolder,
+        assignment: Assignment,
+        watchdog: Watchdog,
+        early_stop: EarlyStop | None = None,
+    ) -> None:
+        self._early_stop = early_stop
         self._fanout, self._assignment, self._watchdog = fanout, assignment, watchdog
         self._step: Step = fanout.start([sys.executable, "-P", "-m", "rcclab.rank", str(folder.path)], assignment.mpi)
-        self._reports = AgentReports(messages=self._step.messages)
+        self._reports = AgentReports(steps=watchdog.steps, ranks=watchdog.ranks, messages=self._step.messages)
         self._now, self._read_at = 0.0, time.monotonic()
         self._heard: dict[int, float] = {}
         self._saved: set[int] = set()
         self._left: set[int] = set()
-        self._started = self._probe_requested = False
+        self._probe_requested = False
 
     def run(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> AgentReports:
         """Return once the run has ended and nothing of it is left running."""
@@ -61,9 +84,11 @@ class Supervisor:
         try:
             ending = self._watch(interrupted, on_tick)
             reports.finished = self._watchdog.finished
-            reports.ending = self._with_evidence(ending) if self._started else ending
+            reports.ending = self._with_evidence(ending) if self._reports.started else ending
         finally:
             self._stop_agents()
+        if reports.ended_well:  # The code with which we killed a rank says nothing of the run.
+            reports.exit_codes = {rank: code for rank, code in reports.exit_codes.items() if reports.ranks[rank].exit}
         gone = [rank for rank in range(self._assignment.nodes) if rank not in self._left]
         if reports.ending.kind == "lost" and reports.ending.rank is None and reports.hellos and gone:
             first = first_dead_task(reports.messages)
@@ -71,7 +96,7 @@ class Supervisor:
             whose = "the agents" if len(dead) == self._assignment.nodes > 1 else f"the agent of {reports.named(dead)}"
             rank = dead[0] if len(dead) == 1 else None
             reports.ending = replace(reports.ending, detail=f"{whose} died, or lost srun", rank=rank)
-        if gone and self._started and not interrupted():
+        if gone and self._reports.started and not interrupted():
             self._fanout.run(
                 [sys.executable, "-P", "-m", "rcclab.rank.leftovers", self._assignment.runtime], timeout=30
             )
@@ -83,6 +108,8 @@ class Supervisor:
             events = self._read()
             for event in events:
                 self._watchdog.observe(event, self._now)
+                if self._early_stop and isinstance(event, protocol.StepTime):
+                    self._early_stop.observe(event, self._now)
             if not self._probe_requested and self._watchdog.has_progress:
                 self._probe_requested = True
                 self._step.send(protocol.Look())
@@ -92,14 +119,18 @@ class Supervisor:
             judged = self._now
             if ending := self._watchdog.verdict(self._now) or self._start_when_ready():
                 return ending
+            if self._early_stop and (ending := self._early_stop.ending(self._watchdog)):
+                return ending
             if self._step.broken:
-                return Ending("lost", "heartbeat-lost" if self._heard else "unknown", "no agent could be started")
+                return Ending(
+                    "lost", "heartbeat-lost" if self._heard else "launch-failure", "no agent could be started"
+                )
             on_tick(self._watchdog)
         return Ending("interrupted")
 
     def _start_when_ready(self) -> Ending | None:
         """Ranks start together, so that one node's slow image load cannot use up the others' coordinator timeout."""
-        if self._started or not self._watchdog.all_ready:
+        if self._reports.started or not self._watchdog.all_ready:
             return None
         first, hellos = self._reports.readies[0], self._reports.hellos
         named = chosen_address(self._assignment.program.env) or first.address
@@ -110,7 +141,7 @@ class Supervisor:
             return Ending("trouble", "coordinator-timeout", str(error), recurs=True)
         self._step.send(protocol.Start(address, first.port or 0))
         self._watchdog.start(self._now)
-        self._started = True
+        self._reports.started = True
         return None
 
     def _with_evidence(self, ending: Ending) -> Ending:
@@ -157,6 +188,8 @@ class Supervisor:
                 reports.readies[event.rank] = event
             case protocol.Exit():
                 reports.exit_codes[event.rank] = event.code
+            case protocol.LogClosed():
+                reports.log_sizes[event.rank] = event.size
             case protocol.Note():
                 reports.notes.setdefault(event.text, []).append(event.rank)
             case protocol.EvidenceSaved():

@@ -1,14 +1,15 @@
 """Decide when a run must end, and why. This is a pure function of the agents' events and a clock."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Literal
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from rcclab import protocol
+from rcclab.cell.ending import Ending, exit_described
+from rcclab.cell.rank_state import Ranks, RankState
+from rcclab.cell.stalls import explain_stall
 from rcclab.launch import Budgets
-from rcclab_analysis.wording import duration, ranks_named
+from rcclab_analysis.wording import counted, duration
 
 Phase = Literal["launch", "image", "startup", "clique", "steps", "shutdown"]
 
@@ -17,55 +18,35 @@ LAUNCH_SECONDS = 600.0
 AUTO_FLOOR_SECONDS = 300.0
 """The least that `step: auto` allows, so that a checkpoint or an evaluation is not taken for a stall."""
 AUTO_FACTOR = 10
+BUSY_FACTOR = 10
+"""A run that is evaluating or saving gets up to this many times a budget."""
 _STEPS_TO_LEARN = 3
-_SPARE_FILES = 4
-"""A call that runs out of file descriptors closes those that it opened, so the count can stay just under the limit."""
 _EARLY_EXIT_SECONDS = 5.0
-
-
-class Ending(Struct, frozen=True):
-    """Why the driver ends a run."""
-
-    kind: Literal["exited", "crash", "stall", "shutdown-hang", "trouble", "lost", "interrupted"]
-    cause: str | None = None
-    detail: str = ""
-    rank: int | None = None
-    recurs: bool = False
-    evidence: tuple[str, ...] = ()
-
-
-@dataclass(slots=True)
-class RankState:
-    node: str = ""
-    heard: float | None = None
-    ready: bool = False
-    progressed: bool = False
-    done: int = 0
-    printed_last: bool = False
-    """Whether it has printed the last step that its log interval lets it print."""
-    waits: dict[str, tuple[float, str]] = field(default_factory=dict)
-    """The open clique waits: since when, and the line that said so."""
-    library_printed: bool = False
-    compiling: bool = False
-    stopped: bool = False
-    files: tuple[int, int] | None = None
-    samples_at_limit: int = 0
-    exit: protocol.Exit | None = None
+_MOST_RELAUNCHES = 10
+_SLOW_IMAGE = "Check that the node can reach the image, and has room for it. For a large one, raise watchdog.image."
+_ENDLESS = (
+    "If a wrapper restarts the trainer, its log shows why it ends: fix that, or run the trainer without the wrapper. "
+    "If these are epochs, make the program stop, and set workload.steps to the steps of all epochs together."
+)
 
 
 class Watchdog:
-    def __init__(self, ranks: int, budgets: Budgets, steps: int | None) -> None:
+    def __init__(self, ranks: int, budgets: Budgets, steps: int | None, *, awaits_marker: bool = False) -> None:
         """The clock reads 0 as the agents are launched. `steps` is how many a whole run makes, if that is known."""
-        self.ranks = [RankState() for _ in range(ranks)]
-        self._budgets, self._steps = budgets, steps
+        self.ranks = Ranks(RankState() for _ in range(ranks))
+        self._budgets, self.steps, self._awaits_marker = budgets, steps, awaits_marker
         self._first_hello: float | None = None
         self._started: float | None = None
         self._last_progress: float | None = None
-        self._last_compiling = 0.0
+        self._last_output: float | None = None
+        self._last_evaluation = self._last_compiling = 0.0
         self._silent_exit: tuple[float, int] | None = None
         self._leader: RankState | None = None
         self._leader_times: list[float] = []
         self._longest_gap = 0.0
+        self._due_to_end: float | None = None
+        """When the run reached its last step, by any way of counting."""
+        self._one_epoch_sufficed = False
         self._ending: Ending | None = None
 
     def start(self, now: float) -> None:
@@ -76,14 +57,15 @@ class Watchdog:
         rank = self.ranks[event.rank]
         rank.heard = now
         match event:
-            case protocol.Progress() if event.done or self._steps is None:
-                # When steps are counted, a success marker alone is not progress.
+            case protocol.Progress(marker=True) if self.steps is not None:
+                self._awaits_marker, self._last_output, rank.marked = False, now, self.has_progress
+            case protocol.Progress() if event.done or self.steps is None:
                 self._progress(rank, event, now)
-            case protocol.Hello():
-                rank.node = event.node
-                self._first_hello = now if self._first_hello is None else self._first_hello
-            case protocol.Ready():
-                rank.ready = True
+            case protocol.Output():
+                self._last_output = now
+                self._last_evaluation = now if event.evaluation else self._last_evaluation
+            case protocol.Relaunched():
+                self._relaunch(rank, event.rank)
             case protocol.Stuck():
                 rank.waits.setdefault(event.key, (now, event.line))
                 self._set_compiling(rank, False, now)
@@ -92,10 +74,23 @@ class Watchdog:
                 rank.waits.pop(event.key or next(iter(rank.waits), ""), None)
             case protocol.LibraryOutput():
                 rank.library_printed = True
+            case _:
+                self._agent_event(rank, event, now)
+
+    def _agent_event(self, rank: RankState, event: protocol.Event, now: float) -> None:
+        """Take an event that does not come from the workload's output."""
+        match event:
+            case protocol.Hello():
+                rank.node = event.node
+                self._first_hello = now if self._first_hello is None else self._first_hello
+            case protocol.Ready():
+                rank.ready = True
             case protocol.Sample():
-                self._sample(rank, event, now)
+                self._set_compiling(rank, event.busy and not (rank.waits or rank.progress or rank.exit), now)
+                rank.sample(event)
             case protocol.Trouble():
-                self._end(Ending("trouble", event.cause, self._about(event.rank, event.text), event.rank, event.recurs))
+                detail = self.ranks.about(event.rank, event.text)
+                self._end(Ending("trouble", event.cause, detail, event.rank, event.recurs, ends_cell=event.ends_cell))
             case protocol.Terminated():
                 self._end(Ending("lost", "heartbeat-lost", "the agents were told to stop"))
             case protocol.Exit():
@@ -111,8 +106,13 @@ class Watchdog:
 
     @property
     def finished(self) -> bool:
-        """Whether every rank that prints steps has made its last one. Some trainers print on one rank only."""
-        whole = (rank.printed_last if rank.progressed else not rank.waits for rank in self.ranks)
+        """Whether the run has made all its steps. Steps that a log interval hides need a clean exit or a marker."""
+        return self._printed_all and any(rank.made_all or rank.marked for rank in self.ranks)
+
+    @property
+    def _printed_all(self) -> bool:
+        """Whether no more step lines are owed. Some trainers print on one rank only."""
+        whole = (rank.printed_last if rank.progress else not rank.waits for rank in self.ranks)
         return self.has_progress and all(whole)
 
     @property
@@ -134,12 +134,6 @@ class Watchdog:
             return self._budgets.startup  # The second step often compiles again.
         return max(AUTO_FLOOR_SECONDS, AUTO_FACTOR * self._longest_gap)
 
-    @property
-    def _shutdown_budget(self) -> float:
-        """Allow one more step budget when the log interval leaves the last steps unprinted."""
-        hidden = any(rank.progressed and rank.done < (self._steps or 0) for rank in self.ranks)
-        return self._budgets.shutdown + (self.step_budget if hidden else 0)
-
     def verdict(self, now: float) -> Ending | None:
         """Return why the run must end now, or None while it may go on."""
         if self._ending:
@@ -151,60 +145,75 @@ class Watchdog:
         if lost := self._lost_heartbeat(now):
             return lost
         since = self._started if self._last_progress is None else self._last_progress
-        if self.finished:
-            return self._shutdown_hang() if now - since > self._shutdown_budget else None
+        if self._printed_all:
+            return self._after_last_line(now, since)
         budget = self.step_budget if self.has_progress else self._budgets.startup
+        overdue = now - max(since, self._last_evaluation) > budget or now - since > BUSY_FACTOR * budget
         waiting = any(rank.waits for rank in self.ranks)
         exhausted = waiting and any(rank.samples_at_limit >= 2 for rank in self.ranks)
-        if exhausted or now - since > budget or (waiting and self._clique_overdue(now)):
-            return self.explain_stall(now)
-        return None
+        return self.explain_stall(now) if overdue or exhausted or (waiting and self._clique_overdue(now)) else None
 
     def explain_stall(self, now: float) -> Ending:
-        """Name a stall by what the ranks' latest samples show, and the rank that holds the others up."""
-        evidence = tuple(line for rank in self.ranks for _, line in list(rank.waits.values())[:1])[:4]
-        if full := self._where(rank.samples_at_limit > 0 for rank in self.ranks):
-            count, limit = self.ranks[full[0]].files or (0, 0)
-            detail = self._about(full[0], f"it has {count} files open, and its limit is {limit}")
-            return Ending("stall", "too-many-open-files", detail, full[0], evidence=evidence)
-        quiet = duration(now - (self._last_progress or self._started or 0))
-        compiling = self._where(rank.compiling and not rank.library_printed for rank in self.ranks)
-        if compiling and not self.has_progress:
-            detail = f"no step and no NCCL output for {quiet}, with a thread at 100 % on {self._named(compiling)}"
-            return Ending("stall", "compile-stall", detail, compiling[0], evidence=evidence)
-        if evidence:
-            oldest = min(since for rank in self.ranks for since, _ in rank.waits.values())
-            cause, detail = "clique-stall", f"a clique wait did not clear in {duration(now - oldest)}"
-        elif self.has_progress:
-            cause, detail = "step-stall", f"no next step for {quiet}"
-        else:
-            cause, detail = "startup-stall", f"no first step after {quiet}"
-        if late := self._laggards():
-            detail += f"; the others wait for {self._named(late)}"
-        return Ending("stall", cause, detail, late[0] if late else None, evidence=evidence)
+        lately = min(self._budgets.startup / 2, AUTO_FLOOR_SECONDS)
+        printing = self._last_output is not None and now - self._last_output < lately
+        stall = explain_stall(self.ranks, now, self._last_progress or self._started or 0)
+        return replace(stall, still_printing=printing)
+
+    def _after_last_line(self, now: float, since: float) -> Ending | None:
+        """A final evaluation or checkpoint may be long. Its output, or a marker that is still to come, buys time."""
+        shutdown = self._budgets.shutdown
+        more_steps = not self.finished or any(rank.may_go_on for rank in self.ranks)
+        deadline = since + (self.step_budget if more_steps else 0)
+        silent = not self._awaits_marker and now > max(deadline, self._last_output or 0) + shutdown
+        if not silent and now <= deadline + BUSY_FACTOR * shutdown:
+            return None
+        if not self.finished:
+            return self.explain_stall(now)
+        hung = self.ranks.where(rank.exit is None for rank in self.ranks)
+        detail = f"{self.ranks.named(hung)} had not exited {duration(now - since)} after the last step"
+        return Ending("shutdown-hang", detail=detail, rank=hung[0])
 
     def _progress(self, rank: RankState, event: protocol.Progress, now: float) -> None:
-        rank.progressed, rank.done, self._last_progress = True, event.done, now
-        rank.printed_last = self._steps is not None and event.done + event.unprinted >= self._steps
-        rank.waits.clear()
-        rank.samples_at_limit, rank.stopped = 0, False
+        new_steps = event.done - rank.done
+        rank.advance(event, self.steps)
+        self._last_progress = now
         self._set_compiling(rank, False, now)
         self._leader = self._leader or rank
         if rank is self._leader:  # Gaps between different ranks' lines would be far shorter than a step.
-            self._leader_times = [*self._leader_times[1 - _STEPS_TO_LEARN :], now]
-            if len(self._leader_times) == _STEPS_TO_LEARN:
-                self._longest_gap = max(self._longest_gap, now - self._leader_times[-2])
-        if self._silent_exit and event.done and now - self._silent_exit[0] > _EARLY_EXIT_SECONDS:
+            self._learn_pace(now, (event.seconds or 0) * new_steps if event.lines > 1 else 0)
+            self._check_overshoot(event, now)
+        # Lines that come several at once were held in a buffer, and may be older than the other rank's exit.
+        fresh = event.done and event.lines == 1 and not rank.printed_last
+        if self._silent_exit and fresh and now - self._silent_exit[0] > _EARLY_EXIT_SECONDS:
             index = self._silent_exit[1]
-            self._end(Ending("crash", "too-few-steps", self._about(index, "it left, and the others trained on"), index))
+            detail = self.ranks.about(index, "it left, and the others trained on")
+            self._end(Ending("crash", "ranks-alone", detail, index))
 
-    def _sample(self, rank: RankState, sample: protocol.Sample, now: float) -> None:
-        self._set_compiling(rank, sample.busy and not rank.waits and not rank.progressed and not rank.exit, now)
-        rank.stopped = sample.stopped
-        if sample.open_files is not None and sample.file_limit is not None:
-            rank.files = (sample.open_files, sample.file_limit)
-            at_limit = sample.open_files >= sample.file_limit - _SPARE_FILES
-            rank.samples_at_limit = rank.samples_at_limit + 1 if at_limit else 0
+    def _learn_pace(self, now: float, buffered_seconds: float) -> None:
+        self._leader_times = [*self._leader_times[1 - _STEPS_TO_LEARN :], now]
+        self._longest_gap = max(self._longest_gap, buffered_seconds)
+        if len(self._leader_times) == _STEPS_TO_LEARN:
+            self._longest_gap = max(self._longest_gap, now - self._leader_times[-2])
+
+    def _check_overshoot(self, event: protocol.Progress, now: float) -> None:
+        """One restart from the very start looks like a second epoch, so it may take nearly twice the steps."""
+        if self.steps is None:
+            return
+        self._one_epoch_sufficed |= event.done - event.in_earlier_epochs >= self.steps
+        if self._due_to_end is None:
+            self._due_to_end = now if self._one_epoch_sufficed or event.done >= 2 * self.steps else None
+        elif now - self._due_to_end > self._budgets.shutdown * (BUSY_FACTOR if self._awaits_marker else 1):
+            if self._one_epoch_sufficed:
+                self._end(Ending("overshoot", detail=f"it had made {event.done} steps, not {self.steps}"))
+            else:
+                detail = f"its step numbers started over {counted(event.restarts, 'time')}, and it did not end"
+                self._end(Ending("endless", "too-few-steps", detail, event.rank, advice=_ENDLESS))
+
+    def _relaunch(self, rank: RankState, index: int) -> None:
+        rank.relaunches += 1
+        if rank.relaunches >= _MOST_RELAUNCHES:
+            text = f"its trainer was started again {rank.relaunches} times, and never got past step {rank.furthest}"
+            self._end(Ending("endless", "too-few-steps", self.ranks.about(index, text), index, advice=_ENDLESS))
 
     def _set_compiling(self, rank: RankState, compiling: bool, now: float) -> None:
         if rank.compiling:
@@ -215,16 +224,22 @@ class Watchdog:
         rank.exit = event
         rank.waits.clear()
         self._set_compiling(rank, False, now)
-        if rank.printed_last if rank.progressed else self.finished:
+        if rank.made_all or self.finished:
             return
         if event.code:
-            detail = self._about(event.rank, f"it {exit_described(event.code)}")
+            unseen = f", and only {rank.done} of its {self.steps} steps were seen" if rank.printed_last else ""
+            detail = self.ranks.about(event.rank, f"it {exit_described(event.code)}{unseen}")
             self._end(Ending("crash", "host-oom" if event.out_of_memory else None, detail, event.rank))
-        elif not rank.progressed:
+        elif not rank.progress:
             self._silent_exit = self._silent_exit or (now, event.rank)
-        elif self._steps is not None:
-            detail = self._about(event.rank, f"it ended after {rank.done} of {self._steps} steps")
-            self._end(Ending("crash", "too-few-steps", detail, event.rank))
+        elif self.steps is not None:
+            # A run from a checkpoint may count `steps` from step 0, as MaxText does.
+            last = rank.progress.highest
+            if rank.printed_last or last <= self.steps <= last + 1 + rank.progress.unprinted:
+                rank.printed_last = rank.made_all = True
+            else:
+                detail = self.ranks.about(event.rank, f"it ended after {rank.done} of {self.steps} steps")
+                self._end(Ending("crash", "too-few-steps", detail, event.rank))
 
     def _end(self, ending: Ending) -> None:
         self._ending = self._ending or ending
@@ -232,26 +247,23 @@ class Watchdog:
     def _before_start(self, now: float) -> Ending | None:
         if self._first_hello is None:
             detail = f"srun started no agent in {duration(now)}"
-            return Ending("lost", "startup-stall", detail) if now > LAUNCH_SECONDS else None
+            return Ending("lost", "launch-failure", detail) if now > LAUNCH_SECONDS else None
         if lost := self._lost_heartbeat(now):
             return lost
-        late = self._where(not rank.ready for rank in self.ranks)
+        late = self.ranks.where(not rank.ready for rank in self.ranks)
         if late and now - self._first_hello > self._budgets.image:
-            detail = f"the image was not ready on {self._named(late)} after {duration(now - self._first_hello)}"
-            return Ending("stall", "startup-stall", detail, late[0])
+            detail = f"the image was not ready on {self.ranks.named(late)} after {duration(now - self._first_hello)}"
+            return Ending("stall", "startup-stall", detail, late[0], advice=_SLOW_IMAGE)
         return None
 
     def _lost_heartbeat(self, now: float) -> Ending | None:
         oldest, fallback = now - self._budgets.heartbeat, self._first_hello or 0
-        if silent := self._where((fallback if rank.heard is None else rank.heard) < oldest for rank in self.ranks):
-            detail = f"no heartbeat from the agent of {self._named(silent)} for {duration(self._budgets.heartbeat)}"
+        if silent := self.ranks.where((fallback if rank.heard is None else rank.heard) < oldest for rank in self.ranks):
+            detail = (
+                f"no heartbeat from the agent of {self.ranks.named(silent)} for {duration(self._budgets.heartbeat)}"
+            )
             return Ending("lost", "heartbeat-lost", detail, silent[0])
         return None
-
-    def _shutdown_hang(self) -> Ending:
-        hung = self._where(rank.exit is None for rank in self.ranks)
-        detail = f"{self._named(hung)} had not exited {duration(self._shutdown_budget)} after the last step"
-        return Ending("shutdown-hang", detail=detail, rank=hung[0])
 
     def _clique_overdue(self, now: float) -> bool:
         """Time in which a peer compiles does not count. The start-up or step budget still limits it."""
@@ -259,37 +271,8 @@ class Watchdog:
             return False
         for rank in self.ranks:
             # A rank that prints no steps of its own is not stuck while the others make theirs.
-            moved = 0 if rank.progressed else self._last_progress or 0
+            moved = 0 if rank.progress else self._last_progress or 0
             for since, _ in rank.waits.values():
                 if now - max(since, moved, self._last_compiling) > self._budgets.clique:
                     return True
         return False
-
-    def _laggards(self) -> list[int]:
-        """Return the ranks that the others wait for, by the first symptom that only some ranks have."""
-        furthest = max(rank.done for rank in self.ranks)
-        waiting = sum(bool(rank.waits) for rank in self.ranks)
-        printing = sum(rank.progressed for rank in self.ranks)
-        alone = waiting == 1 and len(self.ranks) > 2
-        symptoms = (
-            [rank.stopped for rank in self.ranks],
-            [rank.compiling for rank in self.ranks],
-            [bool(rank.waits) == alone for rank in self.ranks],
-            [rank.progressed and rank.done < furthest for rank in self.ranks],
-            [not rank.progressed and printing * 2 > len(self.ranks) for rank in self.ranks],
-            [rank.exit is None for rank in self.ranks],
-        )
-        return next((self._where(flags) for flags in symptoms if any(flags) and not all(flags)), [])
-
-    def _where(self, flags: Iterable[bool]) -> list[int]:
-        return [index for index, flag in enumerate(flags) if flag]
-
-    def _named(self, indexes: list[int]) -> str:
-        return ranks_named([(index, self.ranks[index].node) for index in indexes])
-
-    def _about(self, index: int, text: str) -> str:
-        return f"{self._named([index])}: {text}"
-
-
-def exit_described(code: int) -> str:
-    return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"

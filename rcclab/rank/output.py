@@ -9,13 +9,29 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from rcclab.protocol import Assignment, Event, LibraryOutput, Progress, Stuck, Trouble, Unstuck
+from msgspec.structs import replace
+
+from rcclab.protocol import (
+    Assignment,
+    Event,
+    LibraryOutput,
+    LogClosed,
+    Output,
+    Progress,
+    StepTime,
+    Stuck,
+    Trouble,
+    Unstuck,
+)
 from rcclab_analysis.logs.live import LiveScanner, Sign
+from rcclab_analysis.logs.prefixes import Origin
 from rcclab_analysis.logs.step_count import StepCount
 
 _PIPE_BYTES = 1 << 20
 _PAUSE_SECONDS = 0.1
 _MOST_WAITS = 256
+_MOST_ORIGINS = 256
+_OUTPUT_SECONDS = 1.0
 
 
 class Redactor:
@@ -39,28 +55,54 @@ class Redactor:
 class Reporter:
     """Choose the events that the driver needs. Many lines in one read give few events."""
 
-    def __init__(self, rank: int) -> None:
-        self._rank = rank
-        self._count = StepCount()
+    def __init__(self, rank: int, step_times: int = 0) -> None:
+        self._rank, self._step_times_left = rank, step_times
+        self._timed = 0
+        self._counts: dict[Origin, StepCount] = {}
+        self._leader = StepCount()
+        """The count of the process that is furthest, where several print their steps here."""
         self._waits: set[str] = set()
         self._sent_once: set[str] = set()
 
     def events(self, signs: Iterable[Sign]) -> list[Event]:
         events: list[Event] = []
+        times: list[Event] = []
         for sign in signs:
             event = self._event(sign)
-            if isinstance(event, Progress) and events and isinstance(events[-1], Progress):
-                events.pop()
+            if isinstance(event, Progress) and not event.marker:
+                if event.done > self._timed and self._step_times_left > 0:
+                    self._timed, self._step_times_left = event.done, self._step_times_left - 1
+                    times.append(StepTime(self._rank, event.done, sign.seconds))
+                if events and isinstance(last := events[-1], Progress) and not last.marker:
+                    event = replace(event, lines=last.lines + 1)
+                    events.pop()
             if event:
                 events.append(event)
-        return events
+        return times + events
+
+    def _progress(self, sign: Sign) -> Progress | None:
+        if sign.step is not None:
+            who = sign.origin if sign.origin in self._counts or len(self._counts) < _MOST_ORIGINS else Origin()
+            count = self._counts.setdefault(who, StepCount())
+            if not count.add(sign.step) or (count is not self._leader and count.done <= self._leader.done):
+                return None
+            self._leader = count
+        self._waits.clear()
+        count = self._leader
+        return Progress(
+            self._rank,
+            count.done,
+            count.unprinted,
+            count.highest,
+            count.restarts,
+            count.in_earlier_epochs,
+            seconds=sign.seconds,
+            marker=sign.kind == "marker",
+        )
 
     def _event(self, sign: Sign) -> Event | None:
         if sign.kind in ("step", "transfer", "marker"):
-            if sign.kind == "step" and sign.step is not None and not self._count.add(sign.step):
-                return None
-            self._waits.clear()
-            return Progress(self._rank, self._count.done, self._count.unprinted)
+            return self._progress(sign)
         key = f"{hash(sign.key):x}" if sign.key else None  # A clique's name can run to kilobytes.
         if sign.kind == "stuck" and len(self._waits) < _MOST_WAITS:
             self._waits.add(key or "")
@@ -83,7 +125,8 @@ class Pump:
         self._rank, self._send, self._path = rank, send, log
         self._log = log.open("wb", buffering=0)
         self._scanner = LiveScanner(assignment.step_pattern, assignment.success_markers)
-        self._reporter = Reporter(rank)
+        self._reporter = Reporter(rank, assignment.step_times)
+        self._size, self._output_sent = 0, 0.0
         self._redactor = Redactor(os.environ.get(name, "") for name in assignment.secrets)
         self._read_end, self.write_end = os.pipe()
         with suppress(OSError):
@@ -117,15 +160,22 @@ class Pump:
         self._take(self._redactor.feed(b"", last=True))
         self._report(self._scanner.close())
         self._guarded(self._log.close)  # NFS may report a full disk only here.
+        self._send(LogClosed(self._rank, self._size))
 
     def _take(self, chunk: bytes) -> None:
         if not self._log.closed:
             self._guarded(lambda: self._write(chunk))
-        self._report(self._scanner.feed(chunk))
+        signs = self._scanner.feed(chunk)
+        self._report(signs)
+        kinds, now = {sign.kind for sign in signs}, time.monotonic()
+        if chunk and "step" not in kinds and now - self._output_sent > _OUTPUT_SECONDS:
+            self._output_sent = now
+            self._send(Output(self._rank, "evaluation" in kinds))
 
     def _write(self, chunk: bytes) -> None:
         while chunk:
-            chunk = chunk[self._log.write(chunk) :]
+            written = self._log.write(chunk)
+            chunk, self._size = chunk[written:], self._size + written
 
     def _guarded(self, action: Callable[[], None]) -> None:
         try:
@@ -142,4 +192,4 @@ class Pump:
 
 def unwritable(rank: int, path: Path, error: OSError) -> Trouble:
     text = f"cannot write {path.name}: {error.strerror}. Make room or fix the folder, then `rcclab resume`"
-    return Trouble(rank, "unknown", text, recurs=True)
+    return Trouble(rank, "unknown", text, recurs=True, ends_cell=True)

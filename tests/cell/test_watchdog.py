@@ -170,7 +170,7 @@ def test_loading_the_image_has_its_own_budget():
 def test_a_success_marker_does_not_make_its_rank_one_that_prints_steps():
     clock = Clock()
     clock.steps(range(1, 51), 1, ranks=[1])
-    assert clock.tell(p.Progress(0), p.Exit(0, 0), p.Exit(1, 0)).kind == "exited"
+    assert clock.tell(p.Progress(0, marker=True), p.Exit(0, 0), p.Exit(1, 0)).kind == "exited"
 
 
 def test_steps_that_a_log_interval_hides_are_no_hang_at_shutdown():
@@ -179,4 +179,4 @@ def test_steps_that_a_log_interval_hides_are_no_hang_at_shutdown():
         assert clock.wait(600) is None
         clock.tell(p.Progress(0, done, unprinted=9))
     assert clock.wait(540) is None
-    assert clock.wait(7200).kind == "shutdown-hang"
+    assert clock.wait(7200).cause == "step-stall"

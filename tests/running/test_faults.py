@@ -213,7 +213,7 @@ def test_a_half_written_record_costs_only_its_pair(lab):
     [row] = lab.report()["rows"]
     assert (row["pairs"], row["verdict"]) == (1, "undecided")
     lab.rcclab("resume", lab.out)
-    assert lab.outcomes() == [A1, B2, A2, A1, B1]
+    assert lab.outcomes() == [A1, B2, A2, B1, A1]
     assert lab.report()["rows"][0]["pairs"] == 2
 
 
@@ -258,7 +258,7 @@ def test_the_next_job_removes_only_this_users_dead_containers(lab, base_image):
     ("keys", "cause", "detail"),
     [
         ({"workload": {"command": ["no-such-program"]}}, "unknown", "no-such-program: No such file"),
-        ({"workload": {"command": ["echo", "hello"]}}, "too-few-steps", "step_pattern"),
+        ({"workload": {"command": ["echo", "hello"]}}, "no-step-lines", "step_pattern"),
         (
             {"docker": True, "container": {"args": ["--no-such-flag"]}},
             "container-error",

@@ -97,7 +97,7 @@ def test_running_out_of_files_in_a_container_ends_long_before_the_budget(lab, pr
 def test_a_run_that_made_its_steps_counts_with_a_note(lab, fault, note):
     lab.write({"FAULT": fault, "FAULT_RANK": "1", "FAULT_STEP": "5"}, watchdog={"shutdown": "2s"}, pairs=1)
     lab.submit("--local")
-    assert lab.runs()[1].status == "ok"
+    assert (lab.runs()[1].status, lab.runs()[1].late_cause) == ("ok", "unknown" if fault == "crash" else "step-stall")
     assert note in " ".join(lab.report()["rows"][0]["notes"])
     lab.assert_nothing_left()
 

@@ -11,6 +11,7 @@ from rcclab_analysis.logs import tables, waits
 from rcclab_analysis.logs.formats.base import Format
 from rcclab_analysis.logs.lines import Line, excerpt
 from rcclab_analysis.logs.patterns import step_formats
+from rcclab_analysis.logs.prefixes import Origin, origin
 from rcclab_analysis.logs.scan import Scan, Topic
 
 _LIBRARY = re.compile(rb"CCL (?:INFO|WARN|version)")
@@ -20,13 +21,15 @@ _OVERLAP = len("CCL version") - 1
 class Sign(Struct, frozen=True, omit_defaults=True):
     """Something that a rank printed."""
 
-    kind: Literal["step", "transfer", "marker", "stuck", "unstuck", "nccl", "nan"]
+    kind: Literal["step", "evaluation", "transfer", "marker", "stuck", "unstuck", "nccl", "nan"]
     step: int | None = None
     seconds: float | None = None
     """None for a format that prints no time."""
     key: str | None = None
     """The marker, or what pairs a clique wait with its own unstuck. None when the unstuck line names no clique."""
     line: str = ""
+    origin: Origin = Origin()
+    """Who printed a step, where a launcher's prefix says."""
 
 
 class LiveScanner:
@@ -64,7 +67,7 @@ class LiveScanner:
     def _step(self, form: Format, line: Line) -> None:
         for parsed in filter(None, form.parse(line.text, {})):
             seconds = None if parsed.open_ended and not line.ended else parsed.step.seconds
-            self._signs.append(Sign("step", parsed.step.step, seconds))
+            self._signs.append(Sign("step", parsed.step.step, seconds, origin=origin(line.text)))
             if parsed.nan:
                 self._signs.append(Sign("nan", parsed.step.step, line=excerpt(line.text)))
 

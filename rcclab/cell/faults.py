@@ -1,0 +1,183 @@
+"""Find what is wrong with a run, from how it ended, what its logs say and what was proved. This is pure."""
+
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rcclab.cell.ending import Ending, exit_described
+from rcclab.cell.supervisor import AgentReports
+from rcclab.launch import ENGINES
+from rcclab.proof.observations import Finding, RunObservations
+from rcclab_analysis.diagnosis import Diagnosis
+from rcclab_analysis.logs.reading import RunReading
+from rcclab_analysis.results.causes import cause_named
+from rcclab_analysis.results.records import Status
+from rcclab_analysis.verdict.metrics import METRICS
+
+_ONE_RANK_PRINTS = ("megatron", "torchtitan")
+_SLOW_SHUTDOWN = "If it evaluates or saves for that long without printing, raise watchdog.shutdown."
+
+
+class Logs(NamedTuple):
+    """What a run's logs say. Each function reads them again, so it is called only when needed."""
+
+    reading: RunReading
+    diagnose: Callable[[bool], Diagnosis]
+    """It takes whether the run is known to have failed."""
+    survived: Callable[[], Diagnosis]
+    """A fatal line in a run that made its steps all the same."""
+    last_lines: Callable[[int], tuple[str, ...]]
+
+
+class Fault(Struct, frozen=True):
+    """Why a run does not count. With the status `ok`, its steps count and the fault is held against its arm."""
+
+    status: Status
+    cause: str
+    detail: str
+    rank: int | None = None
+    evidence: tuple[str, ...] = ()
+    advice: str | None = None
+
+
+def failure(observations: RunObservations, reports: AgentReports, logs: Logs, *, whole: bool) -> Fault | None:
+    """Return why the run failed. A `whole` run must print all that its cell requires; a smoke run need not."""
+    if reports.ended_well:
+        return _missing_output(observations, reports, logs, whole=whole) or _hidden_crash(reports, logs)
+    fault = _by_ending(reports, logs)
+    # Docker and Podman exit with code 125 when they cannot start a container, whatever their message.
+    if fault.cause == "unknown" and observations.launch.runtime in ENGINES and 125 in reports.exit_codes.values():
+        return replace(fault, cause="container-error", advice=None)
+    return fault
+
+
+def silent_rank(reports: AgentReports, reading: RunReading, findings: list[Finding]) -> Fault | None:
+    """Fail a rank that printed no step and ended badly, unless something shows that it joined the others."""
+    joined = any(finding.name == "peers" and finding.outcome == "proved" for finding in findings)
+    if joined or reports.ending.stopped_after or any(name in (reading.format or "") for name in _ONE_RANK_PRINTS):
+        return None
+    for rank, read in enumerate(reading.ranks):
+        if not read.steps and (code := reports.exit_codes.get(rank)) != 0:
+            what = "hung" if code is None else exit_described(code)
+            detail = f"{reports.named([rank])} printed no step, and {what}"
+            return Fault("failed", "startup-stall" if code is None else "unknown", detail, rank)
+    return None
+
+
+def invalidity(observations: RunObservations, logs: Logs, findings: list[Finding]) -> Fault | None:
+    """Return how a run that made its steps differs from what its arm claims."""
+    # A data loader that imports JAX warns that it fell back to the CPU, while PyTorch trains on the GPUs.
+    used_gpus = any(seen.facts.nranks for seen in observations.ranks)
+    if observations.launch.site.gpus and not used_gpus and (found := logs.diagnose(False)).cause == "no-gpu":
+        return Fault("invalid", "no-gpu", "it ran without its GPUs", found.rank, found.evidence, found.advice)
+    if failed := next((finding for finding in findings if finding.outcome == "failed"), None):
+        return Fault("invalid", failed.cause, failed.detail, failed.rank, advice=failed.advice)
+    if logs.reading.wrong_values:
+        return Fault("invalid", "wrong-values", "rccl-tests found wrong values")
+    return None
+
+
+def late_fault(reports: AgentReports, logs: Logs) -> Fault | None:
+    """Return a crash or hang that did not keep the run from making its steps."""
+    ending, fault = reports.ending, None
+    if crashed := next(((rank, code) for rank, code in reports.exit_codes.items() if code), None):
+        rank, code = crashed
+        detail = f"it made all its steps, then {reports.named([rank])} {exit_described(code)} at shutdown"
+        fault = Fault("ok", "unknown", detail, rank, logs.last_lines(rank))
+    elif ending.kind in ("shutdown-hang", "lost"):
+        detail = f"it made all its steps, then hung at shutdown: {ending.detail}"
+        fault = Fault("ok", ending.cause or "step-stall", detail, ending.rank, advice=_SLOW_SHUTDOWN)
+    found = logs.survived()
+    if not found.cause or (fault and cause_named(found.cause).fallout):
+        return fault
+    detail = fault.detail if fault else f"it made its steps, but {_log_name(found)} holds a fatal error"
+    status: Status = "invalid" if found.cause == "wrong-values" else "ok"
+    return _diagnosed(Fault(status, found.cause, detail, fault.rank if fault else None), found)
+
+
+def _by_ending(reports: AgentReports, logs: Logs) -> Fault:
+    ending = reports.ending
+    status: Status = "abandoned" if ending.kind == "interrupted" else "failed"
+    evidence = ending.evidence or tuple(reports.messages[-5:] if ending.kind == "lost" else ())
+    fault = Fault(status, ending.cause or "unknown", ending.detail, ending.rank, evidence, ending.advice)
+    if ending.kind not in ("crash", "stall", "endless") or not reports.started:
+        return fault
+    found = logs.diagnose(True)
+    if _is_more_specific(ending, found.cause):
+        if found.rank not in (None, ending.rank):
+            fault = replace(fault, detail=f"{reports.named([found.rank or 0])} failed first; {ending.detail}")
+        return _diagnosed(fault, found)
+    if ending.kind != "stall":
+        return replace(fault, evidence=logs.last_lines(ending.rank or 0))
+    if cause_named(found.cause).hangs_on_exit and found.evidence:
+        # A JAX rank that raises does not exit: it waits for its peers, which wait for it.
+        detail = f"{fault.detail}; {_log_name(found)} holds an error"
+        return replace(fault, detail=detail, evidence=(*found.evidence, *fault.evidence))
+    if logs.reading.steps or logs.reading.transfers or fault.evidence:
+        return fault
+    return replace(fault, evidence=logs.last_lines(ending.rank or 0))
+
+
+def _is_more_specific(ending: Ending, logged: str | None) -> bool:
+    if ending.kind == "stall":
+        return cause_named(logged).behind_stall and logged != ending.cause
+    return ending.cause != "host-oom" and not cause_named(logged).fallout
+
+
+def _diagnosed(fault: Fault, found: Diagnosis) -> Fault:
+    """Take the logs' cause. That of an exception says little, so its own last line goes into the detail."""
+    said = f": {found.evidence[-1]}" if found.cause == "python-exception" and found.evidence else ""
+    rank = fault.rank if found.rank is None else found.rank
+    return Fault(fault.status, found.cause or fault.cause, fault.detail + said, rank, found.evidence, found.advice)
+
+
+def _missing_output(observations: RunObservations, reports: AgentReports, logs: Logs, *, whole: bool) -> Fault | None:
+    """Check that the logs hold all the steps, table rows or markers that the cell requires."""
+    cell, reading, markers = observations.cell, logs.reading, observations.spec.success_markers
+    metric = METRICS[cell.measure]
+    if nan := [index for index, read in enumerate(reading.ranks) if read.nan_loss]:
+        return Fault("failed", "nan-loss", "the loss is not a number", nan[0])
+    counts = [rank.done for rank in reports.ranks if rank.progress]
+    if lacking := metric.missing(reading.steps, reading.transfers):
+        printed = metric.has_steps and logs.last_lines(0)
+        fault = _no_step_lines(logs, lacking) if printed else Fault("failed", "too-few-steps", lacking)
+    elif whole and markers and not any(read.markers for read in reading.ranks):
+        fault = _no_marker(reports.ending, f"no rank printed {' or '.join(map(repr, markers))}")
+    elif whole and metric.has_steps and cell.steps is None and counts and min(counts) < max(counts):
+        # Without `steps`, the rank that got furthest sets the count that the others must reach.
+        fault = Fault("failed", "too-few-steps", f"a rank made {min(counts)} of {max(counts)} steps")
+    else:
+        return None
+    found = logs.diagnose(True)  # A pipe or a wrapper may have hidden a crash's exit code.
+    return fault if cause_named(found.cause).fallout else _diagnosed(fault, found)
+
+
+def _no_marker(ending: Ending, lacking: str) -> Fault:
+    if ending.kind == "exited":
+        advice = "Check that the program prints the text that workload.success names, and read the end of its log."
+        return Fault("failed", "too-few-steps", lacking, advice=advice)
+    detail = f"it made all its steps, but {lacking}: {ending.detail}"
+    return Fault("failed", "step-stall", detail, ending.rank, advice=_SLOW_SHUTDOWN)
+
+
+def _no_step_lines(logs: Logs, detail: str) -> Fault:
+    return Fault("failed", "no-step-lines", detail, None, logs.last_lines(0))
+
+
+def _hidden_crash(reports: AgentReports, logs: Logs) -> Fault | None:
+    """A clean exit vouches for steps that were never printed, unless a fatal line shows that it was not clean."""
+    counted = reports.steps is not None and any(rank.done >= reports.steps or rank.marked for rank in reports.ranks)
+    if counted or reports.ending.kind != "exited" or not logs.survived().cause:
+        return None
+    found = logs.diagnose(True)
+    if not found.evidence:  # The fatal line came before a restart.
+        return None
+    detail = f"its exit code was 0, but {_log_name(found)} ends in a fatal error, and its last step was not seen"
+    return _diagnosed(Fault("failed", "unknown", detail), found)
+
+
+def _log_name(found: Diagnosis) -> str:
+    return PurePath(found.log or "its log").name

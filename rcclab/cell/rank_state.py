@@ -1,0 +1,71 @@
+"""What the watchdog knows of each rank."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from rcclab import protocol
+from rcclab_analysis.wording import ranks_named
+
+_SPARE_FILES = 4
+"""A call that runs out of file descriptors closes those that it opened, so the count can stay just under the limit."""
+
+
+@dataclass(slots=True)
+class RankState:
+    node: str = ""
+    heard: float | None = None
+    ready: bool = False
+    progress: protocol.Progress | None = None
+    """The latest. It stays None on a rank that prints no steps."""
+    printed_last: bool = False
+    """Whether it has printed what may be the last step that its log interval lets it print."""
+    made_all: bool = False
+    """Whether it printed the very last step, or exited cleanly after the last one that it could print."""
+    marked: bool = False
+    """Whether it printed a success marker after its steps."""
+    may_go_on: bool = False
+    """Whether it has passed its step count or started over, so that the count does not say when it will end."""
+    relaunches: int = 0
+    """How often its trainer has been started again since it last got further than before."""
+    furthest: int = 0
+    waits: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """The open clique waits: since when, and the line that said so."""
+    library_printed: bool = False
+    compiling: bool = False
+    frozen: bool = False
+    files: tuple[int, int] | None = None
+    samples_at_limit: int = 0
+    exit: protocol.Exit | None = None
+
+    @property
+    def done(self) -> int:
+        return self.progress.done if self.progress else 0
+
+    def advance(self, progress: protocol.Progress, steps: int | None) -> None:
+        self.progress, self.marked = progress, False
+        if steps is not None:
+            self.printed_last = progress.done + progress.unprinted >= steps
+            self.made_all = progress.done >= steps
+            self.may_go_on = progress.done > steps or progress.restarts > 0
+        if progress.highest > self.furthest:
+            self.furthest, self.relaunches = progress.highest, 0
+        self.waits.clear()
+        self.samples_at_limit, self.frozen = 0, False
+
+    def sample(self, sample: protocol.Sample) -> None:
+        self.frozen = sample.stopped
+        if sample.open_files is not None and sample.file_limit is not None:
+            self.files = (sample.open_files, sample.file_limit)
+            at_limit = sample.open_files >= sample.file_limit - _SPARE_FILES
+            self.samples_at_limit = self.samples_at_limit + 1 if at_limit else 0
+
+
+class Ranks(list[RankState]):
+    def where(self, flags: Iterable[object]) -> list[int]:
+        return [index for index, flag in enumerate(flags) if flag]
+
+    def named(self, indexes: Iterable[int]) -> str:
+        return ranks_named([(index, self[index].node) for index in indexes])
+
+    def about(self, index: int, text: str) -> str:
+        return f"{self.named([index])}: {text}"
