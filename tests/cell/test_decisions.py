@@ -15,13 +15,35 @@ from rcclab_analysis.logs.step_count import StepCount
         ([1, 10, 20, 30, 40], 40),
         (range(1000, 1020), 20),
         ([0, 0, 1, 1, 2], 3),
+        ([*range(20)] * 3, 60),
+        ([10, 20, 30] * 2, 60),
+        ([*range(15, 20), *range(20)], 25),
+        ([*range(25), *range(20, 30)], 30),
+        ([10, 20, 30, 20, 30, 40], 40),
+        ([0, 0, 1, 0, 2, 1, 3, 1, 2, 2, 3, 3], 4),
+        ([0, 0, 1, 1, 2, 2, 3, 3, 4, 0, 4, 0, 1, 1], 7),
     ],
 )
 def test_steps_are_counted_however_the_trainer_numbers_them(numbers, done):
     assert StepCount(numbers).done == done
 
 
-@pytest.mark.parametrize(("numbers", "unprinted"), [([10, 20], 9), ([0, 2, 3], 0), ([5], 0)])
+@pytest.mark.parametrize(
+    ("numbers", "unprinted"),
+    [
+        ([10, 20], 9),
+        ([0, 2, 3], 0),
+        ([5], 0),
+        ([1, 2, 4, 6, 8], 1),
+        ([1, 5, 10, 15], 4),
+        ([1, 2, 3, 10], 9),
+        ([1, 2, 3, 10, 20, 30], 9),
+        ([1, 2, 4, 8, 16], 15),
+        ([0, 7, 15, 22, 29], 7),
+        ([0, 10, 20] * 3, 27),
+        ([*range(30), 31], 1),
+    ],
+)
 def test_only_a_log_interval_leaves_steps_unprinted(numbers, unprinted):
     assert StepCount(numbers).unprinted == unprinted
 

@@ -3,37 +3,7 @@
 import pytest
 
 from rcclab import protocol as p
-from rcclab.cell.watchdog import Watchdog
-from rcclab.launch import Budgets
-
-
-class Clock:
-    """Runs a watchdog whose agents all beat."""
-
-    def __init__(self, ranks=2, steps=50, start=True, **budgets):
-        self.dog, self.now, self.ranks = Watchdog(ranks, Budgets(**budgets), steps), 0.0, range(ranks)
-        self.tell(*(p.Hello(rank, f"n{rank + 1}", "host") for rank in self.ranks))
-        if start:
-            self.tell(*(p.Ready(rank) for rank in self.ranks))
-            self.dog.start(0.0)
-
-    def tell(self, *events):
-        for event in events:
-            self.dog.observe(event, self.now)
-        return self.dog.verdict(self.now)
-
-    def wait(self, seconds, beating=None):
-        """Return the ending that comes within `seconds`, if one does."""
-        for _ in range(seconds):
-            self.now += 1
-            if ending := self.tell(*(p.Beat(rank) for rank in (self.ranks if beating is None else beating))):
-                return ending
-        return None
-
-    def steps(self, numbers, seconds, ranks=None):
-        for done in numbers:
-            assert self.wait(seconds) is None
-            assert self.tell(*(p.Progress(rank, done) for rank in ranks or self.ranks)) is None
+from support.clock import Clock
 
 
 def stuck(rank, key="a"):
@@ -152,6 +122,7 @@ def test_steps_made_after_a_silent_rank_has_left_were_made_alone():
     clock.tell(p.Exit(1, 0))
     clock.wait(20)
     assert clock.tell(p.Progress(0, 1)).rank == 1
+    assert clock.tell().cause == "ranks-alone"
 
 
 def test_a_silent_agent_is_named():
@@ -165,6 +136,7 @@ def test_loading_the_image_has_its_own_budget():
     clock.tell(p.Ready(0))
     ending = clock.wait(3600)
     assert (clock.dog.phase, ending.rank, clock.now) == ("image", 1, 901)
+    assert "watchdog.image" in ending.advice
 
 
 def test_a_success_marker_does_not_make_its_rank_one_that_prints_steps():

@@ -77,6 +77,9 @@ class Lab:
         pattern = f"cells/000-*/{run:03d}-*/rank-0.log"
         wait_for(lambda: any(f"step: {step}," in log.read_text() for log in self.out.glob(pattern)), 120)
 
+    def wait_for_run(self, run):
+        wait_for(lambda: any(self.out.glob(f"cells/000-*/{run:03d}-*")), 120)
+
     def agents(self):
         """This sweep's agents, by rank."""
         found = {}

@@ -1,0 +1,56 @@
+"""Run a watchdog against a clock that the test moves."""
+
+from rcclab import protocol as p
+from rcclab.cell.watchdog import Watchdog
+from rcclab.launch import Budgets
+from rcclab.rank.output import Reporter
+from rcclab_analysis.logs.live import LiveScanner
+
+MARKER = "TRAINING DONE"
+
+
+class Clock:
+    """Its agents all send heartbeats."""
+
+    def __init__(self, ranks=2, steps=50, start=True, awaits_marker=False, **budgets):
+        self.dog = Watchdog(ranks, Budgets(**budgets), steps, awaits_marker=awaits_marker)
+        self.now, self.ranks = 0.0, range(ranks)
+        self._scanner, self._reporter = LiveScanner(markers=[MARKER]), Reporter(0)
+        self.tell(*(p.Hello(rank, f"n{rank + 1}", "host") for rank in self.ranks))
+        if start:
+            self.tell(*(p.Ready(rank) for rank in self.ranks))
+            self.dog.start(0.0)
+
+    def tell(self, *events):
+        for event in events:
+            self.dog.observe(event, self.now)
+        return self.dog.verdict(self.now)
+
+    def wait(self, seconds, beating=None):
+        """Return the ending that comes within `seconds`, if one does."""
+        for _ in range(seconds):
+            self.now += 1
+            if ending := self.tell(*(p.Beat(rank) for rank in (self.ranks if beating is None else beating))):
+                return ending
+        return None
+
+    def steps(self, numbers, seconds, ranks=None):
+        for done in numbers:
+            assert self.wait(seconds) is None
+            assert self.tell(*(p.Progress(rank, done) for rank in ranks or self.ranks)) is None
+
+    def prints(self, *lines):
+        """Rank 0 prints these at once, and its agent's own code reads them."""
+        signs = self._scanner.feed("".join(f"{line}\n" for line in lines).encode())
+        return self.tell(*self._reporter.events(signs))
+
+    def trains(self, numbers, seconds=1):
+        """Rank 0 prints each step number in turn. Return the ending that comes meanwhile, if one does."""
+        for number in numbers:
+            if ending := self.wait(seconds) or self.prints(step_line(number, seconds)):
+                return ending
+        return None
+
+
+def step_line(number, seconds=1):
+    return f"completed step: {number}, seconds: {seconds:.3f}, loss: 2.5"
