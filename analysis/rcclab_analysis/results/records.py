@@ -12,7 +12,7 @@ Purpose = Literal["timed", "smoke", "race", "profiled"]
 """Only timed runs enter a verdict."""
 
 
-class Step(Struct, frozen=True, omit_defaults=True):
+class Step(Struct, frozen=True, omit_defaults=True, gc=False):
     """One training step, as one rank printed it. Rates are for one device."""
 
     step: int

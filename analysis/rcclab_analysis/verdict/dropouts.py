@@ -12,6 +12,9 @@ from rcclab_analysis.results.records import Run
 from rcclab_analysis.verdict import validity
 from rcclab_analysis.verdict.evidence import Evidence
 
+_MOST_SITE_FAULTS = 3
+"""That outlast their retries."""
+
 
 class Dropout(NamedTuple):
     cause: str | None
@@ -30,8 +33,8 @@ def in_the_race(plan: Plan, runs: Sequence[Run]) -> dict[str, Dropout]:
         for run in streak:
             by_the_site = cause_named(run.cause).site
             site_faults[run.arm] += by_the_site and run.final
-            # A container that twice fails to start, while the baseline's starts, is the arm's own.
-            if not by_the_site or (run.cause == "container-error" and site_faults[run.arm] > 1):
+            # A fault that keeps hitting one arm, while the baseline runs, is that arm's own after all.
+            if not by_the_site or site_faults[run.arm] >= _MOST_SITE_FAULTS:
                 found.setdefault(run.arm, Dropout(run.cause, run.detail, run.number))
     found.pop(plan.arms[0].name, None)
     return found
@@ -56,8 +59,10 @@ def _failed_check(plan: Plan, row: Evidence) -> Dropout | None:
     for run in row.runs:
         if run.late_cause and run.late_cause not in shared and not cause_named(run.late_cause).site:
             return Dropout(run.late_cause, run.late_detail, run.number)
-    if row.comparison and row.comparison.verdict == "faster" and row.comparison.means.delta_percent >= 0:
-        by_means = wording.percent(row.comparison.means.delta_percent)
+    comparison = row.comparison
+    faster = comparison and row.rule.verdict(comparison.medians, plan.margin_percent) == "faster"
+    if comparison and faster and comparison.means.delta_percent >= 0:
+        by_means = wording.percent(comparison.means.delta_percent)
         return Dropout(None, f"its median step is faster, but rare slow steps make its mean {by_means}")
     return None
 

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from rcclab_analysis.results.pairs import Pair, pairs_by_arm
 from rcclab_analysis.results.plan import Arm, Cell, Plan
-from rcclab_analysis.results.records import Run
+from rcclab_analysis.results.records import Check, Run
 from rcclab_analysis.results.steps import cell_warmup
 from rcclab_analysis.stats.choices import Statistic
 from rcclab_analysis.stats.comparison import Comparison, decide
 from rcclab_analysis.stats.losses import Loss
 from rcclab_analysis.stats.rules import Capped, Fixed, Rule, Sequential, looks
 from rcclab_analysis.verdict import likeness, validity
+from rcclab_analysis.verdict.libraries import compare_libraries
 from rcclab_analysis.verdict.metrics import METRICS
 from rcclab_analysis.verdict.samples import Samples
 
@@ -37,6 +38,8 @@ class Evidence:
     """Why there can be no verdict."""
     doubts: list[str]
     """What casts doubt on a verdict without undoing it. A night with one is not silent."""
+    checks: list[Check]
+    """Claims about the two arms together. Each stands in place of the runs' own check of that name."""
     loss: Loss | None
     loss_in_doubt: bool
     """The losses differ, and it takes more pairs to tell whether the arms are why."""
@@ -103,6 +106,11 @@ def _row(
     current, changed = likeness.current_pairs(pairs)
     samples = METRICS[cell.measure].samples(cell, current, warmup or 0)
     invalid, doubts = validity.invalid_reasons(baseline, candidate, own), [changed] if changed else []
+    libraries = compare_libraries(
+        plan, baseline, candidate, [run for pair in current for run in pair] if not invalid else own
+    )
+    invalid += libraries.invalid
+    samples.notes += libraries.notes
     if current and not samples.pairs:
         invalid.append("No pair has values that can be compared.")
     if unlike := likeness.unlike_work(current):
@@ -129,6 +137,7 @@ def _row(
         samples=samples,
         invalid=invalid,
         doubts=doubts,
+        checks=[libraries.check] if libraries.check else [],
         loss=loss,
         loss_in_doubt=must_agree and loss is None and bool(gap),
         loss_diverged=must_agree and loss == "diverged",

@@ -135,7 +135,8 @@ def _timed_round(plan: Plan, runs: Sequence[Run], here: Sequence[Run], wanted: l
     taken |= {run.pair for run in here if run.status == "ok"}
     number = next(number for number in itertools.count(1) if number not in taken)
     # AB, BA, AB: under a steady drift, a fixed order would charge the drift to one arm.
-    baseline_last = len(pairs[chosen[0]]) % 2 == 1
+    earlier = pairs[chosen[0]]
+    baseline_last = 2 * sum(pair.baseline.number < pair.candidate.number for pair in earlier) > len(earlier)
     return Round("timed", number, tuple(sorted((0, *_places(plan, chosen)), reverse=baseline_last)))
 
 
@@ -154,17 +155,16 @@ def _profiled_round(
         return None
     tried = {(run.arm, run.allocation) for run in runs if run.purpose == "profiled" and run.status != "abandoned"}
     places = {place for arm, place in tried if arm == plan.arms[0].name}
-    changed = [row.candidate.name for row in rows if row.verdict in ("slower", "faster")]
+    changed = [row.candidate.name for row in rows if _has_changed(row)]
     if not (due := [arm for arm in changed if not any((arm, place) in tried for place in places)]):
         return None
     return Round("profiled", 0, (*([] if allocation in places else [0]), *_places(plan, due)))
 
 
+def _has_changed(row: Judgement) -> bool:
+    """A gate can also fail a row by its means alone."""
+    return row.verdict in ("slower", "faster") or (row.gate is not None and row.gate.outcome == "regression")
+
+
 def _places(plan: Plan, names: Sequence[str]) -> tuple[int, ...]:
     return tuple(place for place, arm in enumerate(plan.arms) if arm.name in names)
-
-
-def pair_seconds(runs: Sequence[Run]) -> float:
-    return _TIME_MARGIN * sum(
-        {run.arm: run.ended - run.started for run in runs if run.status == "ok" and run.ended}.values()
-    )

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from rcclab_analysis.verdict.judgement import judge_cell
+from support.simulation import CELL, World, drive, make_plan
+
+
+class Scripted(World):
+    """The baseline's steps take 1 s, and the candidate's what `candidate` says of each step."""
+
+    def seconds(self, arm, number, count):
+        return [self.candidate(step) if arm else 1.0 for step in range(count)]
+
+
+def sweep(candidate, startup=10, cell=CELL, **fields):
+    world, plan = (
+        Scripted(np.random.default_rng(0), startup=startup),
+        make_plan(cell=cell, **{"length": "auto", **fields}),
+    )
+    world.candidate = candidate
+    results = drive(plan, world)
+    return [len(run.ranks[0].steps) for run in results.runs], judge_cell(plan, results)[0]
+
+
+@pytest.mark.parametrize(("startup", "steps"), [(10, 30), (215, 40), (1000, 50)])
+def test_a_longer_start_up_is_worth_more_steps(startup, steps):
+    lengths, row = sweep(lambda step: 1.0, startup)
+    assert (lengths, row.verdict, row.warmup) == ([steps] * 4, "same", 10)
+
+
+@pytest.mark.parametrize("fields", [{"length": "full"}, {"gate_rows": 1}])
+def test_full_length_and_a_gate_measure_forty_steps(fields):
+    assert sweep(lambda step: 1.0, **fields)[0] == [50] * 4
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(3.5, "slower"), (0.5, "faster")])
+def test_a_huge_effect_is_cut_and_noted(seconds, verdict):
+    lengths, row = sweep(lambda step: seconds)
+    assert (lengths, row.verdict) == ([30, 12, 8, 8], verdict)
+    assert row.comparison.delta_percent == pytest.approx(100 * (seconds - 1))
+    assert "2 of 2 pairs were cut short" in row.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "cell"),
+    [
+        (lambda step: 2.0 if step < 10 else 1.0, CELL),
+        (lambda step: 2.0 if step < 15 else 1.0, replace(CELL, warmup=15)),
+        (lambda step: 1 + max(0, 13 - step), replace(CELL, steps=500)),
+    ],
+    ids=["slow-warm-up", "stated-warm-up", "still-settling"],
+)
+def test_an_arm_that_is_only_slow_to_warm_up_is_not_cut(candidate, cell):
+    lengths, row = sweep(candidate, cell=cell)
+    assert min(lengths) >= 30
+    assert row.comparison.delta_percent == 0
+
+
+def test_steps_printed_while_a_run_is_being_stopped_do_not_count():
+    plan = make_plan(length="auto")
+    results = drive(plan, World(np.random.default_rng(0), (0, 1)))
+    longer = [
+        replace(rank, steps=(*rank.steps, replace(rank.steps[0], step=99, seconds=500.0)))
+        for run in results.runs
+        for rank in run.ranks
+    ]
+    runs = tuple(replace(run, ranks=(rank,)) for run, rank in zip(results.runs, longer, strict=True))
+    assert judge_cell(plan, replace(results, runs=runs))[0].comparison == judge_cell(plan, results)[0].comparison
