@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rcclab.bisection import answers
 from rcclab.bisection.search import Answer, Finding, comparisons, search
 from rcclab.control import submission
 from rcclab.control.status import Survey, follow
@@ -21,10 +22,7 @@ from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.results.build_failures import read_build_failure
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.layout import Folder
-from rcclab_analysis.results.plan import Arm, Cell, Gate
-from rcclab_analysis.verdict import gate
-from rcclab_analysis.verdict.judgement import judge_cell
-from rcclab_analysis.verdict.schedule import next_round
+from rcclab_analysis.results.plan import Arm, Cell, Probe
 
 _MOST_IDLE_TRIES = 2
 
@@ -98,9 +96,17 @@ def begin(question: Question, out: Path) -> Start:
 
 
 def _search_identity(question: Question) -> object:
-    """Leave out how jobs are asked for: a search that stopped on its time limit or partition must be able to go on."""
-    launch = question.launch
-    return question.good, question.bad, question.cell, launch.arms, launch.cells[0].programs
+    """Leave out how jobs are asked for: a search that stopped on its time limit or partition must be able to go on.
+
+    Also leave out what a search begun by an earlier release has no record of.
+    """
+    cell, (arm,), (program,) = question.cell, question.launch.arms, question.launch.cells[0].programs
+    recipe = arm.recipe and replace(arm.recipe, primus_hooks=())
+    return (
+        (question.good, question.bad, arm.name, arm.image, recipe),
+        (cell.name, cell.nodes, cell.steps, cell.warmup, cell.sizes, cell.min_pairs, cell.max_pairs, cell.gate),
+        (program.argv, program.workdir, program.env, program.append),
+    )
 
 
 @dataclass(frozen=True)
@@ -116,12 +122,12 @@ class Bisection:
         least = min(self.sweep.plan.margin_percent, self.start.question.cell.gate.threshold_percent) / 2
         return search(self.start.good, self.start.commits, least, self._measure)
 
-    def _measure(self, old: str, new: str, threshold: float | None) -> Answer:
+    def _measure(self, old: str, new: str, threshold: float | None, probe: Probe | None) -> Answer:
         folder = Folder(self.out / f"{old[:12]}-{new[:12]}{'-again' * ((old, new) in self._asked)}")
         self._asked.add((old, new))
         self.tell(f"{new[:12]} against {old[:12]}, in {folder.path}")
         try:
-            answer = self._finish(folder, self._sweep(old, new, threshold))
+            answer = self._finish(folder, self._sweep(old, new, threshold, probe))
         except KeyboardInterrupt:
             if self.local and folder.plan.exists():
                 submission.cancel(folder.path)
@@ -159,15 +165,18 @@ class Bisection:
         launch = read_launch(folder)
         write_record(folder.launch, replace(launch, cells=sweep.launch.cells, build=sweep.launch.build))
 
-    def _sweep(self, old: str, new: str, threshold: float | None) -> Sweep:
+    def _sweep(self, old: str, new: str, threshold: float | None, probe: Probe | None) -> Sweep:
         cell, launch, commits = self.start.question.cell, self.start.question.launch, (old, new)
-        cell = replace(cell, gate=Gate(threshold_percent=threshold)) if threshold else _just_run(cell)
+        cell = answers.asking(cell, threshold, probe)
         (arm,), (spec,) = launch.arms, launch.cells
         settings = next(one.settings for one in self.sweep.plan.arms if one.name == arm.name)
         plan = replace(
             self.sweep.plan,
             arms=tuple(Arm(name=commit[:12], settings=settings | {"overlay.commit": commit}) for commit in commits),
             cells=(cell,),
+            goal="compare",
+            explain=False,
+            same_library=True,
             gate_rows=comparisons(len(self.start.commits)),
         )
         launch = replace(
@@ -179,20 +188,10 @@ class Bisection:
         return replace(self.sweep, plan=plan, launch=launch)
 
 
-def _just_run(cell: Cell) -> Cell:
-    return replace(cell, max_pairs=cell.min_pairs)
-
-
 def _answer(folder: Folder, state: Survey) -> Answer | None:
     """Return None where another job could still change the answer."""
     plan, (results,) = state.recorded.plan, state.recorded.cells
     if fault := read_build_failure(folder, plan):
         name, log = plan.arms[fault.arm].name, folder.build_log(fault.arm)
         return Answer("unusable", reason=f"{name} does not build: see {log}") if fault.of_the_source else None
-    (judged,) = judge_cell(plan, results)
-    assert judged.gate
-    outcome, reason, _ = judged.gate
-    if outcome != "broken" and next_round(plan, results.cell, results.runs):
-        return None
-    effect = gate.regressed(results.cell, judged) or (judged.comparison and judged.comparison.medians)
-    return Answer("unusable" if outcome == "invalid" else outcome, effect.delta_percent if effect else 0.0, reason)
+    return answers.answer(plan, results)

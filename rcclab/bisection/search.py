@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from rcclab_analysis.results.plan import Probe
+
 _MOST_SKIPS = 8
 _MOST_UNDECIDED = 3
 """Within the range that is left. An undecided commit has cost every pair, and its neighbours will be no clearer."""
@@ -19,11 +21,14 @@ class Answer(NamedTuple):
     """The gate's outcome for a commit against an older one. `unusable`: it does not build, or gives no valid run."""
     delta_percent: float = 0.0
     reason: str = ""
+    probe: Probe | None = None
+    """For a regression: the noise that it showed, by which later commits can be placed in a pair or two."""
 
 
-Measure = Callable[[str, str, float | None], Answer]
+Measure = Callable[[str, str, float | None, Probe | None], Answer]
 """Compares the second commit with the first, at a threshold in percent. With None it asks only whether it runs.
 
+With a probe, it only says on which side of the threshold the commit lies.
 Each call is a new measurement, also of two commits that were compared before.
 """
 
@@ -46,19 +51,19 @@ def comparisons(commits: int) -> int:
 def search(good: str, commits: Sequence[str], least_percent: float, measure: Measure) -> Finding:
     """Find the first bad one of `commits`, which follow `good` and end with the bad one."""
     line = [good, *commits]
-    whole = measure(good, line[-1], least_percent)
+    whole = measure(good, line[-1], least_percent, None)
     if whole.outcome not in ("regression", "broken"):
         return Finding(whole)
     half = 100 * (math.sqrt(1 + whole.delta_percent / 100) - 1) if whole.outcome == "regression" else None
     answers = {len(commits): whole}
     low, high = 0, len(commits)
     while (place := _next(low, high, answers)) is not None:
-        answers[place] = answer = measure(good, line[place], half)
+        answers[place] = answer = measure(good, line[place], half, whole.probe)
         if answer.outcome == whole.outcome:
             high = place
         elif answer.outcome == "pass":
             low = place
-    own = whole if high - low == len(commits) else measure(line[low], line[high], half)
+    own = whole if high - low == len(commits) else measure(line[low], line[high], half, None)
     if own.outcome == whole.outcome:
         return Finding(whole, tuple(line[low + 1 : high + 1]), line[low], own)
     low, high = _beyond_doubt(low, high, answers)

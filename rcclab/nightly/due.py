@@ -1,6 +1,7 @@
 """Make tonight's sweep: the cells that are due, under the gate's rule, with each branch at its commit."""
 
 import calendar
+from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -8,8 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rcclab.launch import ArmLaunch, Launch
+from rcclab.nightly.digests import planned_digest
 from rcclab.overlay import sources
 from rcclab.sweep import Sweep
+from rcclab_analysis.history.noise import recent_noise
+from rcclab_analysis.history.records import Night
+from rcclab_analysis.history.series import split_series
 from rcclab_analysis.results.plan import Cell
 
 
@@ -35,6 +40,7 @@ def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Tonigh
     plan = replace(
         sweep.plan,
         cells=tuple(replace(cell, index=index) for index, cell in enumerate(due)),
+        goal="compare",  # A gate holds every candidate to the baseline.
         gate_rows=len(due) * (len(sweep.plan.arms) - 1),
     )
     pinned = [_at_commit(arm, sweep.launch) for arm in sweep.launch.arms]
@@ -48,6 +54,21 @@ def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Tonigh
     return Tonight(
         replace(sweep, plan=plan, launch=launch), tuple(dict.fromkeys(stale for _, stale in pinned if stale))
     )
+
+
+def with_history(sweep: Sweep, nights: Sequence[Night]) -> Sweep:
+    """Give each row the noise of its recent nights, if it is set up as it was on those."""
+    latest = {(series.cell, series.candidate): series for series in split_series(nights)}
+    cells = []
+    for cell in sweep.plan.cells:
+        history = {}
+        for arm, candidate in enumerate(sweep.plan.arms[1:], 1):
+            series = latest.get((cell.name, candidate.name))
+            points = [entry.point for entry in series.entries] if series else []
+            if (noise := recent_noise(points)) and points[-1].planned == planned_digest(sweep.launch, cell, arm):
+                history[candidate.name] = noise
+        cells.append(replace(cell, gate=replace(cell.gate, history=history)))
+    return replace(sweep, plan=replace(sweep.plan, cells=tuple(cells)))
 
 
 def _at_commit(arm: ArmLaunch, launch: Launch) -> tuple[ArmLaunch, str | None]:

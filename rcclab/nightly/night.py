@@ -15,7 +15,7 @@ from rcclab.host.console import say
 from rcclab.host.lock import BusyError, holding
 from rcclab.nightly import recording, summary
 from rcclab.nightly.closing import run_gate
-from rcclab.nightly.due import tonights_sweep
+from rcclab.nightly.due import tonights_sweep, with_history
 from rcclab.nightly.pruning import prune
 from rcclab.nightly.recording import OpenNight
 from rcclab.scheduler import queue, sbatch
@@ -63,10 +63,11 @@ class Nightly:
                 notes=tonight.stale_branches,
             )
             write_record(recording.open_file(self.history), night)
-            folder = submission.start(tonight.sweep, self.history.results(night.id), on_this_machine=local)
+            sweep = with_history(tonight.sweep, nights)
+            folder = submission.start(sweep, self.history.results(night.id), on_this_machine=local)
             self._say_if_verbose(f"Started, with results in {folder.path}")
             if detach:
-                self._submit_gate(night, tonight.sweep, folder)
+                self._submit_gate(night, sweep, folder)
                 return earlier_code
             return self._announce(self._wait(night))
 

@@ -1,16 +1,16 @@
 """Turn a finished sweep into a night's record."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from rcclab.launch import Launch
+from rcclab.nightly.digests import planned_digest, series_digest
+from rcclab.nightly.leads import leads
 from rcclab_analysis.history.records import Night, Point, Side
 from rcclab_analysis.history.series import creep_note, split_series, undecided_note
-from rcclab_analysis.results.reading import CellResults, Recorded
+from rcclab_analysis.results.reading import Recorded
 from rcclab_analysis.verdict.judgement import Judgement, judge_cell
 
 
@@ -19,32 +19,34 @@ def night_points(recorded: Recorded, launch: Launch) -> Iterator[Point]:
     for results in recorded.cells:
         for arm, judged in enumerate(judge_cell(plan, results), 1):
             assert judged.gate
-            outcome, reason, _ = judged.gate
+            outcome, reason, warnings = judged.gate
             allocations = results.record.allocations if results.record else ()
             point = Point(
                 cell=results.cell.name,
                 baseline=_side(recorded, launch, 0),
                 candidate=_side(recorded, launch, arm),
-                setup=_setup(recorded, launch, results, arm),
+                setup=series_digest(recorded, launch, results, arm),
+                planned=planned_digest(launch, results.cell, arm),
                 nodes=tuple(dict.fromkeys(node for allocation in allocations for node in allocation.nodes)),
                 pairs=0 if judged.invalid else len(judged.samples.pairs),
                 threshold_percent=results.cell.gate.threshold_percent,
                 outcome=outcome,
                 reason=reason,
+                warnings=warnings,
             )
             yield _with_numbers(point, judged)
 
 
-def with_trends(night: Night, earlier: Sequence[Night]) -> Night:
+def with_trends(night: Night, earlier: Sequence[Night], rerun: Sequence[str] = ()) -> Night:
     """Add what tonight shows only together with the nights before it."""
-    notes, crept = list(night.notes), set()
+    notes, points = list(night.notes), {}
     for series in split_series([*earlier, night]):
-        if series.entries[-1].night is night:
+        latest, point = series.entries[-1]
+        if latest is night:
             creep = creep_note(series)
             notes += filter(None, [creep, undecided_note(series)])
-            crept |= {(series.cell, series.candidate)} if creep else set()
-    points = tuple(replace(point, creep_told=(point.cell, point.candidate.arm) in crept) for point in night.points)
-    return replace(night, points=points, notes=tuple(notes))
+            points[series.cell, series.candidate] = replace(point, creep_told=bool(creep), leads=leads(series, rerun))
+    return replace(night, points=tuple(points[one.cell, one.candidate.arm] for one in night.points), notes=tuple(notes))
 
 
 def _with_numbers(point: Point, judged: Judgement) -> Point:
@@ -60,6 +62,7 @@ def _with_numbers(point: Point, judged: Judgement) -> Point:
         low=low,
         high=high,
         pair_ratios=tuple(map(math.exp, medians.log_ratios)),
+        mean_pair_ratios=tuple(map(math.exp, judged.comparison.means.log_ratios)),
     )
 
 
@@ -72,21 +75,3 @@ def _side(recorded: Recorded, launch: Launch, index: int) -> Side:
         image=(build and build.image) or arm.image,
         image_id=build.image_id if build else None,
     )
-
-
-def _setup(recorded: Recorded, launch: Launch, results: CellResults, arm: int) -> str:
-    """Digest what would change the ratio's meaning. Pairs, thresholds, time limits and notes would not."""
-    cell, spec, baseline = results.cell, launch.cells[results.cell.index], launch.arms[0]
-    if build := recorded.builds.get(baseline.name):
-        held: object = build.key
-    else:  # A tag, or the host's own library, can change under one name. So go by what the ranks had mapped.
-        ranks = [rank for run in results.runs if run.arm == baseline.name and run.status == "ok" for rank in run.ranks]
-        held = baseline.image, sorted({library.sha256 or "" for rank in ranks for library in rank.libraries})
-    recipe = launch.arms[arm].recipe
-    parts = (
-        held,
-        recipe and (recipe.base_image, recipe.cmake, recipe.gpu_targets, recipe.rdma_core),
-        (cell.nodes, cell.measure, cell.steps, cell.warmup, cell.sizes, cell.gpu, spec.slurm.constraint),
-        [(one.argv, one.workdir, one.env, one.append) for one in (spec.programs[0], spec.programs[arm])],
-    )
-    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]

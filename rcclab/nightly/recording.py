@@ -17,11 +17,10 @@ from rcclab.version import __version__
 from rcclab_analysis import wording
 from rcclab_analysis.history.records import HistoryFolder, Night, append_night, read_nights
 from rcclab_analysis.report.build import build_report
-from rcclab_analysis.results.build_failures import BuildFailure, read_build_failure
+from rcclab_analysis.results.build_failures import read_build_failure
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
 from rcclab_analysis.results.jobs import latest_jobs, record_cancellation
 from rcclab_analysis.results.layout import Folder
-from rcclab_analysis.results.plan import Plan
 from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.results.records import CellRecord
 from rcclab_analysis.verdict import gate
@@ -78,7 +77,7 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
         return done
     folder, plan = Folder(history.results(night.id)), state.recorded.plan
     fault = read_build_failure(folder, plan)
-    recorded = replace(state.recorded, cells=tuple(_closed(folder, plan, one, fault) for one in state.recorded.cells))
+    recorded = replace(state.recorded, cells=tuple(map(_closed, state.recorded.cells)))
     points = tuple(night_points(recorded, read_launch(folder)))
     notes = [*(read_open(history) or night).notes, *_new_damage(damaged, earlier)]
     if fault:
@@ -94,7 +93,7 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
         points=points,
         notes=tuple(notes),
     )
-    result = with_trends(result, earlier)
+    result = with_trends(result, earlier, plan.rerun)
     write_ci_files(history, result, build_report(recorded))
     if history.record(night.id).exists():  # It is damaged, or it would have been found above.
         history.record(night.id).rename(history.record(night.id).with_suffix(".damaged"))
@@ -102,13 +101,10 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
     return result
 
 
-def _closed(folder: Folder, plan: Plan, results: CellResults, fault: BuildFailure | None) -> CellResults:
-    """Give an ending to a cell whose driver could not: it never started, or its job is stuck."""
+def _closed(results: CellResults) -> CellResults:
+    """Give an ending to a cell whose job is stuck."""
     record = results.record or CellRecord(state="running")
-    if fault and fault.of_the_source and not record.allocations:
-        record = replace(record, state="failed", unbuilt_arm=plan.arms[fault.arm].name)
-        write_record(folder.cell(results.cell.index, results.cell.name).record, record)  # For `report` to agree.
-    elif record.state == "running":
+    if record.state == "running":
         record = replace(record, state="interrupted", detail="its job was not seen to end")
     return replace(results, record=record)
 

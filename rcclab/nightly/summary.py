@@ -23,20 +23,23 @@ _HEADLINES = {0: "passed", 1: "FAILED", 3: "INCOMPLETE"}
 
 
 def is_quiet(night: Night) -> bool:
-    return not (night.exit_code or night.notes)
+    return not (night.exit_code or night.notes or any(point.warnings for point in night.points))
 
 
 def summary(night: Night, results: Path) -> str:
     """Return the rows that need attention, worst first, and count the rest."""
-    bad = [point for point in _worst_first(night) if point.outcome not in ("pass", "undecided")]
-    lines = [_headline(night), night.label, *_commits(night), *(f"  {_line(night, point)}" for point in bad)]
+    bad = [point for point in _worst_first(night) if point.warnings or point.outcome not in ("pass", "undecided")]
+    lines = [_headline(night), night.label, *_commits(night)]
+    for point in bad:
+        lines += [f"  {_line(night, point)}", *(f"    {detail}" for detail in _details(point))]
     lines += [line for note in night.notes for line in note.splitlines()]
     return "".join(f"{wording.printable(line)}\n" for line in (*lines, f"Results: {results}") if line)
 
 
 def write_ci_files(history: HistoryFolder, night: Night, report: Report) -> None:
     """Write them beside the night's results, and at the top of the history, where a CI system has one path to read."""
-    items = [*_commits(night), *(_line(night, point) for point in _worst_first(night)), *night.notes]
+    rows = [" ".join([f"{_line(night, point).rstrip('.')}.", *_details(point)]) for point in _worst_first(night)]
+    items = [*_commits(night), *rows, *night.notes]
     markdown = f"# {paragraph(_headline(night))}\n\n" + "".join(f"- {paragraph(item)}\n" for item in items)
     texts = render(report, "junit"), f"{markdown}\n{render(report, 'markdown')}"
     for name, text in zip(CI_FILES, texts, strict=True):
@@ -66,13 +69,19 @@ def _worst_first(night: Night) -> list[Point]:
 def _headline(night: Night) -> str:
     counts = Counter(point.outcome for point in _worst_first(night))
     tally = ", ".join(f"{number} {outcome}" for outcome, number in counts.items())
-    return f"{night.sweep} {_HEADLINES[night.exit_code]} on {night.started:%Y-%m-%d}: {tally}"
+    in_doubt = not night.exit_code and any(point.warnings for point in night.points)
+    state = "NEEDS A LOOK" if in_doubt else _HEADLINES[night.exit_code]
+    return f"{night.sweep} {state} on {night.started:%Y-%m-%d}: {tally}"
 
 
 def _commits(night: Night) -> list[str]:
     sides = dict.fromkeys(side for point in night.points for side in (point.baseline, point.candidate))
     named = [f"{side.arm} at {side.commit[:12]}" for side in sides if side.commit]
     return [f"Commits: {', '.join(named)}"] if named else []
+
+
+def _details(point: Point) -> list[str]:
+    return [*point.warnings, *filter(None, [point.explanation]), *point.leads]
 
 
 def _line(night: Night, point: Point) -> str:

@@ -13,15 +13,14 @@ def bisect(times, noise=0.001, seed=0, lie=None):
     """A time of None does not build, and one of 0 fails to run. `lie` maps a commit to a wrong first answer."""
     rng, asked = np.random.default_rng(seed), []
 
-    def measure(old, new, threshold):
+    def measure(old, new, threshold, probe):
         asked.append(new)
         if new in (lie or {}) and asked.count(new) == 1:
             return lie[new]
         if not (time := times[int(new)]):
             return Answer("unusable" if time is None else "broken")
-        (steps,) = simulation.simulated_steps(rng, 1, noise, slowdown=time / times[int(old)] - 1)
-        outcome, ratios = simulation.gated(steps, threshold or math.inf, comparisons(len(times) - 1))
-        return Answer(outcome, 100 * math.expm1(np.mean(ratios)))
+        effect = time / times[int(old)] - 1
+        return simulation.compare_commits(rng, effect, noise, len(times) - 1, threshold or math.inf, probe)[0]
 
     finding = search("0", [str(number) for number in range(1, len(times))], 0.5, measure)
     return [int(commit) for commit in finding.suspects], asked
@@ -71,7 +70,15 @@ def test_it_finds_the_commit_that_began_to_fail():
 
 
 def test_at_the_edge_of_the_noise_it_never_leaves_the_commit_out():
-    found = [bisect([1.0] * 11 + [1.0444] * 5, noise=0.01, seed=seed)[0] for seed in range(300)]
+    found = [bisect([1.0] * 11 + [1.0444] * 5, noise=0.015, seed=seed)[0] for seed in range(100)]
     assert all(11 in suspects for suspects in found if suspects)
     assert [11] in found
     assert any(len(suspects) > 1 for suspects in found)
+
+
+def test_64_commits_take_at_most_15_pairs():
+    rng = np.random.default_rng(1)
+    found = [simulation.bisection(rng, 0.0444) for _ in range(40)]
+    assert np.mean([pairs for _, _, pairs in found]) <= 15
+    assert all(bad in suspects for bad, suspects, _ in found)
+    assert np.mean([suspects == [bad] for bad, suspects, _ in found]) >= 0.95

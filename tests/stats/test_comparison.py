@@ -7,6 +7,9 @@ import pytest
 from scipy import stats
 
 from rcclab_analysis import InputError, compare
+from rcclab_analysis.stats.comparison import decide
+from rcclab_analysis.stats.effect import Effect
+from rcclab_analysis.stats.rules import Capped, Fixed
 from support.sweeps import PUBLISHED, noisy_steps
 
 
@@ -14,14 +17,63 @@ def flat(*seconds):
     return [[time] * 20 for time in seconds]
 
 
-@pytest.mark.parametrize(("max_pairs", "level"), [(None, 0.95), (3, 0.975), (6, 0.99)])
-def test_the_interval_is_the_paired_t_interval_of_log_medians(max_pairs, level):
+@pytest.mark.parametrize(("rule", "level"), [(Fixed(), 0.95), (Capped(looks=2), 0.975), (Capped(looks=5), 0.99)])
+def test_the_interval_is_the_paired_t_interval_of_log_medians(rule, level):
     old, new = [3.08, 3.11, 3.05], [3.22, 3.24, 3.21]
     expected = stats.ttest_rel(np.log(new), np.log(old)).confidence_interval(level)
-    result = compare(flat(*old), flat(*new), max_pairs)
+    result = decide(flat(*old), flat(*new), rule, "median", 1, 0.001)
     assert [result.low_percent, result.high_percent] == pytest.approx(100 * np.expm1(expected))
     assert result.delta_percent == pytest.approx(100 * (result.candidate_seconds / result.baseline_seconds - 1))
     assert result.medians.log_ratios == pytest.approx(np.log(new) - np.log(old))
+    assert (compare(flat(*old), flat(*new)) == result) == (level == 0.95)
+
+
+@pytest.mark.parametrize("new", [[3.22, 3.24, 3.21, 3.26], [3.22, 3.2512, 3.1888, 3.2405]], ids=["block", "paired"])
+@pytest.mark.parametrize("cap", [4, 6, 1000])
+def test_the_sequential_interval_is_the_narrower_of_two_and_ignores_the_cap(new, cap):
+    old = [3.08, 3.11, 3.05, 3.10]
+    d, u = np.log(new) - np.log(old), np.log(new) + np.log(old)
+    paired = np.sum((d - d.mean()) ** 2) / 2
+    block = paired + np.sum((u[::2] - u[1::2]) ** 2) / 4
+    half = min(
+        stats.t.ppf(1 - level / 4 / 2, df) * max(math.sqrt(squares / df), 0.0003) * math.sqrt(2 / 4)
+        for squares, df, level in ((paired, 3, 0.03), (block, 5, 0.02))
+    )
+    result = compare(flat(*old), flat(*new), cap)
+    assert [result.low_percent, result.high_percent] == pytest.approx(
+        100 * np.expm1([d.mean() - half, d.mean() + half])
+    )
+
+
+def test_pairs_of_two_allocations_make_no_block():
+    old, new = [1.0, 1.001], [1.002, 1.002]
+    one, two = (Effect.between(old, new, 0, allocations).block_spread() for allocations in ("aa", "ab"))
+    assert (one.degrees_of_freedom, two.degrees_of_freedom) == (2, 1)
+
+
+@pytest.mark.parametrize(("seconds", "pairs"), [(1.1, 3), (0.9, 3), (1.3, 2), (0.7, 2)])
+def test_only_a_huge_effect_is_decided_by_two_pairs(seconds, pairs):
+    verdicts = [compare(flat(*[1] * count), flat(*[seconds] * count), 6).verdict for count in (pairs - 1, pairs)]
+    assert verdicts == ["undecided", "slower" if seconds > 1 else "faster"]
+
+
+def test_one_rounding_step_stays_no_difference_however_many_pairs_show_it():
+    assert compare(flat(*[0.020] * 20), flat(*[0.021] * 20), 30).verdict == "undecided"
+
+
+def test_stalls_that_vary_between_runs_are_not_the_same():
+    stalling = [[6.0] * count + [3.0] * (40 - count) for count in (1, 4, 2)]
+    assert compare([[3.0] * 40] * 3, stalling).verdict == "undecided"
+    assert decide([[3.0] * 40] * 3, stalling, Capped(looks=5), "median", 1, 0.001).verdict == "undecided"
+
+
+def test_format_1_keeps_a_same_whose_means_were_only_noisy():
+    old, new = flat(1.0, 1.0), [[1.0] * 19 + [1.05], [1.0] * 20]
+    assert decide(old, new, Capped(looks=5), "median", 1, 0.001).verdict == "same"
+
+
+def test_a_faster_median_that_stalls_outweigh_is_not_faster():
+    assert compare(flat(1, 1, 1), [[0.95] * 18 + [3.0] * 2] * 3).verdict == "undecided"
 
 
 @pytest.mark.parametrize(

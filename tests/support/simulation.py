@@ -1,65 +1,220 @@
-"""Simulated nights, put through the real gate and the real change-point search. benchmarks/gate.py gives the model."""
+"""Simulated sweeps, scheduled and judged by the product's own code. Nothing here is a measurement of a cluster.
+
+`noise` is the standard deviation of a run's median step. `REAL` draws it for each sweep, as published runs on the same
+nodes have it. Part of it comes from the steps, which wander (AR(1), 0.6) and now and then take 1 % longer, and the
+rest from the run's level. The first two steps are far off, and times are rounded to 1 ms.
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
+from rcclab.bisection import answers
+from rcclab.bisection.search import comparisons, search
+from rcclab_analysis.history.noise import recent_noise
 from rcclab_analysis.history.series import creep_note, split_series
-from rcclab_analysis.results.plan import Cell
-from rcclab_analysis.stats.effect import Effect
-from rcclab_analysis.verdict import gate
+from rcclab_analysis.results.plan import Arm, Cell, Gate, Plan
+from rcclab_analysis.results.reading import CellResults
+from rcclab_analysis.results.records import CellRecord, Rank, Run, Step
+from rcclab_analysis.verdict import race
+from rcclab_analysis.verdict.judgement import judge_cell
+from rcclab_analysis.verdict.length import length_rule
+from rcclab_analysis.verdict.schedule import extended, next_round, tries_again
 from support.nights import make_night
+from support.sweeps import PUBLISHED
 
 ROWS = 10
-CELL = Cell(index=0, name="2n", nodes=2)
+REAL = None
+CELL = Cell(index=0, name="2n", nodes=2, steps=50)
 
 
-def simulated_steps(rng, count, noise, slowdown=0.0, stalls=0.0):
-    """Step seconds by row, arm, pair and step."""
-    shape = (count, 2, CELL.max_pairs, 40)
-    wander = rng.normal(0, 0.002, shape)
-    for step in range(1, shape[-1]):
-        wander[..., step] += 0.6 * wander[..., step - 1]
-    steps = 3 * (1 + rng.normal(0, noise, (*shape[:-1], 1))) * (1 + wander + 0.05 * (rng.random(shape) < 0.02))
-    steps[:, 1] *= (1 + np.reshape(slowdown, (-1, 1, 1))) * (1 + 0.3 * (rng.random(steps[:, 1].shape) < stalls))
-    return steps.round(3)
+def real_noise(rng):
+    """Log-normal, with a median of 0.09 % and a 90th percentile of 0.23 %."""
+    return 0.0009 * math.exp(rng.normal(0, math.log(0.23 / 0.09) / 1.2816))
 
 
-def gated(steps, threshold=CELL.gate.threshold_percent, rows=ROWS):
-    """Run one row to its stop. Return its outcome, and the log ratios of its medians."""
-    values = np.median(steps, axis=-1).tolist(), steps.mean(axis=-1).tolist()
-    for pairs in range(CELL.min_pairs, CELL.max_pairs + 1):
-        medians, means = (Effect.between(old[:pairs], new[:pairs], 0.001) for old, new in values)
-        if (outcome := gate.by_effects(medians, means, gate.level(CELL, rows), threshold)) != "undecided":
-            break
-    return outcome, medians.log_ratios
+@dataclass
+class World:
+    """Makes each run's step seconds. `effects` holds each arm's slowdown, the baseline's first."""
+
+    rng: np.random.Generator
+    effects: tuple = (0, 0)
+    noise: float | None = REAL
+    step: float = 3.0
+    startup: float = 60.0
+    stalls: tuple = (0, 2.0)
+    """The share of a candidate's steps that stall, and how many times as long they are."""
+    second_mode: float = 0.0
+    """Half the runs are this much slower."""
+    drift: float = 0.0
+
+    def __post_init__(self):
+        self.noise = real_noise(self.rng) if self.noise is REAL else self.noise
+
+    def seconds(self, arm, number, count):
+        rng = self.rng
+        step_noise = min(0.002, 1.5 * self.noise)
+        level_noise = math.sqrt(self.noise**2 - (0.42 * step_noise) ** 2)  # The median of 40 steps keeps that share.
+        level = self.step * (1 + self.effects[arm]) * (1 + rng.normal(0, level_noise)) * (1 + self.drift) ** number
+        level *= 1 + self.second_mode * (rng.random() < 0.5)
+        wander = np.convolve(rng.normal(0, step_noise, count), 0.6 ** np.arange(12))[:count]
+        steps = level * (1 + wander + 0.01 * (rng.random(count) < 0.02))
+        steps *= np.where(rng.random(count) < self.stalls[0] * bool(arm), self.stalls[1], 1)
+        steps[:2] *= (1.5, 0.5)
+        return steps.round(3).tolist()
+
+    def finish(self, run):
+        """Where a test plants its faults."""
+        return run
 
 
-def gated_rows(rng, count, noise, **change):
-    return [gated(steps) for steps in simulated_steps(rng, count, noise, **change)]
+def make_plan(arms=2, cell=CELL, **fields):
+    named = tuple(Arm(name=f"arm{number}") for number in range(arms))
+    return Plan(**{"name": "simulated", "method": "sequential", "created": 1.0, **fields}, arms=named, cells=(cell,))
 
 
-def share(rows, outcome):
-    return np.mean([found == outcome for found, _ in rows])
+def drive(plan, world, runs=(), allocation="a", most_runs=math.inf, retries=1):
+    """Do what a cell's driver does. With `most_runs`, its job ends after that many."""
+    (cell,), runs, stop_at = plan.cells, list(runs), len(runs) + most_runs
+    while round_ := next_round(plan, cell, runs, allocation):
+        for arm in round_.arms:
+            for tries_left in range(retries, -1, -1):
+                if len(runs) >= stop_at:
+                    record = CellRecord(state="interrupted", cause="time-limit", detail="its job reached the limit")
+                    return CellResults(cell=cell, runs=tuple(runs), record=record)
+                run = world.finish(_run(plan, world, runs, arm, round_, allocation))
+                again = tries_again(plan, run, tries_left)
+                runs.append(replace(run, final=run.status != "ok" and not again))
+                if not again:
+                    break
+            if arm == 0 and runs[-1].final:
+                return CellResults(cell=cell, runs=tuple(runs), record=CellRecord(state="failed", cause=run.cause))
+    return CellResults(cell=cell, runs=tuple(runs), record=CellRecord(state="done"))
 
 
-def failing_nights(rows):
-    return np.mean([share(rows[start : start + ROWS], "regression") > 0 for start in range(0, len(rows), ROWS)])
+def _run(plan, world, runs, arm, round_, allocation):
+    (cell,), stop = plan.cells, None
+    seconds = world.seconds(arm, len(runs), cell.steps)
+    if rule := length_rule(plan, cell, runs, arm, round_, allocation):
+        for count in range(1, cell.steps + 1):
+            if stop := rule.stop(seconds[:count], world.startup + sum(seconds[:count])):
+                seconds = seconds[:count]
+                break
+    return Run(
+        number=len(runs) + 1,
+        arm=plan.arms[arm].name,
+        pair=round_.number * (round_.purpose == "timed"),
+        purpose=round_.purpose,
+        round=round_.number * (round_.purpose == "race"),
+        allocation=allocation,
+        status="ok",
+        stopped_after=len(seconds) if stop else None,
+        cut=stop == "cut",
+        ended=world.startup + sum(seconds),
+        ranks=(Rank(rank=0, steps=tuple(map(Step, range(len(seconds)), seconds))),),
+    )
 
 
-def simulated_history(rng, levels):
-    rows = gated_rows(rng, len(levels), 0.003, slowdown=levels)
-    return [make_night(day, [100 * math.expm1(one) for one in ratios]) for day, (_, ratios) in enumerate(rows)]
+def row(world, cell=CELL, **plan_fields):
+    plan = make_plan(cell=cell, **plan_fields)
+    return judge_cell(plan, drive(plan, world))[0]
+
+
+def rows(rng, count, effect=0.0, **world):
+    return [row(World(rng, (0, effect), **world)) for _ in range(count)]
+
+
+def share(judged, *outcomes):
+    return np.mean([(one.gate.outcome if one.gate else one.verdict) in outcomes for one in judged])
+
+
+def mean_pairs(judged):
+    return np.mean([one.pairs_run for one in judged])
+
+
+def extended_row(world, most_pairs=60):
+    """Extend the row, in a new allocation each time, while it is undecided. A tiny margin rules out `same`."""
+    plan = make_plan(margin_percent=1e-6)
+    results = drive(plan, world)
+    while (judged := judge_cell(plan, results)[0]).verdict == "undecided" and judged.pairs_run < most_pairs:
+        plan = replace(plan, cells=(extended(plan, results),))
+        results = drive(plan, world, results.runs, allocation=str(judged.pairs_run))
+    return judged
+
+
+def published_gpu_hours(rng, startup, length="auto"):
+    plan, hours = make_plan(length=length), 0
+    for _, nodes, _, off, on in PUBLISHED:
+        results = drive(plan, World(rng, (0, on / off - 1), step=off, startup=startup))
+        hours += 8 * nodes * sum(run.ended for run in results.runs) / 3600
+    return hours
+
+
+def gated(world, history=None):
+    """One row of a night of `ROWS`."""
+    return row(world, replace(CELL, gate=Gate(history={"arm1": history} if history else {})), gate_rows=ROWS)
+
+
+def gated_rows(rng, count, noise, effect=0.0, **world):
+    return [gated(World(rng, (0, effect), noise, **world)) for _ in range(count)]
+
+
+def failing_nights(judged):
+    return np.mean([share(judged[start : start + ROWS], "regression") > 0 for start in range(0, len(judged), ROWS)])
+
+
+def night_after_night(rng, levels, noise=REAL):
+    """Run one row each night, with the history that it has so far. Return its judgements, and the nights."""
+    noise, judged, nights = World(rng, noise=noise).noise, [], []
+    for day, level in enumerate(levels):
+        judged.append(gated(World(rng, (0, level), noise), recent_noise([night.points[0] for night in nights])))
+        effects = judged[-1].comparison.medians, judged[-1].comparison.means
+        percents, mean_ratios = 100 * np.expm1(effects[0].log_ratios), tuple(np.exp(effects[1].log_ratios).tolist())
+        nights.append(make_night(day, percents.tolist(), outcome=judged[-1].gate.outcome, mean_pair_ratios=mean_ratios))
+    return judged, nights
 
 
 def locates_step(rng):
     place = int(rng.integers(10, 55))
-    nights = simulated_history(rng, [0] * place + [0.01] * (60 - place))
+    _, nights = night_after_night(rng, [0] * place + [0.01] * (60 - place), 0.003)
     found = [nights.index(change.after.night) for change in split_series(nights)[0].changes]
     return len(found) == 1 and abs(found[0] - place) <= 2
 
 
 def first_mention(rng, levels):
     """The night, from 0, whose summary first says that the row has crept up. Past the end if none does."""
-    nights = simulated_history(rng, levels)
+    _, nights = night_after_night(rng, levels, 0.003)
     return next((day for day in range(len(nights)) if creep_note(split_series(nights[: day + 1])[0])), len(nights))
+
+
+def compare_commits(rng, effect, noise, commits, threshold, probe):
+    """Answer one question of a bisection. Return the answer, and the pairs that it took."""
+    cell = answers.asking(replace(CELL, max_pairs=2 * CELL.max_pairs), threshold, probe)
+    plan = make_plan(cell=cell, gate_rows=comparisons(commits))
+    results = drive(plan, World(rng, (0, effect), noise))
+    return answers.answer(plan, results), len(results.runs) // 2
+
+
+def bisection(rng, effect, noise=REAL, commits=64):
+    """Return the bad commit, the suspects that the search names, and the pairs that it takes."""
+    bad, noise, taken = int(rng.integers(1, commits + 1)), World(rng, noise=noise).noise, []
+
+    def measure(old, new, threshold, probe):
+        answer, pairs = compare_commits(rng, effect * (int(old) < bad <= int(new)), noise, commits, threshold, probe)
+        taken.append(pairs)
+        return answer
+
+    finding = search("0", [str(number) for number in range(1, commits + 1)], 0.5, measure)
+    return bad, [int(commit) for commit in finding.suspects], sum(taken)
+
+
+def best_of(rng, arms, noise, spread=0.02):
+    """Return the runs taken, whether a winner was named, and how far the leader is behind the best candidate."""
+    effects = (0, *rng.normal(0, spread, arms - 1))
+    plan = make_plan(arms, goal="best", created=float(rng.random()))
+    results = drive(plan, World(rng, effects, noise))
+    standing = race.standing(plan, CELL, results.runs)
+    behind = effects[int(standing.leader.removeprefix("arm"))] - min(effects[1:])
+    return len(results.runs), standing.winner is not None, behind

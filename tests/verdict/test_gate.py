@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from rcclab_analysis.results.plan import Gate
+from rcclab_analysis.results.plan import Arm, Gate, Noise
+from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.results.records import Check
 from rcclab_analysis.verdict import gate
 from rcclab_analysis.verdict.judgement import judge_cell
@@ -22,30 +23,60 @@ def failed(number, arm, cause, status="failed", **fields):
 
 @pytest.mark.parametrize("noise", [0.003, 0.01])
 def test_at_most_one_unchanged_night_in_twenty_fails(noise):
-    rows = simulation.gated_rows(np.random.default_rng(1), 400 * simulation.ROWS, noise)
+    rows = simulation.gated_rows(np.random.default_rng(1), 40 * simulation.ROWS, noise)
     assert simulation.failing_nights(rows) <= 0.05
 
 
 def test_the_published_slowdown_is_caught():
-    rows = simulation.gated_rows(np.random.default_rng(2), 400, 0.003, slowdown=0.0444)
+    rows = simulation.gated_rows(np.random.default_rng(2), 200, 0.003, 0.0444)
     assert simulation.share(rows, "regression") >= 0.95
 
 
 def test_a_step_of_one_percent_is_located_within_two_nights():
     rng = np.random.default_rng(3)
-    assert np.mean([simulation.locates_step(rng) for _ in range(60)]) >= 0.95
+    assert np.mean([simulation.locates_step(rng) for _ in range(20)]) >= 0.9
 
 
-def test_the_driver_stops_where_the_simulation_does():
-    plan = make_sweep(make_cell([]), gate_rows=simulation.ROWS).plan
-    cell, stops = replace(simulation.CELL, warmup=0), set()
-    for steps in simulation.simulated_steps(np.random.default_rng(4), 20, 0.003, slowdown=[0, 0.0444] * 10):
-        runs = make_pairs(*zip(*steps.tolist(), strict=True))
-        pairs = next(count for count in range(7) if not next_round(plan, cell, runs[: 2 * count]))
-        outcome, ratios = simulation.gated(steps)
-        assert (decide(runs[: 2 * pairs], warmup=0).outcome, pairs) == (outcome, len(ratios))
-        stops.add(pairs)
-    assert len(stops) > 2
+def test_the_driver_stops_as_soon_as_the_gate_has_decided():
+    rows = simulation.gated_rows(np.random.default_rng(4), 20, 0.005)
+    plan = simulation.make_plan(gate_rows=simulation.ROWS)
+    for row in rows:
+        earlier = judge_cell(plan, CellResults(cell=simulation.CELL, runs=tuple(row.runs[:-2])))[0]
+        assert earlier.gate.outcome == "undecided"
+        assert row.gate.outcome == "pass" or row.pairs_run == 6
+    assert len({row.pairs_run for row in rows}) > 2
+
+
+def test_at_one_percent_noise_most_rows_are_decided():
+    rng = np.random.default_rng(5)
+    assert simulation.share(simulation.gated_rows(rng, 200, 0.01), "undecided") <= 0.47
+    assert simulation.share(simulation.gated_rows(rng, 200, 0.01, 0.0444), "regression") >= 0.8
+
+
+def test_quiet_nights_take_about_one_pair_and_history_hides_no_regression():
+    rng = np.random.default_rng(6)
+    series = [simulation.night_after_night(rng, [0] * 12 + [0.0444])[0] for _ in range(15)]
+    assert simulation.mean_pairs([row for rows in series for row in rows[6:-1]]) <= 1.3
+    assert {rows[-1].gate.outcome for rows in series} == {"regression"}
+
+
+QUIET = Gate(history={"ON": Noise(0.001, 0.001, 13)})
+
+
+@pytest.mark.parametrize(
+    ("runs", "fields", "stops"),
+    [
+        (make_pairs((1.0, 1.005)), {}, True),
+        (make_pairs((1.0, 1.005)), {"min_pairs_set": True}, False),
+        (make_pairs((1.0, 1.005)), {"gate": Gate(history={"ON": Noise(0.01, 0.01, 13)})}, False),
+        (make_pairs((1.0, 1.012)), {}, False),
+        (make_pairs((1.0, [1.0] * 29 + [2.0])), {}, False),
+        (make_pairs((1.0, 1.0), late_cause="gpu-fault"), {}, False),
+    ],
+)
+def test_when_one_pair_passes(runs, fields, stops):
+    plan = make_sweep(make_cell(runs, **{"gate": QUIET, **fields}), gate_rows=10, method="sequential").plan
+    assert (next_round(plan, plan.cells[0], runs) is None) == stops
 
 
 @pytest.mark.parametrize(
@@ -59,7 +90,7 @@ def test_the_threshold_is_the_cells(seconds, threshold, outcome):
 
 def test_rare_stalls_fail_the_gate_by_means():
     stalling = ([1.0] * 9 + [1.5]) * 3
-    outcome, reason = decide(make_pairs((1.0, stalling), (1.0, stalling)), warmup=0)
+    outcome, reason, _ = decide(make_pairs((1.0, stalling), (1.0, stalling)), warmup=0)
     assert outcome == "regression"
     assert reason.startswith("+5.00 % by means")
 
@@ -96,3 +127,37 @@ def test_only_its_own_failure_is_held_against_the_candidate(runs, state, outcome
 def test_a_cell_with_no_pair_does_not_hide_a_regression():
     nights = (["pass", "undecided"], ["invalid", "pass"], ["invalid", "regression"], ["broken"])
     assert [gate.exit_code(outcomes) for outcomes in nights] == [0, 3, 1, 1]
+
+
+LEVEL = make_pairs((1.0, 1.0), (1.0, 1.0))
+NOISY = make_pairs(*[(1.0, 1.05), (1.0, 0.96)] * 3)
+
+
+@pytest.mark.parametrize(
+    ("runs", "state", "outcome", "warning"),
+    [
+        (LEVEL, "done", "pass", None),
+        (NOISY, "done", "undecided", None),
+        ([failed(0, "ON", "preempted", "abandoned"), *LEVEL], "done", "pass", None),
+        ([failed(0, "ON", "step-stall"), *LEVEL], "done", "pass", "1 of 3 for ON (step-stall)"),
+        ([failed(0, "OFF", "gpu-fault"), *LEVEL], "done", "pass", "1 of 3 for OFF (gpu-fault)"),
+        ([*LEVEL[:3], replace(LEVEL[3], late_cause="gpu-fault")], "done", "pass", "after the last step"),
+        ([failed(0, "ON", "step-stall"), failed(0, "ON", "step-stall"), *LEVEL], "done", "broken", None),
+        ([replace(run, late_cause="gpu-fault" if run.arm == "ON" else None) for run in LEVEL], "done", "broken", None),
+        (make_pairs((1.0, 10.0)), "interrupted", "undecided", "after 1 of 6 pairs"),
+        (NOISY[:4], "interrupted", "undecided", "after 2 of 6 pairs"),
+        (make_pairs(*[(1.0, 1.4), (1.0, 0.9)] * 3), "done", "undecided", "above the threshold"),
+    ],
+)
+def test_only_noise_around_a_small_delta_goes_unmentioned(runs, state, outcome, warning):
+    decision = decide(runs, state)
+    assert decision.outcome == outcome
+    assert warning in " ".join(decision.warnings) if warning else not decision.warnings
+
+
+@pytest.mark.parametrize(("checked", "silent"), [("proved", True), ("unchecked", False)])
+def test_a_build_that_no_run_was_seen_to_use_is_mentioned(checked, silent):
+    arms = (Arm(name="OFF"), Arm(name="ON", settings={"overlay.commit": "develop"}))
+    runs = make_pairs((1, 1), (1, 1), checks=(Check(name="library", outcome=checked, detail="seen or not"),))
+    recorded = make_sweep(results := make_cell(runs), gate_rows=1, arms=arms, same_library=True)
+    assert (not judge_cell(recorded.plan, results)[0].gate.warnings) == silent

@@ -15,6 +15,8 @@ _FEWEST_NIGHTS = 6
 _LEAST_NOISE = 0.001
 """Of one pair's log ratio. Rounded times can agree exactly, and a last digit that flips is no change."""
 _MEDIAN_OF_HALF_NORMAL = 0.6745
+_LARGEST_JUMP = 3
+"""In standard deviations. A larger one between two nights is a change, and does not count in full as noise."""
 
 
 class Stretch(NamedTuple):
@@ -50,7 +52,10 @@ def _noise(nights: Sequence[Sequence[float]], values: NDArray[np.float64], weigh
     squares = sum(float(np.var(night)) * len(night) for night in nights)
     within = math.sqrt(squares / max(1, weights.sum() - len(nights)))
     jumps = np.abs(np.diff(values)) / np.sqrt(1 / weights[1:] + 1 / weights[:-1])
-    return max(within, float(np.median(jumps)) / _MEDIAN_OF_HALF_NORMAL, _LEAST_NOISE)
+    typical = float(np.median(jumps)) / _MEDIAN_OF_HALF_NORMAL
+    # Nights of one pair show no spread within them, and a median alone is too unsteady to rest the whole test on.
+    between = math.sqrt(np.mean(np.minimum(jumps, _LARGEST_JUMP * max(typical, within)) ** 2))
+    return max(within, typical, between, _LEAST_NOISE)
 
 
 def _partition(values: NDArray[np.float64], weights: NDArray[np.float64], penalty: float) -> list[tuple[int, int]]:

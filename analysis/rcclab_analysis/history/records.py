@@ -33,6 +33,8 @@ class Point(Struct, frozen=True, kw_only=True):
     candidate: Side
     setup: str
     """A digest of all that defines the row but for the candidate's commit. Ratios compare only where it is equal."""
+    planned: str = ""
+    """The part of `setup` that is known before a night runs."""
     nodes: tuple[str, ...] = ()
     pairs: int = 0
     baseline_seconds: float | None = None
@@ -41,9 +43,16 @@ class Point(Struct, frozen=True, kw_only=True):
     low: float | None = None
     high: float | None = None
     pair_ratios: tuple[float, ...] = ()
+    mean_pair_ratios: tuple[float, ...] = ()
     threshold_percent: float = 2.0
     outcome: Outcome
     reason: str = ""
+    warnings: tuple[str, ...] = ()
+    """Signs of trouble that the outcome does not show."""
+    explanation: str | None = None
+    """Why the step time changed, if the night profiled it."""
+    leads: tuple[str, ...] = ()
+    """For a row that fails: since when, its last good commit, and how to find the bad one."""
     creep_told: bool = False
     """Whether this night's summary said that the series has crept up."""
 
@@ -89,7 +98,11 @@ def read_night(path: Path) -> Night | None:
             f"{path} has history format {versioned.format}, and this rcclab reads up to {FORMAT}. Upgrade rcclab."
         )
     night = read_record(path, Night)
-    ratios = (ratio for point in (night.points if night else ()) for ratio in (point.ratio, *point.pair_ratios))
+    ratios = (
+        ratio
+        for point in (night.points if night else ())
+        for ratio in (point.ratio, *point.pair_ratios, *point.mean_pair_ratios)
+    )
     if night and (night.id != path.stem or any(ratio is not None and ratio <= 0 for ratio in ratios)):
         raise DamagedRecordError(f"{path} is damaged (it is a copy of another night, or has a ratio of 0 or less)")
     return night

@@ -1,0 +1,37 @@
+"""What each comparison of a search asks of the gate, and the answer that its runs give. This is pure."""
+
+from msgspec.structs import replace
+
+from rcclab.bisection.search import Answer
+from rcclab_analysis.results.plan import Cell, Gate, Noise, Plan, Probe
+from rcclab_analysis.results.reading import CellResults
+from rcclab_analysis.verdict import gate
+from rcclab_analysis.verdict.judgement import judge_cell
+from rcclab_analysis.verdict.schedule import next_round
+
+
+def asking(cell: Cell, threshold: float | None, probe: Probe | None) -> Cell:
+    """Return the cell of one comparison. The other arguments are those of a `Measure`."""
+    if not threshold:
+        return replace(cell, max_pairs=cell.min_pairs)
+    cell = replace(cell, gate=Gate(threshold_percent=threshold, probe=probe))
+    return replace(cell, min_pairs=1) if probe and not cell.min_pairs_set else cell
+
+
+def answer(plan: Plan, results: CellResults) -> Answer | None:
+    """Return None where more runs could still change the answer."""
+    (row,), cell = judge_cell(plan, results), results.cell
+    assert row.gate
+    outcome, reason, _ = row.gate
+    if outcome != "broken" and next_round(plan, cell, results.runs):
+        return None
+    if outcome == "invalid" or not row.comparison:
+        return Answer("unusable" if outcome == "invalid" else outcome, reason=reason)
+    medians, means = row.comparison.medians, row.comparison.means
+    if cell.gate.probe:
+        return Answer(outcome, (means if cell.gate.probe.statistic == "mean" else medians).delta_percent, reason)
+    if not (effect := gate.regressed(cell, row)):
+        return Answer(outcome, medians.delta_percent, reason)
+    spread = medians.block_spread()
+    noise = Noise(spread.deviation, means.block_spread().deviation, spread.degrees_of_freedom)
+    return Answer(outcome, effect.delta_percent, reason, Probe(noise, "mean" if effect is means else "median"))
