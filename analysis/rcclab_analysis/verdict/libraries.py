@@ -26,6 +26,8 @@ class LibraryComparison(Struct, frozen=True):
     check: Check | None = None
     """The row's `distinct` check, where the arms claim different libraries."""
     invalid: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Signs that the row compares something other than it was meant to."""
     notes: tuple[str, ...] = ()
 
 
@@ -81,17 +83,18 @@ def compare_libraries(plan: Plan, baseline: Arm, candidate: Arm, runs: Sequence[
     invalid = [reason for arm_runs in own for reason in _replaced(arm_runs)]
     notes = [*_changes("network", own), *_changes("tuning", own)]
     check = None
+    doubts: list[str] = []
     if plan.same_library or (plan.format == 1 and not recorded):  # A plan of format 1 does not say so itself.
-        notes += _differ_after_all(arms, first, second)
+        doubts += _differ_after_all(arms, first, second)
     elif claim(baseline) != claim(candidate):
         check = distinct(arms, first, second)
     elif keys := _choosing_keys(baseline, candidate):
-        notes += _same_after_all(arms, keys, first, second)
+        doubts += _same_after_all(arms, keys, first, second)
     else:
-        notes += _differ_after_all(arms, first, second)
+        doubts += _differ_after_all(arms, first, second)
     if check and check.outcome == "failed":
         invalid.append(f"{check.detail} (wrong-library). {SAME_LIBRARY_ADVICE}")
-    return LibraryComparison(check, tuple(invalid), tuple(notes))
+    return LibraryComparison(check, tuple(invalid), tuple(doubts), tuple(notes))
 
 
 def short_digest(digest: str | None) -> str:

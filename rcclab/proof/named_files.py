@@ -1,0 +1,138 @@
+"""Find the files that a command reads: its scripts, the local modules that they import, its configs and its data.
+
+Only files that this machine can see are found. One inside an image is covered by the image's id.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from string import Template
+
+from rcclab.protocol import Assignment
+
+_MOST_FILES = 300
+_LARGEST_SCRIPT = 1 << 20
+_SYSTEM = ("/bin/", "/sbin/", "/usr/", "/lib/", "/lib64/", "/etc/", "/proc/", "/sys/", "/dev/")
+"""A node's own files, which may differ between nodes and are no part of the experiment."""
+_OUTPUT = re.compile(r"(?i)(^|[-_.])(o|out|output|outfile|logs?|logfile|logdir|save|dump|debug|results?)($|[-_.])")
+_DATA = re.compile(r"(?i)data|input")
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from[ \t]+([.\w]+)[ \t]+)?import[ \t]+(?:\(([^)]*)\)|([^\n#;]+))")
+_SCRIPT_FOLDER = re.compile(r"""\$\(dirname +"?\$\{?(0|BASH_SOURCE(\[0])?)\}?"?\)|\$\{0%/\*\}""")
+_QUOTED = re.compile(r"""["']([\w./-]+\.(?:py|sh|ya?ml|toml|gin))["']""")
+
+
+def named_files(assignment: Assignment) -> dict[str, Path]:
+    """Return each file's place on this machine, by the path that the workload knows it by."""
+    search = _Search(assignment)
+    search.words(assignment.program.argv)
+    search.words([f"{name}={value}" for name, value in assignment.program.env.items()])
+    return search.found
+
+
+class _Search:
+    def __init__(self, assignment: Assignment) -> None:
+        program = assignment.program
+        self._mounts = None if assignment.runtime == "none" else assignment.container.mounts
+        self._workdir = PurePosixPath(program.workdir or "/")
+        paths = ":".join(values.get("PYTHONPATH", "") for values in (program.env, program.append))
+        self._python_path = [self._workdir / part for part in paths.split(":") if part]
+        self._env = program.env
+        self.found: dict[str, Path] = {}
+
+    def words(self, words: Sequence[str], folders: Sequence[PurePosixPath] = ()) -> None:
+        """Follow the words of one command. `folders` are where a script's relative paths may start."""
+        for before, word in zip(["", *words], words, strict=False):
+            option, _, value = word.rpartition("=")
+            option = option or (before if before.startswith("-") and "=" not in before else "")
+            if before == "-m":
+                self._module(word, [self._workdir, *folders], "__main__")
+            elif re.fullmatch(r"-[a-z]*c", before) and " " in word:
+                self._shell(word, folders)
+            elif value and not _OUTPUT.search(option):
+                for folder in (self._workdir, *folders):
+                    self._add(folder / value.lstrip("@"), may_be_folder=bool(_DATA.search(option)))
+
+    def _add(self, path: PurePosixPath, *, may_be_folder: bool = False, search: Sequence[PurePosixPath] = ()) -> None:
+        name = os.path.normpath(path)
+        if name in self.found or len(self.found) >= _MOST_FILES or not (file := self._on_host(PurePosixPath(name))):
+            return
+        with suppress(OSError, ValueError):  # A word may be too long for a path.
+            if file.is_file():
+                self.found[name] = file
+                self._follow(file, PurePosixPath(name).parent, search)
+            elif may_be_folder and file.is_dir():
+                self.found[name] = file
+
+    def _on_host(self, path: PurePosixPath) -> Path | None:
+        if self._mounts is None:
+            return None if str(path).startswith(_SYSTEM) else Path(path)
+        holding = [mount for mount in self._mounts if path.is_relative_to(mount.target)]
+        mount = max(holding, key=lambda mount: len(mount.target), default=None)
+        return Path(mount.source, path.relative_to(mount.target)) if mount else None
+
+    def _follow(self, file: Path, folder: PurePosixPath, search: Sequence[PurePosixPath]) -> None:
+        if file.stat().st_size > _LARGEST_SCRIPT:
+            return
+        text = file.read_text(encoding="utf-8", errors="replace")
+        shebang = text.partition("\n")[0] if text.startswith("#!") else ""
+        if file.suffix == ".py" or "python" in shebang:
+            self._python(text, folder, search or [folder])
+        elif file.suffix in (".sh", ".bash") or shebang:
+            self._shell(_SCRIPT_FOLDER.sub(lambda _: shlex.quote(str(folder)), text), [folder])
+
+    def _python(self, text: str, folder: PurePosixPath, search: Sequence[PurePosixPath]) -> None:
+        for package, *lists in _IMPORT.findall(text):
+            names = [words[0] for item in "".join(lists).split(",") if (words := item.split())]
+            bare = package.lstrip(".")
+            levels = len(package) - len(bare)
+            roots = [folder.joinpath(*[".."] * (levels - 1))] if levels else search
+            for name in names:
+                self._module(f"{bare}.{name}" if bare else name, roots, search=search)
+        for name in _QUOTED.findall(text):  # A launcher names its trainer, and a trainer its config.
+            self.words([name], [folder])
+
+    def _module(
+        self, name: str, roots: Sequence[PurePosixPath], *inside: str, search: Sequence[PurePosixPath] = ()
+    ) -> None:
+        """Add a module, the packages around it, and the modules `inside` it if it is a package itself."""
+        for root in (*roots, *self._python_path):
+            path = root
+            for part in (*name.split("."), *inside):
+                path /= part
+                self._add(path / "__init__.py", search=search or roots)
+                self._add(PurePosixPath(f"{path}.py"), search=search or roots)
+
+    def _shell(self, text: str, folders: Sequence[PurePosixPath]) -> None:
+        variables, folders = dict(self._env), list(folders)
+        for command in _commands(text):
+            words = [Template(word).safe_substitute(variables) for word in command]
+            variables |= {name: value for name, equals, value in (word.partition("=") for word in words) if equals}
+            if words[0] == "cd" and words[1:]:
+                folders.append((folders[-1] if folders else self._workdir) / words[1])
+            elif words[0] not in ("tee", "touch", "rm", "mv", "cp"):
+                self.words(words, folders)
+
+
+def _commands(script: str) -> Iterator[list[str]]:
+    """Split a shell script into its commands' words, without the files that they are redirected to."""
+    for line in script.replace("\\\n", " ").splitlines():
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        with suppress(ValueError):  # A quotation runs on to the next line.
+            yield from _split(list(lexer))
+
+
+def _split(tokens: Iterable[str]) -> Iterator[list[str]]:
+    words: list[str] = []
+    redirected = False
+    for token in (*tokens, ";"):
+        if token and not token.strip("();|&"):
+            if words:
+                yield words
+            words = []
+        elif not redirected and token.strip("<>&"):
+            words.append(token)
+        redirected = ">" in token and not token.strip(">&|")
