@@ -13,9 +13,10 @@ from rcclab.sweep.cells import expand, name_cells, select
 from rcclab.sweep.checks import refuse_placeholders, run_checks
 from rcclab.sweep.duplicates import without_duplicates
 from rcclab.sweep.keys import SWEEP, check_keys, without_anchors
+from rcclab.sweep.launch import make_launch
 from rcclab.sweep.overrides import apply_overrides
 from rcclab.sweep.parsing import parse_file, read_text
-from rcclab.sweep.plan import make_launch, make_plan
+from rcclab.sweep.plan import make_plan
 from rcclab.sweep.resolve import read_shared, resolve_cell
 from rcclab.sweep.site import default_cache, read_profile
 from rcclab.sweep.tree import Node

@@ -19,6 +19,7 @@ from rcclab_analysis.errors import InputError
 
 MAX_ARMS = 256
 
+_SHORT_NAMES = {"NCCL_IB_QPS_PER_CONNECTION": "QPS", "NCCL_IB_SPLIT_DATA_ON_QPS": "SPLIT_DATA"}
 _BUILD_KEYS = ("repo", "commit", "cmake", "gpu_targets")
 # These decide what a step is, or how many a run makes. Times are comparable only if every arm has the same ones.
 _SHARED_KEYS = ("kind", "framework", "sizes", *STEP_KEYS)
@@ -60,9 +61,13 @@ def read_arms(root: Node, library_name: str) -> list[ArmEntry]:
 
 
 def _multiplied(arm: ArmEntry, grid: EnvGrid) -> Iterator[ArmEntry]:
-    """Name each combination from its own values, so that a longer list leaves the other arms' names as they were."""
+    """Name each combination from its own values, so that a longer list leaves the other arms' names as they were.
+
+    A null is left out of the name, so the same holds when a variable is added with null in its list.
+    """
     for env in grid:
-        parts = (f"{name.removeprefix('NCCL_')}={arm_slug(env[name].shown)}" for name in grid.listed)
+        given = [name for name in grid.listed if env[name].node]
+        parts = (f"{_SHORT_NAMES.get(name, name.removeprefix('NCCL_'))}={arm_slug(env[name].shown)}" for name in given)
         launch = replace(arm.launch, name="-".join((arm.launch.name, *parts)))
         yield dataclasses.replace(arm, launch=launch, env=env, from_list=bool(grid.listed))
 

@@ -1,7 +1,7 @@
 """Read and merge layers of environment variables, keeping where each variable was set for error messages."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rcclab.sweep import values
@@ -100,3 +100,17 @@ def read_secrets(node: Node) -> tuple[str, ...]:
         if not (isinstance(item.value, str) and _NAME.fullmatch(item.value)) or item.value.startswith("hf_"):
             raise item.error("expected a variable's name alone, such as HF_TOKEN. Export its value before you submit.")
     return tuple(dict.fromkeys(values.texts(node)))
+
+
+def shown_values(env: Env, names: Iterable[str]) -> dict[str, str]:
+    return {name: str(env[name].shown) for name in names if name in env}
+
+
+def as_text(texts: Mapping[str, str]) -> dict[str, str]:
+    """Turn each Expanded into a plain string, which is all that can be stored."""
+    return {name: str(text) for name, text in texts.items()}
+
+
+def differing(rows: Sequence[Mapping[str, str]]) -> set[str]:
+    """Return the names whose value is not the same in every row."""
+    return {name for row in rows for name, _ in row.items() ^ rows[0].items()}

@@ -24,7 +24,9 @@ _BUILD_ARGUMENTS = {
 }
 _SLURM = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
 # madengine copies these from the host's block over the container's.
-_HOST_WINS = ("NCCL_IB_DISABLE", "NCCL_DEBUG", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+_INTERFACES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+_HOST_WINS = ("NCCL_IB_DISABLE", "NCCL_DEBUG", "NCCL_NET_GDR_LEVEL", "TORCH_ELASTIC_RDZV_TIMEOUT", *_INTERFACES)
+_DEFAULT_GPUS = "8"
 _CONTAINER_BLOCK, _HOST_BLOCK = "context.docker_env_vars", "deployment_config.env_vars"
 
 
@@ -84,21 +86,27 @@ def _sweep(manifest: _Fields, notes: list[str]) -> dict[str, Any]:
     model, image = manifest.part("built_models").part(keys[0]), manifest.part("built_images").part(keys[0])
     context, deployment = manifest.part("context"), manifest.part("deployment_config")
     slurm, distributed = deployment.part("slurm"), deployment.part("distributed")
-    env, secrets = _env(context.part("docker_env_vars").take_all(), deployment.part("env_vars").take_all(), notes)
+    host, interface, name = deployment.part("env_vars").take_all(), slurm.take("network_interface"), model.take("name")
+    env, secrets = _env(context.part("docker_env_vars").take_all(), host, notes)
+    for variable in _INTERFACES if interface else ():
+        if (typed := env.pop(variable, interface)) != interface:
+            notes.append(f"{variable} is {typed!r}; took slurm.network_interface, {interface!r}, as madengine does")
     nodes, nnodes = slurm.take("nodes"), distributed.take("nnodes")
     if nodes and nnodes and nodes != nnodes:
         notes.append(f"slurm.nodes is {nodes} and distributed.nnodes is {nnodes}; took {nodes}")
-    gpus, vendor = slurm.take("gpus_per_node"), (context.take("gpu_vendor") or "amd").lower()
-    workload = _workload(model, distributed.part("primus"), notes)
+    if nodes not in ("", "1") and "NCCL_IB_DISABLE" not in host:
+        notes.append(f"{_HOST_BLOCK} lacks NCCL_IB_DISABLE, so madengine's preset ran it over TCP; the sweep does not")
+    gpus, vendor = slurm.take("gpus_per_node") or _DEFAULT_GPUS, (context.take("gpu_vendor") or "amd").lower()
+    workload = _workload(name, model, distributed.part("primus"), notes)
     time = slurm.take("time")
     notes.append("a manifest describes one run; the sweep runs each arm 2 to 6 times in one job, so check its time")
     return {
-        "name": model.take("name").replace("/", "_"),
+        "name": name.replace("/", "_"),
         "cluster": {
             "gpus": distributed.take("nproc_per_node") or gpus,
             "gpu_vendor": vendor,
             "rdma": "NCCL_IB_HCA" in env,
-            "interface": slurm.take("network_interface"),
+            "interface": interface,
         },
         "slurm": _slurm(slurm, gpus),
         "time": f"{time}m" if time.isdigit() else time,
@@ -139,14 +147,16 @@ def _env(container: dict[str, str], host: dict[str, str], notes: list[str]) -> t
     return env, list(dict.fromkeys(name.replace("MAD_SECRETS_HFTOKEN", "HF_TOKEN") for name in secrets))
 
 
-def _workload(model: _Fields, primus: _Fields, notes: list[str]) -> dict[str, Any]:
+def _workload(name: str, model: _Fields, primus: _Fields, notes: list[str]) -> dict[str, Any]:
     parser = _Options()
     parser.add_argument("--config_path", default=primus.take("config_path"))
     known, rest = parser.parse_known_args(_split(model.take("args")) + _split(primus.take("cli_extra")))
     if not known.config_path:
         notes.append("it runs a script of MAD's and names no Primus config, so its arguments are dropped")
         return {"kind": "command", "command": ["<FILL_COMMAND>"], "precision": model.take("training_precision").upper()}
-    framework = primus.take("backend").lower().replace("-", "_")
+    # madengine takes a missing backend from the model's name, such as primus_train/megatron_MI355X_llama3.1_8B.
+    named = [framework for framework in STEP_SETTINGS if re.match(rf"primus_\w+/{framework}_", name.lower())]
+    framework = primus.take("backend").lower().replace("-", "_") or max(named, key=len, default="")
     overrides = _overrides(rest, notes)
     return {
         "kind": "primus",

@@ -1,21 +1,16 @@
-"""Turn resolved cells into the Plan (what is compared) and the Launch (how it is run)."""
+"""Turn resolved cells into the Plan: what is compared, and how a row is decided."""
 
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
-from msgspec.structs import replace
-
-from rcclab.launch import ArmLaunch, CellLaunch, Launch, Program, SlurmOptions
 from rcclab.sweep import values
 from rcclab.sweep.checks import ALLOWANCES, read_allowed
-from rcclab.sweep.env import Env
-from rcclab.sweep.policy import read_budgets, read_gate, read_pairs, sets_min_pairs
+from rcclab.sweep.env import as_text, differing, shown_values
+from rcclab.sweep.policy import read_gate, read_pairs, sets_min_pairs
 from rcclab.sweep.resolve import ResolvedArm, ResolvedCell, Shared
-from rcclab.sweep.slurm import job_seconds, read_build, read_slurm
 from rcclab.sweep.tree import Node, merge
 from rcclab.sweep.workload import settings_of
-from rcclab.workloads.spec import Expanded
 from rcclab_analysis.results.plan import Arm, Cell, Plan
 
 _GOALS: tuple[Literal["compare", "best"], ...] = ("compare", "best")
@@ -36,7 +31,7 @@ def make_plan(shared: Shared, cells: Sequence[ResolvedCell], names: Sequence[str
         method="sequential",
         goal=_goal(root["goal"], cells),
         length=values.choice(root["length"], _LENGTHS) if root["length"] else "full",
-        explain=values.flag(root["explain"]),
+        explain=any(cell.baseline.profile for cell in cells),
         allow=tuple(name for name in ALLOWANCES if name in allowed),
         same_library=values.flag(root["same_library"]),
         label=values.prose(root["label"]),
@@ -58,7 +53,7 @@ def _arms(arms: Sequence[ResolvedArm]) -> tuple[Arm, ...]:
         Arm(
             name=arm.entry.launch.name,
             settings=arm.entry.settings
-            | {f"env.{name}": value for name, value in _shown(arm.env, names).items()}
+            | {f"env.{name}": value for name, value in shown_values(arm.env, names).items()}
             | {f"workload.{key}": value for key, value in _workload_settings(arm, keys).items()},
         )
         for arm in arms
@@ -105,92 +100,6 @@ def _cell(
 def _cell_settings(cells: Sequence[ResolvedCell]) -> list[dict[str, str]]:
     """Return each cell's values of the env and the overrides that cells set, and that are not the same in all."""
     names = dict.fromkeys(name for cell in cells for name in cell.own_env)
-    rows = [_shown(cell.baseline.env, names) | _as_text(cell.baseline.workload.overrides) for cell in cells]
-    differing = _differing(rows)
-    return [{name: value for name, value in row.items() if name in differing} for row in rows]
-
-
-def _shown(env: Env, names: Iterable[str]) -> dict[str, str]:
-    return {name: str(env[name].shown) for name in names if name in env}
-
-
-def _as_text(texts: Mapping[str, str]) -> dict[str, str]:
-    """Turn each Expanded into a plain string, which is all that can be stored."""
-    return {name: str(text) for name, text in texts.items()}
-
-
-def _differing(rows: Sequence[Mapping[str, str]]) -> set[str]:
-    return {name for row in rows for name, _ in row.items() ^ rows[0].items()}
-
-
-def make_launch(shared: Shared, cells: Sequence[ResolvedCell]) -> Launch:
-    root = shared.root
-    slurm_node = merge(shared.profile["slurm"], root["slurm"]) if root["slurm"] else shared.profile["slurm"]
-    slurm = read_slurm(slurm_node, job_seconds(root["time"], SlurmOptions().seconds))
-    varied = _varied(cells)
-    return Launch(
-        directory=str(root.place.folder),
-        runtime=shared.runtime,
-        site=shared.site,
-        container=shared.container,
-        secrets=shared.secrets,
-        library_name=shared.library_name,
-        same_library=values.flag(root["same_library"]),
-        max_parallel=values.optional(root["max_parallel"], values.count) or 1,
-        retries=values.count(root["retries"], 0, 100) if root["retries"] else 1,
-        build=read_build(merge(shared.profile["build"], root["build"]), slurm_node),
-        arms=_arm_launches(cells),
-        cells=tuple(_cell_launch(cell, shared, slurm, varied) for cell in cells),
-    )
-
-
-def _arm_launches(cells: Sequence[ResolvedCell]) -> tuple[ArmLaunch, ...]:
-    """Every image that is built gets the packages of Primus's hooks, which would else be installed at each launch."""
-    hooks = tuple(sorted({hook for cell in cells for arm in cell.workloads if (hook := arm.command.primus_hook)}))
-    launches = (arm.entry.launch for arm in cells[0].arms)
-    return tuple(
-        replace(arm, recipe=replace(arm.recipe, primus_hooks=hooks)) if arm.recipe and arm.recipe.base_image else arm
-        for arm in launches
-    )
-
-
-def _varied(cells: Sequence[ResolvedCell]) -> set[str]:
-    """Return the variables that an arm or a cell sets, and that are not the same in every run."""
-    names = {name for arm in cells[0].arms for name in arm.entry.env} | {name for c in cells for name in c.own_env}
-    return _differing([_shown(arm.env, names & arm.env.keys()) for cell in cells for arm in cell.arms])
-
-
-def _cell_launch(cell: ResolvedCell, shared: Shared, slurm: SlurmOptions, varied: set[str]) -> CellLaunch:
-    node, baseline = cell.entry.node, cell.baseline
-    return CellLaunch(
-        slurm=replace(slurm, seconds=job_seconds(node["time"], slurm.seconds)),
-        programs=tuple(_program(arm, varied) for arm in cell.arms),
-        budgets=read_budgets(merge(shared.root["watchdog"], node["watchdog"])),
-        step_pattern=baseline.workload.step_pattern,
-        success_markers=baseline.workload.success,
-        mpi=baseline.command.mpi,
-        gpu_ranks=baseline.command.gpu_ranks,
-    )
-
-
-def _program(arm: ResolvedArm, varied: set[str]) -> Program:
-    env = {name: variable.value for name, variable in arm.env.items() if variable.value is not None}
-    return Program(
-        argv=tuple(map(str, arm.command.argv)),
-        smoke_argv=tuple(map(str, arm.smoke_argv)) if arm.smoke_argv else None,
-        workdir=arm.workload.workdir or arm.command.workdir,
-        env=_as_text(env),
-        append={name: variable.append for name, variable in arm.env.items() if variable.append},
-        aliases=arm.command.aliases,
-        varied=tuple(sorted(varied & arm.env.keys())),
-        expanded=_expanded(arm.node, (*arm.command.argv, *env.values())),
-    )
-
-
-def _expanded(node: Node, texts: Sequence[str]) -> tuple[str, ...]:
-    """The agent recognises a word to expand by its text, so the same text cannot also stay as typed."""
-    expanded = dict.fromkeys(str(text) for text in texts if isinstance(text, Expanded) and "$" in text)
-    for text in texts:
-        if text in expanded and not isinstance(text, Expanded):
-            raise node.error(f"{text!r} is given both with {{expand: ...}} and without. Write it the same way twice.")
-    return tuple(expanded)
+    rows = [shown_values(cell.baseline.env, names) | as_text(cell.baseline.workload.overrides) for cell in cells]
+    varied = differing(rows)
+    return [{name: value for name, value in row.items() if name in varied} for row in rows]

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from rcclab.launch import Container, Recipe, Runtime, Site
+from rcclab.launch import Container, Profile, Recipe, Runtime, Site
 from rcclab.overlay.sources import cached_checkout
+from rcclab.profiling.switches import profile_of
 from rcclab.sweep import values
 from rcclab.sweep.arms import ArmEntry, read_arms, read_runtime
 from rcclab.sweep.cells import CellEntry
@@ -68,6 +69,7 @@ class ResolvedArm:
     workload: Workload
     command: Command
     smoke_argv: tuple[str, ...] | None
+    profile: Profile | None
     env: Env
     """Every layer together."""
 
@@ -178,7 +180,17 @@ def _without_own_env(arm: ArmEntry, node: Node, entry: CellEntry, target: Target
         entry.env,
     ]
     smoke = smoke_argv(shared.root["smoke"], node, workload, target)
-    return ResolvedArm(arm, node, workload, command, smoke, layered(layers))
+    profile = _profile(workload, command, target) if values.flag(shared.root["explain"]) else None
+    return ResolvedArm(arm, node, workload, command, smoke, profile, layered(layers))
+
+
+def _profile(workload: Workload, command: Command, target: Target) -> Profile | None:
+    if command.measure != "steps":
+        return None
+    argv = [str(word) for word in command.argv]
+    return profile_of(
+        argv, command.framework, steps=command.steps, warmup=workload.warmup, nodes=target.nodes, gpus=target.gpus
+    )
 
 
 def _refuse_overlap(cell: CellEntry, cell_env: Env, arm: ArmEntry) -> None:

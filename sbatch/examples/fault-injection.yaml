@@ -1,6 +1,7 @@
 # Does RCCL's FAULT_INJECTION build option slow MaxText down? Five rows, on MI355X nodes with Thor2 cards.
 # Fill in the partition and the commit, then: rcclab submit sweep.yaml --out results/fi
 name: fault-injection
+length: auto                        # no more steps than the verdict needs
 cluster: thor2
 slurm:
   partition: <FILL_PARTITION>
@@ -42,5 +43,5 @@ cells:
     workload:                       # runs with a batch of 1, since the config's 5 does not fit on 4 nodes
       config: examples/maxtext/configs/MI355X/llama3.1_405B-fp8-pretrain.yaml
       model: 405B FP8
-    time: 6h                        # a pair takes over an hour
+    time: 6h                        # a pair of whole runs takes over an hour
     pairs: {min: 2, max: 3}

@@ -138,3 +138,25 @@ def test_a_bad_manifest_writes_nothing(tmp_path, capsys, text, expected):
     assert imported(tmp_path, text) == 2
     assert expected in capsys.readouterr().err
     assert not (tmp_path / "sweep.yaml").exists()
+
+
+def test_a_manifest_is_read_as_madengine_reads_it(tmp_path, manifest, capsys):
+    manifest["built_models"]["m"]["name"] = "primus_train/torchtitan_MI355X_llama3.1_8B-FP8-pretrain"
+    manifest["context"]["docker_env_vars"] |= {"NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "1"}
+    deployment = manifest["deployment_config"]
+    deployment["env_vars"] |= {"NCCL_SOCKET_IFNAME": "eth1", "NCCL_NET_GDR_LEVEL": "3"}
+    deployment["slurm"] = {"nodes": 2, "network_interface": "bond0"}
+    del deployment["distributed"]
+    assert imported(tmp_path, manifest) == 0
+    launch = load("sweep.yaml").launch
+    program = launch.cells[0].programs[0]
+    assert (program.env["NCCL_SOCKET_IFNAME"], program.env["NCCL_NET_GDR_LEVEL"]) == ("bond0", "3")
+    assert (launch.site.gpus, launch.arms[0].recipe.primus_hooks) == (8, ("pretrain/torchtitan",))
+    assert "madengine's preset ran it over TCP" in capsys.readouterr().err
+
+
+def test_a_pull_request_is_compared_with_its_merge_base(tmp_path):
+    assert main(["init", "--example", "pull-request"]) == 0
+    file = tmp_path / "sweep.yaml"
+    file.write_text(file.read_text().replace("<FILL_PARTITION>", "gpu").replace("<FILL_BRANCH>", "pull/7/head"))
+    assert [arm.recipe.commit for arm in load(file).launch.arms] == ["develop...pull/7/head", "pull/7/head"]

@@ -290,3 +290,22 @@ def test_the_cache(sweep, monkeypatch):
     assert str(default_cache()) == "/xdg/rcclab"
     monkeypatch.setenv("XDG_CACHE_HOME", "")
     assert str(default_cache()) == "/home/u/.cache/rcclab"
+
+
+@pytest.mark.parametrize(
+    ("build", "exclusive"),
+    [
+        ("", True),
+        ("directives: {mem: 64G}", True),
+        ("directives: {mem: 64G, cpus-per-task: 32}", False),
+        ("directives: {mem: 64G, cpus-per-task: 32}, exclusive: true", True),
+        ("exclusive: false", False),
+    ],
+)
+def test_the_build_takes_a_whole_node_unless_the_user_sizes_it(sweep, build, exclusive):
+    assert sweep(f"build: {{{build}}}").launch.build.slurm.exclusive == exclusive
+
+
+def test_ainic_leaves_the_choice_of_transport_to_rccl(program):
+    assert "NCCL_NET" not in program("cluster: ainic").env
+    assert program("cluster: cx7").env["NCCL_NET"] == "IB"

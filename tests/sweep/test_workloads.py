@@ -159,3 +159,52 @@ def test_a_cell_with_its_own_config_does_not_inherit_the_labels(sweep):
         "cells: [{}, {workload: {config: big-bf16.yaml}}]",
     )
     assert [(cell.model, cell.precision) for cell in loaded.plan.cells] == [("small", "FP8"), ("big-bf16", "BF16")]
+
+
+def primus(framework, more=""):
+    return f"workload: {{kind: primus, config: c.yaml, framework: {framework}, suite: pretrain, {more}}}"
+
+
+@pytest.mark.parametrize(
+    ("framework", "key", "off", "on"),
+    [
+        ("maxtext", "profiler", "", "xplane"),
+        ("maxdiffusion", "enable_profiler", "false", "true"),
+        ("megatron", "profile", "false", "true"),
+        ("torchtitan", "profiling.enable_profiling", "false", "true"),
+    ],
+)
+def test_profilers_are_off_unless_the_sweep_turns_them_on(program, framework, key, off, on):
+    assert f"{key}={off}" in program("image: i", primus(framework)).argv
+    asked = program("image: i", primus(framework, f"overrides: {{{key}: {on}}}"))
+    assert [word for word in asked.argv if word.startswith(f"{key}=")] == [f"{key}={on}"]
+    assert asked.env["PRIMUS_WORKSPACE"] == "$RCCLAB_SCRATCH/output"
+
+
+def test_the_profiler_of_a_maxtext_config_is_off_too(program):
+    assert program("workload: {kind: maxtext, config: mine.yml}").env["M_PROFILER"] == ""
+    assert "M_PROFILER" not in program("workload: {kind: maxtext, config: mine.yml, overrides: {profiler: nsys}}").env
+
+
+def test_primus_writes_on_the_runs_scratch(program):
+    rank = program("image: i", primus("maxtext"))
+    data, output = "$RCCLAB_SCRATCH/.rcclab/data", "$RCCLAB_SCRATCH/.rcclab/output"
+    assert f"--data_path {data} base_output_directory={output}" in " ".join(rank.argv)
+    assert [rank.env[name] for name in ("DATA_PATH", "PRIMUS_WORKSPACE", "PRIMUS_EXP_NAME")] == [data, output, output]
+    assert set(rank.expanded) == {data, output, f"base_output_directory={output}"}
+    assert "PRIMUS_EXP_NAME" not in program("image: i", primus("megatron")).env
+
+
+def test_folders_that_the_user_gives_primus_stay_in_use(program):
+    rank = program("image: i", primus("maxtext"), "container: {mounts: ['/hf:/workspace/Primus/data/huggingface']}")
+    assert "--data_path" not in rank.argv
+    assert rank.env.keys() & {"DATA_PATH", "PRIMUS_WORKSPACE"} == {"PRIMUS_WORKSPACE"}
+    rank = program("image: i", primus("maxtext", "overrides: {base_output_directory: /out}"), "env: {DATA_PATH: /d}")
+    assert ("base_output_directory=/out" in rank.argv, rank.env["DATA_PATH"]) == (True, "/d")
+
+
+def test_every_built_image_gets_the_packages_of_the_sweeps_hooks(sweep):
+    cells = "cells: [{}, {workload: {framework: megatron, suite: posttrain}}]"
+    loaded = sweep("image: i", primus("maxtext"), "arms: {a: {library: stock}, b: {library: x.so}}", cells)
+    assert [arm.recipe.primus_hooks for arm in loaded.launch.arms] == [("posttrain/megatron", "pretrain/maxtext")] * 2
+    assert loaded.launch.cells[0].programs[0].env["PIP_DISABLE_PIP_VERSION_CHECK"] == "1"

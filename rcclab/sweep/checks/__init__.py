@@ -30,6 +30,7 @@ CHECKS: dict[str, Callable[[ResolvedCell, Shared], Iterable[Finding]]] = {
     "step-count": arms.step_count,
     "work-differs": arms.work_differs,
     "compile-cache": arms.compile_cache,
+    "no-profile": arms.no_profile,
 }
 ALLOWANCES: tuple[Allowance, ...] = get_args(Allowance)
 

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from rcclab.sweep import values
 from rcclab.sweep.checks.finding import Finding
 from rcclab.sweep.resolve import ResolvedArm, ResolvedCell, Shared
 from rcclab.sweep.tree import Node
@@ -51,6 +52,12 @@ def _numbers(arm: ResolvedArm, names: re.Pattern[str]) -> dict[tuple[str, str], 
             if value[:1].isdigit() and names.fullmatch(name):
                 found[name, source] = value
     return found
+
+
+def no_profile(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
+    if values.flag(shared.root["explain"]) and not cell.baseline.profile:
+        problem = "only a cell whose runs make at least 3 training steps can be profiled, and one of these cannot."
+        yield Finding(shared.root["explain"], f"{problem} Its rows will get no reason.", fatal=False)
 
 
 def compile_cache(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
