@@ -13,6 +13,7 @@ from rcclab.cell.mistakes import mistake_in
 from rcclab.cell.node_checks import UnfitNodesError, check_cell_nodes
 from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
+from rcclab.proof.inputs import InputTracker
 from rcclab.proof.observations import RunObservations
 from rcclab.rank import leftovers
 from rcclab.scheduler.fanout import Fanout
@@ -64,7 +65,9 @@ class Driver:
         for note in self._check_nodes():
             print(note, flush=True)
             self._journal.note(note)
-        runner = Runner(observations, self._fanout, self._journal, self._interruption)
+        runner = Runner(
+            observations, self._fanout, self._journal, self._interruption, InputTracker(self._folder.path, runs)
+        )
         if end := self._round(runner, self._smoke_round()):
             return end
         first = True

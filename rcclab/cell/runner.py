@@ -14,6 +14,7 @@ from rcclab.cell.judge import judge
 from rcclab.cell.run_logs import late_logs, read_logs
 from rcclab.cell.supervisor import AgentReports, Supervisor
 from rcclab.cell.watchdog import Watchdog
+from rcclab.proof.inputs import InputTracker
 from rcclab.proof.observations import RankObservation, RunObservations
 from rcclab.protocol import Assignment, Probe, assignment_for
 from rcclab.scheduler.ending import controller_was_silent
@@ -34,11 +35,18 @@ _MOST_STEP_TIMES = 10_000
 
 
 class Runner:
-    def __init__(self, claims: RunObservations, fanout: Fanout, journal: Journal, interruption: Interruption) -> None:
+    def __init__(
+        self,
+        claims: RunObservations,
+        fanout: Fanout,
+        journal: Journal,
+        interruption: Interruption,
+        inputs: InputTracker,
+    ) -> None:
         """`claims` gives the plan, the cell and the builds. Each run fills in its arm and what it observed."""
         self._claims, self._fanout, self._journal, self._interruption = claims, fanout, journal, interruption
         self._latest_ranks: dict[int, tuple[RankObservation, ...]] = {}
-        self._first = True
+        self._inputs, self._first = inputs, True
 
     def run(self, arm: int, round_: Round) -> tuple[Run, Ending]:
         """Return the run's record, which the caller completes and stores, and how it ended."""
@@ -50,6 +58,7 @@ class Runner:
         self._first = False
         run, files = self._journal.begin_run(claims.plan.arms[arm].name, round_.purpose, round_.number)
         write_record(files.assignment, assignment)
+        inputs = self._inputs.before(assignment)
         reports = self._supervise(run, files, assignment, rule)
         for message in reports.messages:
             print(message, flush=True)
@@ -57,6 +66,7 @@ class Runner:
         reports.ending = self._final_ending(reports, late)
         logs = read_logs(files, assignment, reports)
         observations = replace(claims, ranks=_rank_observations(files, reports, logs.reading))
+        run = replace(run, inputs=self._inputs.after(inputs, assignment, observations.ranks[0].image_id))
         run = judge(run, observations, reports, logs)
         if run.status == "ok":
             self._latest_ranks[arm] = observations.ranks
