@@ -5,9 +5,9 @@ import pytest
 from rcclab.launch import ArmLaunch, Launch, Recipe, Site
 from rcclab.overlay.blame import source_is_at_fault
 from rcclab.overlay.builds import build_missing
-from rcclab.scheduler.submissions import Submission, record_submission
 from rcclab_analysis.results.build_failures import BuildFailure, read_build_failure, write_build_failure
 from rcclab_analysis.results.files import write_whole
+from rcclab_analysis.results.jobs import Submission, record_submission
 from rcclab_analysis.results.layout import Folder
 from support.libraries import compile_library, dependency
 from support.needs import need

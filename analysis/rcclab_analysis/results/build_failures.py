@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+from rcclab_analysis.results.jobs import cancelled_jobs, job_ending, latest_jobs
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Plan
 
@@ -35,7 +36,7 @@ def read_build_failure(folder: Folder, plan: Plan) -> BuildFailure | None:
     """Return the first arm whose build failed, unless a requeued build job has since built it."""
     for arm in range(len(plan.arms)):
         if (failure := _stored(folder, arm)) and not folder.build(arm).exists():
-            return replace(failure, of_the_source=failure.of_the_source and not _slurm_ended_the_build(folder))
+            return replace(failure, of_the_source=failure.of_the_source and not _ended_from_outside(folder))
     return None
 
 
@@ -47,6 +48,9 @@ def _stored(folder: Folder, arm: int) -> BuildFailure | None:
         return BuildFailure(arm, text, bool(_OLD_SOURCE.match(text)) and not _OLD_SITE.search(text))
 
 
-def _slurm_ended_the_build(folder: Folder) -> bool:
-    """A compiler that Slurm kills fails like any other, so only the job's log can tell."""
-    return any("*** JOB" in log.read_text(errors="replace") for log in folder.slurm.glob("*_log.out"))
+def _ended_from_outside(folder: Folder) -> bool:
+    """A compiler that is killed fails like any other, so only the job's ending can tell."""
+    jobs = latest_jobs(folder)
+    job = jobs.build or next(iter(jobs.cells.values()), "")  # A local run builds in the job that runs its cells.
+    ending = job_ending(folder, job)
+    return bool(ending and ending.cause) or job in cancelled_jobs(folder)
