@@ -158,6 +158,10 @@ def test_library_facts_and_markers(read):
         INFO + "NET/IB ops-fault: installed shims on context 0x1",
         INFO + "Channel 00/0 : 1[0] -> 0[0] [receive] via NET/IB-CAST/0/GDRDMA/flush=Always",
         "JAX global devices: [CpuDevice(id=0), CpuDevice(id=1), CpuDevice(id=2048)]",
+        INFO + "comm 0x7f01 rank 0 nRanks 2 nNodes 2 localRanks 1 localRank 0 MNNVL 0",
+        INFO + "TUNER/CsvTuner: Loaded 4 tuning configurations from /opt/rocm/share/rccl/tuner/a.csv",
+        "[Primus:Runtime] env override: XLA_FLAGS=--xla_a=1 --xla_b=2",
+        "[titan] WARNING - ENV[TORCH_NCCL_ASYNC_ERROR_HANDLING] = 1 will be overridden to 3 based on job config",
         "all tests PASSED",
     ]
     (rank,) = read(lines, markers=["absent", "PASSED"]).ranks
@@ -169,6 +173,11 @@ def test_library_facts_and_markers(read):
         library_path="/opt/rocm/lib/librccl.so.1",
         settings={"NCCL_IB_QPS_PER_CONNECTION": "8", "NCCL_IB_HCA": "bnxt_re0:1,bnxt_re1:1"},
         transport="rdma-gpudirect",
+        library_paths=("/opt/rocm/lib/librccl.so.1",),
+        overrides={"XLA_FLAGS": "--xla_a=1 --xla_b=2", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "3"},
+        network="IB-CAST",
+        tuning="/opt/rocm/share/rccl/tuner/a.csv",
+        communicators=((2, 2), (16, None)),
         nranks=16,
         jax_processes=2,
         jax_devices=3,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,11 +14,23 @@ _PATH = re.compile(r"Librccl path\s*:\s*(\S+)")
 _SETTING = re.compile(r"\b([A-Z][A-Z0-9_]{2,80}) set by environment to (.{0,500})")
 _ROUTE = re.compile(r"via NET/([\w .+-]{1,40})/\d+(?:\(\d+\))?(/GDRDMA)?")
 _NETWORK = re.compile(r"INFO Using network ([\w .+-]{1,40}?)\s*$")
-_RANKS = re.compile(r"\bn[rR]anks (\d{1,7})(?=\s)")
+_RANKS = re.compile(r"\bn[rR]anks (\d{1,7})(?=\s)(?: nNodes (\d{1,7})\s)?")
 _NODES = re.compile(r"\bnNodes (\d{1,7})\s")
 _PROCESSES = re.compile(r"(?:num_processes|process_count|Number of processes)\s*[=:]\s*(\d{1,7})\b")
 _DEVICE = re.compile(r"\(id=(\d{1,12})[,)]")
+_OVERRIDE = re.compile(
+    r"env override: (\w{1,80})=(.*)"  # Primus, for a config's `env:`
+    r"|ENV\[(\w{1,80})\] = .*? will be overridden to (.*) based on job config"  # TorchTitan
+)
+_TUNING = re.compile(r"Loaded \d+ tuning configurations from (.{1,500})")
 _MOST_NAMES = 500
+
+
+class Communicator(NamedTuple):
+    """The size of a group of ranks that the library connected. A mesh has one for each axis, all below the world's."""
+
+    ranks: int
+    nodes: int | None = None
 
 
 class LibraryFacts(Struct, frozen=True, kw_only=True):
@@ -27,9 +40,19 @@ class LibraryFacts(Struct, frozen=True, kw_only=True):
     banner_commit: str | None = None
     banner_dirty: bool | None = None
     library_path: str | None = None
+    library_paths: tuple[str, ...] = ()
+    """The file that each banner names. RCCL prints one only in a process that uses it, for the copy that runs."""
     settings: dict[str, str] = {}
     """What the library says that it took from the environment."""
+    overrides: dict[str, str] = {}
+    """The variables that the trainer says it overwrote after it started, with their last values."""
     transport: str | None = None
+    network: str | None = None
+    """The library's own name for the network between nodes, such as IB or IB-CAST. Several are joined by commas."""
+    tuning: str | None = None
+    """Where the library's tuning table came from. It says so under NCCL_DEBUG_SUBSYS=TUNING."""
+    communicators: tuple[Communicator, ...] = ()
+    """Each distinct size, the smallest first."""
     nranks: int | None = None
     """The size of the largest communicator."""
     jax_processes: int | None = None
@@ -99,15 +122,23 @@ class Transport:
         if "NET/IB" in line.text or "IB_DISABLE set by environment to 1" in line.text:
             self.socket_lines.setdefault("reason", line)
 
+    def _used(self, since: int) -> set[tuple[str, bool]]:
+        if routes := {route for route, offset in self._routes.items() if offset >= since}:
+            return routes
+        # The library picks a network on one node too, and then sends nothing over it.
+        if self._nodes == 1 or (self._local_channels and not self._nodes):
+            return set()
+        return {(network, False) for network, offset in self._networks.items() if offset >= since}
+
     def name(self, since: int) -> str | None:
         """The transport, by the lines from offset `since` on."""
-        if routes := {route for route, offset in self._routes.items() if offset >= since}:
-            # By default some GPUs use GPU-direct to receive but not to send, so one such channel counts.
-            return slowest_transport(_transport(network, (network, True) in routes) for network, _ in routes)
-        # The library picks a network on one node too, and then sends nothing over it.
-        one_node = self._nodes == 1 or (self._local_channels and not self._nodes)
-        chosen = (_transport(network, False) for network, offset in self._networks.items() if offset >= since)
-        return None if one_node else slowest_transport(chosen)
+        used = self._used(since)
+        # By default some GPUs use GPU-direct to receive but not to send, so one such channel counts.
+        return slowest_transport(_transport(network, (network, True) in used) for network, _ in used)
+
+    def network(self, since: int) -> str | None:
+        """The library's own names for it."""
+        return ", ".join(sorted({network for network, _ in self._used(since)})) or None
 
 
 class Facts:
@@ -116,9 +147,11 @@ class Facts:
     def __init__(self) -> None:
         self._transport = Transport()
         self._banner: re.Match[str] | None = None
-        self._path: str | None = None
+        self._paths: list[str] = []
+        self._overrides: dict[str, str] = {}
+        self._tuning: str | None = None
         self._settings: dict[str, str] = {}
-        self._nranks = 0
+        self._communicators: set[Communicator] = set()
         self._processes: int | None = None
         self._devices: int | None = None
         self._wrappers = False
@@ -128,7 +161,11 @@ class Facts:
             *self._transport.topics(),
             Topic(("CCL version", "Librccl path", "installed shims"), self._build, repetitive=True),
             Topic(("set by environment",), self._setting, repetitive=True),
+            Topic(("env override: ", "will be overridden to "), self._override),
+            Topic(("tuning configurations from",), self._tuning_table, repetitive=True),
             Topic(("nranks ", "nRanks "), self._communicator, repetitive=True),
+            # RCCL repeats nRanks on every channel line. These come once, and must not be lost in that flood.
+            Topic((" nNodes ", "Init COMPLETE"), self._communicator, repetitive=True),
             Topic(("JAX global devices", "num_processes", "process_count"), self._jax, repetitive=True),
         ]
 
@@ -136,8 +173,8 @@ class Facts:
         # PyTorch prints a version of its own too, which has no commit.
         if (banner := _BANNER.search(line.text)) and (banner[2] or not self._banner or not self._banner[2]):
             self._banner = banner
-        if path := _PATH.search(line.text):
-            self._path = path[1]
+        if (path := _PATH.search(line.text)) and path[1] not in self._paths and len(self._paths) < _MOST_NAMES:
+            self._paths.append(path[1])
         self._wrappers |= "ops-fault: installed shims" in line.text
 
     def _setting(self, line: Line) -> None:
@@ -148,9 +185,19 @@ class Facts:
         ):
             self._settings[match[1]] = match[2].strip().removesuffix(".")  # Numbers are printed with a full stop.
 
+    def _override(self, line: Line) -> None:
+        if (match := _OVERRIDE.search(line.text)) and len(self._overrides) < _MOST_NAMES:
+            name, value = match.group(1, 2) if match[1] else match.group(3, 4)
+            self._overrides[name] = value.strip()
+
+    def _tuning_table(self, line: Line) -> None:
+        if (match := _TUNING.search(line.text)) and line.text.count(" INFO ") < 2:
+            self._tuning = match[1].strip()
+
     def _communicator(self, line: Line) -> None:
-        if "CCL INFO" in line.text and (match := _RANKS.search(line.text + " " * line.ended)):
-            self._nranks = max(self._nranks, int(match[1]))
+        match = _RANKS.search(line.text + " " * line.ended)
+        if match and "CCL INFO" in line.text and len(self._communicators) < _MOST_NAMES:
+            self._communicators.add(Communicator(int(match[1]), int(match[2]) if match[2] else None))
 
     def _jax(self, line: Line) -> None:
         if "JAX global devices" in line.text:
@@ -163,14 +210,21 @@ class Facts:
 
     def result(self, since: int) -> LibraryFacts:
         version, commit, dirty = self._banner.groups() if self._banner else (None, None, None)
+        placed = {each.ranks for each in self._communicators if each.nodes}
+        sizes = sorted(each for each in self._communicators if each.nodes or each.ranks not in placed)
         return LibraryFacts(
             banner_version=version,
             banner_commit=commit,
             banner_dirty=bool(dirty) if commit else None,
-            library_path=self._path,
+            library_path=self._paths[-1] if self._paths else None,
+            library_paths=tuple(self._paths),
+            overrides=self._overrides,
+            network=self._transport.network(since),
+            tuning=self._tuning,
+            communicators=tuple(sizes),
             settings=self._settings,
             transport=self._transport.name(since),
-            nranks=self._nranks or None,
+            nranks=sizes[-1].ranks if sizes else None,
             jax_processes=self._processes,
             jax_devices=self._devices,
             fault_wrappers=self._wrappers,
