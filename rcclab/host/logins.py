@@ -1,0 +1,117 @@
+"""Keep the passwords and tokens in addresses out of everything that is stored or printed.
+
+`conceal` puts a variable's name in the place of each one, as in `https://RCCLAB_LOGIN_GITHUB_COM_1A2B3C@github.com/x`,
+and exports the value, so that it reaches the jobs as the sweep's `secrets` do. `reveal` puts it back where it is used.
+"""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from json import detect_encoding
+from pathlib import Path
+
+from rcclab_analysis.errors import InputError
+
+_PREFIX = "RCCLAB_LOGIN_"
+_NAME = re.compile(rf"{_PREFIX}[A-Z0-9_]+")
+_PLACE = r"""(?P<place>[^\s"',\]}]*)"""
+_PATTERNS = (
+    # On the web, a bare user name is often a token. Elsewhere, as in ssh://git@host, only a password is secret.
+    re.compile(rf"""(?:(?<=http://)|(?<=https://))(?P<secret>[^\s/"]+)(?=@{_PLACE})""", re.IGNORECASE),
+    re.compile(rf"""(?<=://)(?P<secret>[^\s/:"]*:(?:[^\s/"]+|(?!\d*/)[^\s"@]+))(?=@(?!sha256:){_PLACE})"""),
+    # A proxy or a registry may have no scheme.
+    re.compile(r"""(?<![^\s"'=,\[])(?P<secret>[\w.%-]+:[^\s/"']+)(?=@(?!sha256:)(?P<place>[\w.-]+(?::\d+|\.\w+/)))"""),
+)
+_QUERY = re.compile(r"""(?<=://)(?P<host>[^\s"'?]{1,2000})\?[^\s"',\]}]+""")
+_PARAMETER = re.compile(
+    r"(?<=[?&])(?P<key>[\w-]*(?:token|key|sig|signature|password|secret|credential))=(?P<secret>[^&#]+)", re.IGNORECASE
+)
+_SHORTEST_IN_OUTPUT = 8
+"""A shorter value may be an ordinary word or number, so it is hidden only where it stands in an address."""
+
+
+def conceal(text: str) -> str:
+    """Return text with a variable's name for each password or token in an address, and export their values."""
+    concealed, found = _split(text)
+    os.environ.update(found)
+    return concealed
+
+
+def restore(files: Iterable[str]) -> None:
+    """Export the values that are not set yet, from those of a sweep's own files that can still be read."""
+    for file in files:
+        with suppress(OSError):
+            content = Path(file).read_bytes()
+            for name, value in _split(content.decode(detect_encoding(content), "replace"))[1].items():
+                os.environ.setdefault(name, value)
+
+
+def names_in(text: str) -> list[str]:
+    return list(dict.fromkeys(_NAME.findall(text)))
+
+
+def reveal(text: str) -> str:
+    """Return text with the values back in place, or raise InputError if one is not set."""
+    if missing := [name for name in names_in(text) if name not in os.environ]:
+        raise InputError(
+            f"{missing[0]} is not set here. It stands for the `user:password` or token in one of the sweep's "
+            "addresses, which rcclab does not store. Export it."
+        )
+    return _NAME.sub(lambda name: os.environ[name[0]], text)
+
+
+def shell_lines(lines: Sequence[str]) -> list[str]:
+    """Return bash lines that do what the revealed lines would, and hold no value."""
+    script = "\n".join(lines)
+    if not (names := names_in(script)):
+        return list(lines)
+    filled = [f'_setup=${{_setup//{name}/"${name}"}}' for name in sorted(names, reverse=True)]
+    return [f"_setup={shlex.quote(script)}", *filled, 'eval "$_setup"']
+
+
+def secret_values(env: Mapping[str, str]) -> list[str]:
+    """Return what to blank in a program's output: each value, and its password alone."""
+    values = [value for name, value in env.items() if name.startswith(_PREFIX)]
+    parts = (part for value in values for part in (value, value.partition(":")[2]))
+    return sorted({part for part in parts if len(part) >= _SHORTEST_IN_OUTPUT}, key=len, reverse=True)
+
+
+def hidden(text: str) -> str:
+    """Return a tool's output without passwords and tokens, whether they came from the sweep or not."""
+    text = _replaced(text, lambda _secret, _place: "[secret]")
+    for value in secret_values(os.environ):
+        text = text.replace(value, "[secret]")
+    return text
+
+
+def _split(text: str) -> tuple[str, dict[str, str]]:
+    found: dict[str, str] = {}
+
+    def named(secret: str, place: str) -> str:
+        # The name follows the address and the user, so a new password changes no cache key and no history series.
+        user = secret.partition(":")[0] if ":" in secret else ""
+        digest = hashlib.sha256(f"{user}@{place}".encode(errors="replace")).hexdigest()[:6]
+        host = re.sub(r"[^A-Za-z0-9]+", "_", place.partition("/")[0])[:40]
+        name = f"{_PREFIX}{host}_{digest}".upper()
+        while found.setdefault(name, secret) != secret:
+            name += "X"
+        return name
+
+    return _replaced(text, named), found
+
+
+def _replaced(text: str, stand_in: Callable[[str, str], str]) -> str:
+    def replacement(secret: str, place: str) -> str:
+        return secret if _NAME.fullmatch(secret) or "\0" in secret else stand_in(secret, place)
+
+    def query(url: re.Match[str]) -> str:
+        place = url["host"].rpartition("@")[2]
+        return _PARAMETER.sub(lambda one: f"{one['key']}={replacement(one['secret'], f'{place}/{one[1]}')}", url[0])
+
+    text = _QUERY.sub(query, text)
+    for pattern in _PATTERNS if "@" in text else ():
+        text = pattern.sub(lambda match: replacement(match["secret"], match["place"]), text)
+    return text

@@ -1,0 +1,73 @@
+"""Passwords and tokens in addresses are used, and never stored or printed."""
+
+import os
+import subprocess
+from unittest import mock
+
+import pytest
+import yaml
+
+from rcclab.host import logins
+from rcclab_analysis.errors import InputError
+
+
+@pytest.fixture(autouse=True)
+def _own_environment():
+    with mock.patch.dict(os.environ):
+        yield
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "proxy: http://me:s3cr3t@proxy.example:3128",
+        '{proxy: "HTTP://me:p@s3cr3t@127.0.0.1:9", repo: https://s3cr3t@git.example/a.git}',
+        "proxy: me:s3cr3t@proxy:3128",
+        "image: me:s3cr3t@registry.example/rocm:7",
+        "env: {DB: 'redis://:s3cr3t@db:6379/0', DATA: s3://id:ab/s3cr3t+@bucket/key}",
+        "url: https://data.example/x.tar?part=1&access_token=s3cr3t&sig=s3cr3t2",
+        "urls: [https://me:s3cr3t1@one.example/a,https://me:s3cr3t2@one.example/a]",
+        "setup: [export https_proxy=socks5h://me:s3cr3t@proxy:1080]",
+    ],
+)
+def test_a_secret_is_concealed_and_comes_back(text):
+    concealed = logins.conceal(text)
+    assert "s3cr3t" not in concealed + logins.hidden(text)
+    assert logins.conceal(concealed) == concealed
+    assert logins.reveal(concealed) == text
+    assert yaml.safe_load(concealed).keys() == yaml.safe_load(text).keys()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ssh://git@git.example/a.git git@git.example:a/b.git ssh://git@git.example:22/a.git",
+        f"docker://ubuntu:24.04@sha256:{'1' * 64} reg.example:5000/rocm:7@sha256:{'1' * 64} rocm:7@sha256:123",
+        "https://git.example:8443/a/b@v2 https://data.example/x?part=1 mail-user: me@site.example",
+        "mounts: [/data@old:/data:ro]",
+    ],
+)
+def test_an_address_without_a_secret_is_left_alone(text):
+    assert logins.conceal(text) == logins.hidden(text) == text
+
+
+def test_a_new_password_keeps_the_name_and_another_user_does_not():
+    old, new, other = (logins.conceal(f"https://{login}@git.example/a") for login in ("me:1", "me:2", "you:1"))
+    assert old == new != other
+
+
+def test_a_later_process_reads_the_value_from_the_sweep_file_or_asks_for_it(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(text := "proxy: http://me:s3cr3t@proxy:1", encoding="utf-16")
+    [name] = logins.names_in(concealed := logins.conceal(text))
+    del os.environ[name]
+    with pytest.raises(InputError, match=f"{name} is not set"):
+        logins.reveal(concealed)
+    logins.restore([str(tmp_path / "gone.yaml"), str(tmp_path / "sweep.yaml")])
+    assert logins.reveal(concealed) == text
+
+
+def test_set_up_lines_get_the_value_in_any_quoting_and_do_not_hold_it():
+    lines = ["if true; then", "echo 'http://me:s3&$cr3t@proxy:1'", "fi"]
+    script = "\n".join(logins.shell_lines([logins.conceal(line) for line in lines]))
+    assert "cr3t" not in script
+    assert subprocess.check_output(["bash", "-c", script], text=True) == "http://me:s3&$cr3t@proxy:1\n"
