@@ -20,6 +20,7 @@ from rcclab_analysis.results.files import write_whole
 
 RECORD = "build.json"
 ARCHIVE = "image.tar"
+LAYERING = "layering.json"
 PARTIAL = ".partial"
 
 
@@ -39,7 +40,7 @@ class Cache:
     path: Path
 
     def image(self, key: str) -> Path:
-        """An arm's image: RECORD and ARCHIVE."""
+        """An image built on another: RECORD, ARCHIVE and LAYERING."""
         return self.path / "images" / key
 
     def library(self, key: str) -> Path:
@@ -47,7 +48,7 @@ class Cache:
         return self.path / "libraries" / key
 
     def base(self, image_id: str) -> Path:
-        """A fetched base image: ARCHIVE."""
+        """A base image: ARCHIVE."""
         return self.path / "bases" / image_id.removeprefix("sha256:")
 
     def checkout(self, commit: str, *, submodules: bool) -> Path:

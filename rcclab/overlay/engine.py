@@ -5,14 +5,17 @@ import os
 import re
 import shutil
 import subprocess
+import tarfile
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from rcclab.host import commands
+from rcclab.overlay import space
 from rcclab.overlay.blame import SourceError, source_is_at_fault
 from rcclab_analysis.errors import CheckError
 
@@ -57,6 +60,37 @@ class Engine:
         except commands.CommandNotFoundError:
             node = os.uname().nodename
             raise CheckError(f"{self.program} is not installed on {node}. Use a machine that has it.") from None
+
+    @contextmanager
+    def piped(self, *words: str, into: bool) -> Iterator[IO[bytes]]:
+        """Run a command, and give a pipe into its input or from its output. Its own failure explains any other."""
+        reading, writing = os.pipe()
+        with os.fdopen(reading, "rb") as source, os.fdopen(writing, "wb") as sink, ThreadPoolExecutor(1) as pool:
+            ours, theirs = (sink, source) if into else (source, sink)
+            done = pool.submit(self.run, *words, stdin=source if into else None, stdout=None if into else sink)
+            done.add_done_callback(lambda _: theirs.close())
+            try:
+                with ours:
+                    yield ours
+                    while not into and ours.read(1 << 16):  # An archive's padding, or the command dies of SIGPIPE.
+                        pass
+            except (BrokenPipeError, tarfile.TarError):
+                done.result()
+                raise
+            done.result()
+
+    def loads_thin_archives(self) -> bool:
+        """Docker's classic store skips the layers that it has. Podman and containerd's store read them all."""
+        done = self.attempt("info", "--format={{.DriverStatus}}")
+        return done.returncode == 0 and "containerd" not in done.stdout
+
+    def require_room(self, size: int, purpose: str) -> None:
+        """Raise NoSpaceError if the disk of the engine's store has less than `size` bytes free."""
+        field = "{{.Store.GraphRoot}}" if self.program == "podman" else "{{.DockerRootDir}}"
+        store = self.attempt("info", f"--format={field}").stdout.strip()
+        if store and Path(store).is_dir():
+            fix = f"Make room on {os.uname().nodename}, as with `rcclab overlay prune --nodes`."
+            space.require(Path(store), size, purpose, fix)
 
     def image(self, name: str) -> Image | None:
         """Return what the store holds under a name or an id."""

@@ -16,6 +16,7 @@ from rcclab.host.lock import locked
 from rcclab.launch import SlurmOptions
 from rcclab.overlay.cache import PARTIAL, Cache, Made, lock_file, partial_name
 from rcclab.overlay.engine import Engine
+from rcclab.overlay.space import readable
 from rcclab_analysis.errors import CheckError, InputError, RcclabError
 from rcclab_analysis.results.files import read_record
 from rcclab_analysis.results.layout import Folder
@@ -113,14 +114,6 @@ def prune_nodes(
     }
     if missed := [node for node, job in jobs.items() if job.wait()]:
         raise CheckError(f"{', '.join(missed)} could not be pruned. If they are busy, try them again later.")
-
-
-def readable(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} TB"
 
 
 def _needs(cache: Cache) -> Needs:
