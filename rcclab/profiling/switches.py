@@ -42,11 +42,12 @@ def profile_of(
         return Profile(argv=tuple(argv), skip=skip, steps=traced, hook=True)
     switches = _SWITCHES[framework](_Window(skip, traced, nodes * (gpus or _USUAL_GPUS)))
     words = [f"{key}={value}" for key, value in switches.items()]
+    # Primus writes Megatron's traces under its workspace, which no argument can move.
+    env = {"PRIMUS_WORKSPACE": _SCRATCH} if framework == "megatron" else {}
     return Profile(
         argv=(*(word for word in argv if word.partition("=")[0] not in switches), *words),
-        # Primus writes Megatron's traces under its workspace, which only this variable can move.
-        aliases={"PRIMUS_WORKSPACE": "RCCLAB_SCRATCH"} if framework == "megatron" else {},
-        expanded=tuple(word for word in words if _SCRATCH in word),
+        env=env,
+        expanded=tuple(text for text in (*words, *env.values()) if _SCRATCH in text),
         skip=skip,
         steps=traced,
     )

@@ -1,0 +1,125 @@
+"""What profiler traces show: each arm's split of a step, each rank's wait, and time by collective."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from rcclab_analysis import wording
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.plots import style
+from rcclab_analysis.report.build import Reports
+from rcclab_analysis.report.explained import Explained, explained_reports
+from rcclab_analysis.traces.explanation import ExplainedRow, RankTime
+from rcclab_analysis.traces.reason import collective_changes, typical
+
+_MOST_COLLECTIVES = 10
+_ARM_COLOURS = ("#0072b2", "#d55e00")
+_PARTS: dict[str, tuple[str, Callable[[RankTime], float]]] = {
+    "compute": ("#009e73", lambda rank: rank.compute_seconds),
+    "exposed communication": ("#e69f00", lambda rank: rank.exposed_communication_seconds),
+    "exposed copy": ("#cc79a7", lambda rank: rank.exposed_copy_seconds),
+    "idle": ("#bbbbbb", lambda rank: rank.idle_seconds),
+}
+
+
+class _Explanation(Protocol):
+    explained: Explained
+
+
+Source = Reports | _Explanation
+
+
+def split(results: Source, cell: str | None = None, *, candidate: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw each arm's step as compute, exposed communication, exposed copy and idle, each a median over ranks."""
+    row, label = _select(results, cell, candidate)
+    ax, places, left = style.axes(ax), range(len(row.arms)), np.zeros(len(row.arms))
+    entries: list[tuple[Artist, str]] = []
+    for name, (colour, part) in _PARTS.items():
+        lengths = [1e3 * typical(arm, part) for arm in row.arms]
+        entries.append((ax.barh(places, lengths, 0.6, left=left, color=colour)[0], name))
+        left = left + lengths
+    ax.set_yticks(places, [style.text(arm.arm, 20) for arm in row.arms])
+    ax.set(xlabel=f"Lower median over ranks ({_unit(row)})", xlim=(0, 1.03 * left.max() or 1))
+    ax.set_ylim(len(row.arms) - 0.4, -0.6)
+    style.title(ax, _heading(row, "where the time went"), [label])
+    style.legend(ax, entries, columns=2)
+    return ax
+
+
+def waits(results: Source, cell: str | None = None, *, candidate: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw how long each rank waits for the others in collectives. A straggler is the rank that waits least."""
+    row, label = _select(results, cell, candidate)
+    ax, width = style.axes(ax), 0.8 / len(row.arms)
+    entries: list[tuple[Artist, str]] = []
+    for index, (arm, colour) in enumerate(zip(row.arms, _colours(results, row), strict=True)):
+        places = np.array([rank.rank for rank in arm.ranks]) + (index + 0.5) * width - 0.4
+        heights = [1e3 * arm.per_step(rank.wait_seconds or 0) for rank in arm.ranks]
+        remark = f" (straggler: rank {arm.straggler})" if arm.straggler is not None else ""
+        remark = " (unknown)" if arm.ranks[0].wait_seconds is None else remark
+        entries.append((ax.bar(places, heights, width, color=colour)[0], style.text(arm.arm, 24) + remark))
+    ax.set(xlabel="Rank", ylabel=f"Wait ({_unit(row)})", ylim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, min_n_ticks=1))
+    style.title(ax, _heading(row, "wait for other ranks"), [label])
+    style.legend(ax, entries, columns=2)
+    return ax
+
+
+def collectives(
+    results: Source, cell: str | None = None, *, candidate: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the transfer time of each kind and size of collective. Of many, it shows those that changed most."""
+    row, label = _select(results, cell, candidate)
+    shown = sorted(collective_changes(row.arms)[:_MOST_COLLECTIVES], key=lambda one: one.bytes or 0)
+    if not shown:
+        raise InputError("these traces hold no collectives, so there is nothing to draw.")
+    ax, height = style.axes(ax), 0.8 / len(row.arms)
+    entries: list[tuple[Artist, str]] = []
+    for index, (arm, colour) in enumerate(zip(row.arms, _colours(results, row), strict=True)):
+        places = np.arange(len(shown)) + (index + 0.5) * height - 0.4
+        bars = ax.barh(places, [1e3 * one.seconds[index] for one in shown], height, color=colour)
+        entries.append((bars[0], style.text(arm.arm, 24)))
+    ax.set_yticks(range(len(shown)), [style.text(one.kind, 22) + _size(one.bytes) for one in shown], fontsize="small")
+    ax.invert_yaxis()
+    bound = ", at most" if any(arm.transfer_may_hold_waiting for arm in row.arms) else ""
+    ax.set_xlabel(f"Transfer{bound} ({_unit(row)})")
+    style.title(ax, _heading(row, "collectives"), [label])
+    style.legend(ax, entries, columns=2)
+    return ax
+
+
+def _select(results: Source, cell: str | None, candidate: str | None) -> tuple[ExplainedRow, str]:
+    """Return the row to draw, by default the one that changed most, and its sweep's caveat."""
+    explained = explained_reports(results) if isinstance(results, Reports) else results.explained
+    rows = [row for row in explained.rows if row.arms]
+    if not rows:
+        reasons = [*explained.warnings, *(row.summary for row in explained.rows)]
+        raise InputError(f"there are no traces to draw. {' '.join(reasons[:1])}")
+    if named := [row for row in rows if cell in (None, row.cell) and candidate in (None, row.candidate)]:
+        return max(named, key=lambda row: abs(row.delta_percent or 0)), explained.label
+    choices = wording.some([f"cell {row.cell!r} with candidate {row.candidate!r}" for row in rows], 12)
+    raise InputError(f"that row has no traces. Choose from {choices}.")
+
+
+def _colours(results: Source, row: ExplainedRow) -> list[str]:
+    if isinstance(results, Reports):
+        return [style.colours(results)[arm.arm] for arm in row.arms]
+    return list(_ARM_COLOURS[: len(row.arms)])
+
+
+def _heading(row: ExplainedRow, what: str) -> str:
+    return f"{style.text(row.cell, 30)}: {what}" if row.cell else what.capitalize()
+
+
+def _unit(row: ExplainedRow) -> str:
+    return "ms a step" if all(arm.steps for arm in row.arms) else "ms"
+
+
+def _size(count: int | None) -> str:
+    if count is None:
+        return ""
+    power = min(3, max(0, count.bit_length() - 1) // 10)
+    return f", {count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
