@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rcclab.host import logins
 from rcclab.launch import Launch
 from rcclab.sweep import values
 from rcclab.sweep.cells import expand, name_cells, select
@@ -38,7 +39,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     plan: Plan
     launch: Launch
     text: str
-    """The file as it was read, without the overrides."""
+    """The file as it was read, without the overrides, and with a variable's name for each password in an address."""
     warnings: tuple[str, ...] = ()
 
 
@@ -48,10 +49,11 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
     Raises InputError, with the file, the line and the likely fix.
     """
     file = Path(path).expanduser()
-    text = read_text(file)
-    root = _checked(parse_file(file, text), _as_list(overrides))
+    text = logins.conceal(read_text(file))
+    root = _checked(parse_file(file, text), [logins.conceal(setting) for setting in _as_list(overrides)])
     refuse_placeholders(root)
-    profile = read_profile(root["cluster"])
+    profile_files: list[Path] = []
+    profile = read_profile(root["cluster"], profile_files)
     refuse_placeholders(profile)
     shared = read_shared(root, profile)
     entries = expand(root["cells"])
@@ -62,6 +64,8 @@ def load(path: str | PathLike[str], *, overrides: Sequence[str] = (), only: Sequ
     cells, left_out = (cells, []) if values.flag(root["same_library"]) else without_duplicates(cells)
     names = name_cells(entries, [cell.model for cell in cells])
     plan, launch = make_plan(shared, cells, names, file.stem), make_launch(shared, cells)
+    if any(logins.names_in(leaf.text()) for tree in (root, profile) for leaf in tree.leaves()):
+        launch = replace(launch, login_files=tuple(map(str, (file.resolve(), *profile_files))))
     kept = select(entries, names, _as_list(only))
     return Sweep(
         plan=replace(plan, cells=tuple(replace(plan.cells[old], index=new) for new, old in enumerate(kept))),

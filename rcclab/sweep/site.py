@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
+from rcclab.host import logins
 from rcclab.host.shipped import shipped
 from rcclab.launch import Container, Mount, Runtime, Site
 from rcclab.sweep import values
@@ -24,18 +25,18 @@ def default_cache() -> Path:
     return (base if base.is_absolute() else Path.home() / ".cache") / "rcclab"
 
 
-def read_profile(node: Node, seen: tuple[Path, ...] = ()) -> Node:
-    """Resolve a name, a path or a mapping, and each `base` below it, to one mapping."""
+def read_profile(node: Node, files: list[Path]) -> Node:
+    """Resolve a name, a path or a mapping, and each `base` below it, to one mapping. Add each file read to `files`."""
     if not node:
         return Node({}, node.place, path=node.path)
     if isinstance(node.value, str):
         path = _profile_file(node)
-        if path.resolve() in seen:
+        if path.resolve() in files:
             raise node.error(f"{path} is its own base. Remove this line, or give the path of another profile.")
-        seen = (*seen, path.resolve())
-        node = without_anchors(parse_file(path, read_text(path)))
+        files.append(path.resolve())
+        node = without_anchors(parse_file(path, logins.conceal(read_text(path))))
         check_keys(node, PROFILE)
-    return merge(read_profile(node["base"], seen), node)
+    return merge(read_profile(node["base"], files), node)
 
 
 def _profile_file(node: Node) -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from rcclab.host import logins
 from rcclab.sweep.checks.finding import Finding
 from rcclab.sweep.resolve import ResolvedCell, Shared
 
@@ -14,10 +15,16 @@ def secret_in_env(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     # A value that a later layer overrides is still in the file.
     layers = (shared.profile_env, shared.sweep_env, *(arm.env for arm in cell.arms))
     for name, variable in {(item[0], item[1].value): item for env in layers for item in env.items()}.values():
-        if variable.value and (TOKEN_NAME.search(name) or re.fullmatch(r"hf_[A-Za-z0-9]{30,}", variable.value)):
+        if _is_secret(name, variable.value or ""):
             yield Finding(variable.node, f"this looks like a secret, and {fix}")
     commands = [(arm.node, arm.command.argv) for arm in cell.workloads]
     for node, words in (*commands, (shared.root["container"], shared.container.args)):
         for name, _, value in (word.removeprefix("--env=").partition("=") for word in words):
-            if value and re.fullmatch(r"[\w.-]+", name) and TOKEN_NAME.search(name):
+            if value and re.fullmatch(r"[\w.-]+", name) and TOKEN_NAME.search(name) and not logins.names_in(value):
                 yield Finding(node, f"{name} looks like a secret, and {fix}")
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """An address whose password has been replaced by a variable's name holds no secret any more."""
+    looks_secret = TOKEN_NAME.search(name) or re.fullmatch(r"hf_[A-Za-z0-9]{30,}", value)
+    return bool(value and looks_secret and not logins.names_in(value))
