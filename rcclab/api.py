@@ -2,14 +2,17 @@
 
 import html
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from rcclab.control import submission
 from rcclab.control.status import CellStatus, Survey, follow, survey
-from rcclab.control.status_text import HEADINGS, footnotes, status_rows, status_text
+from rcclab.control.status_text import HEADINGS, footnotes, status_rows, status_text, used
 from rcclab.control.submission import load_for_submit
+from rcclab_analysis.report.cost import Cost
 
 
 class Status:
@@ -25,6 +28,11 @@ class Status:
     @property
     def cells(self) -> tuple[CellStatus, ...]:
         return self._survey.cells
+
+    @property
+    def cost(self) -> Cost:
+        """The `node_hours` and `gpu_hours` used so far."""
+        return used(self._survey)
 
     def __repr__(self) -> str:
         return status_text(self._survey)
@@ -63,6 +71,22 @@ class SweepHandle:
         submission.cancel(self.path)
         return self.wait()
 
+    def extend(
+        self,
+        sweep: str | os.PathLike[str] | None = None,
+        *,
+        pairs: int | None = None,
+        only: Sequence[str] = (),
+        overrides: Sequence[str] = (),
+        here: bool = False,
+    ) -> Self:
+        """Give undecided rows up to `pairs` more, add the new arms and cells of a sweep file, and return at once."""
+        from rcclab.control.extension import extend
+
+        for warning in extend(self.path, sweep, pairs=pairs, only=only, overrides=overrides, here=here).warnings:
+            warnings.warn(warning, stacklevel=2)
+        return self
+
     def _repr_html_(self) -> str:
         return f"<p><code>{html.escape(str(self.path))}</code></p>{self.status()._repr_html_()}"
 
@@ -72,17 +96,17 @@ def submit(
     out: str | os.PathLike[str] | None = None,
     *,
     local: bool = False,
+    here: bool = False,
     only: Sequence[str] = (),
     overrides: Sequence[str] = (),
 ) -> SweepHandle:
     """Check a sweep file, submit it, and return at once.
 
-    `only` and `overrides` are `--only` and `--set`. A `local` sweep runs on this machine, and ends with this process.
+    `only` and `overrides` are `--only` and `--set`. A `local` sweep runs on this machine, and one with `here` in this
+    process's Slurm allocation. Both end with this process.
     """
-    import warnings
-
-    loaded = load_for_submit(sweep, only=only, overrides=overrides, local=local)
+    loaded = load_for_submit(sweep, only=only, overrides=overrides, local=local, here=here)
     for warning in loaded.warnings:
         warnings.warn(warning, stacklevel=2)
     folder = Path(out) if out else submission.default_out(loaded.plan)
-    return SweepHandle(submission.start(loaded, folder, on_this_machine=local).path)
+    return SweepHandle(submission.start(loaded, folder, on_this_machine=local, here=here).path)

@@ -1,9 +1,13 @@
 """What runs inside a job. Queued Slurm jobs hold these functions by name, and `--local` runs this module."""
 
+import io
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from rcclab.launch import read_launch
+from rcclab_analysis.results.endings import read_stop
+from rcclab_analysis.results.jobs import END_MARK
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.reading import read_plan
 
@@ -11,23 +15,37 @@ from rcclab_analysis.results.reading import read_plan
 def run_cell(path: str, index: int, local_job: str | None = None) -> None:
     """Drive one cell. If it fails, so does its job, so that Slurm's own tools and mail show the failure."""
     from rcclab.cell.driver import Driver
+    from rcclab.scheduler.backend import CELL_FAILED
     from rcclab.scheduler.backends import backend_of
 
+    _log_in_utf8()
     folder = Folder(Path(path))
     plan, launch = read_plan(folder), read_launch(folder)
     cell = plan.cells[index]
-    fanout = backend_of(local_job).fanout(launch, cell, local_job)
-    if not Driver(folder, plan, launch, cell, fanout).drive():
-        sys.exit(3)
+    if stop := read_stop(folder, cell):
+        print(f"{cell.name}: {stop.detail}", flush=True)
+        sys.exit(CELL_FAILED)
+    succeeded = Driver(folder, plan, launch, cell, backend_of(local_job).fanout(launch, cell, local_job)).drive()
+    with suppress(OSError):
+        print(END_MARK, flush=True)
+    if not succeeded:
+        sys.exit(CELL_FAILED)
 
 
 def run_build(path: str) -> None:
     """Build the arms that are missing."""
     from rcclab.overlay.builds import build_missing
 
+    _log_in_utf8()
     folder = Folder(Path(path))
     if not build_missing(folder, read_launch(folder)):
         sys.exit(1)
+
+
+def _log_in_utf8() -> None:
+    """Names may have characters that the job's locale lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 if __name__ == "__main__":

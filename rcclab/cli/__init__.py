@@ -24,7 +24,9 @@ VERBS = {
     "logs": "print or follow a rank's log",
     "cancel": "stop a sweep, keeping its finished runs",
     "resume": "run what a sweep is still missing",
+    "extend": "give a finished sweep more pairs, arms or cells",
     "report": "print a sweep's delta table",
+    "explain": "say why a step got slower, from profiler traces",
     "steps": "read the step times from any run's logs",
     "diagnose": "name why a run died, from its logs",
     "compare": "print the delta table of loose logs",
@@ -71,7 +73,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser(words[:1]).parse_args(words or ["--help"])
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")  # Print the result even if the locale lacks one of its characters.
+            stream.reconfigure(
+                errors="backslashreplace"
+            )  # Print the result even if the locale lacks one of its characters.
     try:
         code: int = args.run(args)
         sys.stdout.flush()

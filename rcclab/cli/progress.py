@@ -13,7 +13,7 @@ from rcclab.host.console import say
 
 
 def wait_showing_progress(handle: SweepHandle) -> Survey:
-    """Ctrl-C ends a local sweep. Slurm's jobs go on, since they may have queued for hours."""
+    """Ctrl-C ends a sweep of `--local` or `--here`. Slurm's jobs go on, since they may have queued for hours."""
     try:
         with progress_display(sys.stderr) as show:
             return follow(handle.path, show)

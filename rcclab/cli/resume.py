@@ -7,13 +7,13 @@ example:
 import argparse
 from pathlib import Path
 
-from rcclab.cli.submit import finish
+from rcclab.cli.submit import add_waiting_arguments, finish
 from rcclab.host.console import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="the results folder")
-    parser.add_argument("--wait", action="store_true", help="wait for the jobs, then print the delta table")
+    add_waiting_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -22,10 +22,10 @@ def run(args: argparse.Namespace) -> int:
     from rcclab.control.status import survey
     from rcclab_analysis.wording import counted
 
-    cells = submission.resume(args.folder)
+    cells = submission.resume(args.folder, here=args.here)
     state = survey(args.folder)
     if cells:
         say(f"Resumed {counted(len(cells), 'cell')}: {', '.join(cell.name for cell in cells)}")
     else:
-        say("Nothing to resume: every cell is decided, at its last pair, invalid, or has a job.")
+        say("Nothing to resume: every cell is decided, at its last pair, invalid, or has a job. See `rcclab extend`.")
     return finish(SweepHandle(args.folder)) if args.wait or (cells and state.is_local) else 0

@@ -1,10 +1,11 @@
-"""Show each cell's job, state and pairs, what a running cell is doing, and why one has failed.
+"""Show each cell's job, state and pairs, what a running cell is doing, why one has failed, and the cost so far.
 
 example:
   rcclab status results/fi --watch
 """
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     import msgspec
 
     from rcclab.control.status import survey
-    from rcclab.control.status_text import status_text
+    from rcclab.control.status_text import status_text, used
 
     if args.watch:
         from rcclab.cli.progress import progress_display
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         state = survey(args.folder)
     if args.json:
         data = {"finished": state.finished, "cells": state.cells, "warnings": state.recorded.warnings}
-        print(msgspec.json.format(msgspec.json.encode(data)).decode())
+        print(json.dumps(msgspec.to_builtins(data | {"cost": used(state)}), indent=2))
     else:
         print(status_text(state))
     return 0

@@ -3,14 +3,17 @@
 example:
   rcclab submit sweep.yaml --dry-run
   rcclab submit sweep.yaml --out results/fi --set slurm.partition=gpu
+  rcclab submit sweep.yaml --here
 """
 
 import argparse
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rcclab.host.console import say
+from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
     from rcclab.api import SweepHandle
@@ -20,12 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweep", metavar="SWEEP", help="the sweep file")
     parser.add_argument("--out", metavar="DIR", type=Path, help="a new results folder (default: results/NAME-TIME)")
     parser.add_argument("--local", action="store_true", help="run every rank on this machine, and wait")
-    parser.add_argument("--wait", action="store_true", help="wait for the jobs, then print the delta table")
+    add_waiting_arguments(parser)
     parser.add_argument("--dry-run", action="store_true", help="print what would be run, and run nothing")
+    parser.add_argument("--full", action="store_true", help="with --dry-run, print each rank's whole command and env")
     parser.add_argument("--only", metavar="CELL", action="append", default=[], help="run this cell only; repeatable")
     parser.add_argument(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="change a key of the file; repeatable"
     )
+
+
+def add_waiting_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--here", action="store_true", help="run in the allocation that this shell holds, and wait")
+    parser.add_argument("--wait", action="store_true", help="wait for the jobs, then print the delta table")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,19 +43,22 @@ def run(args: argparse.Namespace) -> int:
     from rcclab.control.submission import load_for_submit
     from rcclab_analysis.wording import counted
 
-    sweep = load_for_submit(args.sweep, only=args.only, overrides=args.set, local=args.local)
+    if args.full and not args.dry_run:
+        raise InputError("--full belongs to --dry-run. Add that, or leave --full out to submit the sweep.")
+    sweep = load_for_submit(args.sweep, only=args.only, overrides=args.set, local=args.local, here=args.here)
     for warning in sweep.warnings:
         say(f"warning: {warning}")
     if args.dry_run:
         from rcclab.control.dry_run import dry_run
 
-        for line in dry_run(sweep):
+        for line in dry_run(sweep, full=args.full):
             print(line)
         return 0
     out = args.out or submission.default_out(sweep.plan)
-    handle = SweepHandle(submission.start(sweep, out, on_this_machine=args.local).path)
-    say(f"{'Running' if args.local else 'Submitted'} {counted(len(sweep.plan.cells), 'cell')}, with results in {out}")
-    if args.local or args.wait:
+    handle = SweepHandle(submission.start(sweep, out, on_this_machine=args.local, here=args.here).path)
+    attached = args.local or args.here
+    say(f"{'Running' if attached else 'Submitted'} {counted(len(sweep.plan.cells), 'cell')}, with results in {out}")
+    if attached or args.wait:
         return finish(handle)
     folder = shlex.quote(str(out))
     say(f"Follow it with `rcclab status {folder}`, and read it with `rcclab report {folder}`.")
@@ -58,10 +70,18 @@ def finish(handle: "SweepHandle") -> int:
     """Show progress until the sweep ends, print its delta table, and return the exit code."""
     from rcclab.cli.progress import wait_showing_progress
     from rcclab.cli.report import show
+    from rcclab.control.status_text import failures
     from rcclab_analysis.report.build import build_report
 
     state = wait_showing_progress(handle)
     report = build_report(state.recorded)
     show(report)
-    valid = all(cell.pairs for cell in state.cells) and not any(row.verdict == "invalid" for row in report.rows)
+    sys.stdout.flush()
+    if lines := failures(state):
+        say("\n".join(["", *lines]))
+    # In a race, an arm that dropped out is no failure. A cell fails only if it could compare none.
+    measured = {row.cell for row in report.rows if row.verdict != "invalid"}
+    excused = measured if state.recorded.plan.goal == "best" else set()
+    spoiled = any(row.verdict == "invalid" and row.cell not in excused for row in report.rows)
+    valid = all(cell.pairs for cell in state.cells) and not spoiled
     return 0 if valid else 3

@@ -38,7 +38,8 @@ def copy_logs(path: Path, choice: Choice, out: BinaryIO, say: Callable[[str], No
                 runs = [(cell, run) for cell, run in runs if _file(folder, cell, run, choice).exists()] or runs
             cell, run = runs[0] if shown >= 0 else runs[-1]
             shown, log = run.started, _file(folder, cell, run, choice)
-            say(f"{cell.name}, run {run.number} ({run.arm}, pair {run.pair}), rank {choice.rank}: {log}")
+            kind = f"pair {run.pair}" if run.pair else run.purpose
+            say(f"{cell.name}, run {run.number} ({run.arm}, {kind}), rank {choice.rank}: {log}")
             if not follow:
                 _print(log, out, evidence=choice.evidence)
                 return

@@ -11,20 +11,23 @@ from msgspec.structs import replace
 
 from rcclab.cell.journal import Activity
 from rcclab.scheduler.backend import Backend
-from rcclab.scheduler.backends import backend_of
+from rcclab.scheduler.backends import LOCAL, backend_of, by_backend
 from rcclab.scheduler.ending import cause_in_state
+from rcclab.scheduler.fit import is_for_ever
 from rcclab.scheduler.queue import Job
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.endings import Endings, Reason, is_open, last_job
 from rcclab_analysis.results.files import DamagedRecordError, read_record
-from rcclab_analysis.results.jobs import job_log, last_allocation
+from rcclab_analysis.results.jobs import job_ending, job_log, last_allocation
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.pairs import complete_pairs
 from rcclab_analysis.results.plan import Plan
 from rcclab_analysis.results.reading import CellResults, Recorded, close, read_cell, read_records
-from rcclab_analysis.results.records import CellRecord
 
 State = Literal["pending", "running", "done", "failed", "interrupted", "unknown"]
+
+_LATE_SECONDS = 150.0
+"""How long a file may stay invisible. NFS caches what it knows of a folder for 60 s unless set otherwise."""
 
 
 class CellStatus(Struct, frozen=True, kw_only=True):
@@ -54,6 +57,7 @@ class Survey(Struct, frozen=True, kw_only=True):
     cancelled: tuple[str, ...] = ()
     unanswered: str | None = None
     """Why the jobs' states are not known."""
+    latest_job: str | None = None
 
     @property
     def finished(self) -> bool:
@@ -61,7 +65,7 @@ class Survey(Struct, frozen=True, kw_only=True):
 
     @property
     def backend(self) -> Backend:
-        return backend_of(next((cell.job for cell in self.cells if cell.job), None))
+        return backend_of(self.latest_job or next((cell.job for cell in self.cells if cell.job), None))
 
     @property
     def is_local(self) -> bool:
@@ -79,9 +83,11 @@ def survey(path: Path) -> Survey:
     if asked and endings.submitted.build:
         asked.insert(0, endings.submitted.build)
     asked = list(dict.fromkeys(asked))
-    known, unanswered = {}, None
+    known: dict[str, Job] = {}
+    unanswered = None
     try:
-        known = backend_of(asked[0]).jobs(folder, asked) if asked else {}
+        for backend, own in by_backend(asked).items():
+            known |= backend.jobs(folder, own)
     except CheckError as error:
         unanswered = str(error)
     surveyor = _Surveyor(folder, recorded.plan, endings, known, answered=unanswered is None)
@@ -93,6 +99,7 @@ def survey(path: Path) -> Survey:
         active_jobs=tuple(job for job in asked if job in known and known[job].active),
         cancelled=tuple(sorted(endings.cancelled)),
         unanswered=unanswered,
+        latest_job=next(reversed(endings.submitted.cells.values()), None),
     )
 
 
@@ -102,12 +109,15 @@ class _Surveyor:
         self._build = endings.submitted.build
 
     def settle(self, results: CellResults, job_id: str | None) -> tuple[CellResults, CellStatus]:
-        job = self._jobs.get(job_id or "")
+        job, late = self._jobs.get(job_id or ""), False
         if is_open(results.record, job_id) and self._answered and not (job and job.active):
             # Read it again: its driver may have finished between the first reading and Slurm's answer.
             results = read_cell(self._folder, results.cell)
-            if self._endings.needs_reason(results.record, job_id):
-                results = close(results, job_id, self._why_gone(results.record, job_id, job))
+            late = self._is_late(results, job_id, job)
+            if not late and self._endings.needs_reason(results.record, job_id):
+                results = close(results, job_id, self._why_gone(results, job_id, job))
+        elif results.unseen_runs and not (job and job.active):
+            late = self._is_late(results, job_id, job)
         cell, record = results.cell, results.record
         status = CellStatus(
             cell=cell.name,
@@ -115,8 +125,10 @@ class _Surveyor:
             state="unknown",
             job=job_id,
             pairs=complete_pairs(self._plan, results.runs),
-            max_pairs=cell.max_pairs,
+            max_pairs=max([cell.max_pairs, *(extension.max_pairs for extension in cell.extensions.values())]),
         )
+        if late:
+            return results, replace(status, state="running", detail="its job has ended, and its files are on their way")
         if job and job.active and is_open(record, job_id):
             return results, self._under_way(status, results, job)
         if record and record.state != "running" and (self._answered or last_job(record) == job_id):
@@ -134,6 +146,7 @@ class _Surveyor:
         if job.state.startswith(("PENDING", "REQUEUE")):
             building = self._build in self._jobs and self._jobs[self._build].active
             why = f"waiting for build job {self._build}" if building else job.reason
+            why += ", which waiting will not change: cancel it, and ask for less" * is_for_ever(why)
             return replace(status, state="pending", detail=f"requeued; {why}" if job.restarts else why)
         activity = None
         if record and record.state == "running" and last_job(record) == job.id:
@@ -142,20 +155,26 @@ class _Surveyor:
         detail = "" if job.state == "RUNNING" else job.state.lower()
         return replace(status, state="running", detail=detail, activity=activity, seconds_left=job.seconds_left)
 
-    def _why_gone(self, record: CellRecord | None, job_id: str | None, job: Job | None) -> Reason:
+    def _is_late(self, results: CellResults, job_id: str | None, job: Job | None) -> bool:
+        """Whether the driver has just closed records that a shared file system does not show here yet."""
+        record = results.record
+        unclosed = last_job(record) != job_id or (record is not None and record.state == "running")
+        if job_id is None or not (results.unseen_runs or (unclosed and not results.warnings)):
+            return False
+        ended = backend_of(job_id).ended_at(self._folder, job_id, job)
+        return ended is not None and abs(time.time() - ended) < _LATE_SECONDS
+
+    def _why_gone(self, results: CellResults, job_id: str | None, job: Job | None) -> Reason:
         if job_id is None:
-            return Reason("unknown", "it was never submitted")
-        on_record = self._endings.reason(record, job_id)
-        started = last_job(record) == job_id
-        if on_record and (job_id in self._endings.cancelled or (self._endings.build_failure and not started)):
-            return on_record
+            return Reason("unknown", "it was never submitted", "interrupted")
+        if reason := self._endings.own_reason(results.cell, results.record, job_id):
+            return reason
         if job and job.reason.startswith("Dependency") and self._build:
             return Reason("unknown", f"the build job did not succeed: see {job_log(self._folder.slurm, self._build)}")
-        if cause := cause_in_state(job):
+        ending = job_ending(self._folder, job_id)
+        if cause := cause_in_state(job) or (ending and ending.cause):
             return Reason.named(cause)
-        if on_record and on_record.cause != "unknown":
-            return on_record
-        return Reason("unknown", self._unexplained(job_id, started=started))
+        return Reason("unknown", self._unexplained(job_id, started=last_job(results.record) == job_id))
 
     def _unexplained(self, job_id: str, *, started: bool) -> str:
         log = job_log(self._folder.slurm, job_id)
@@ -187,5 +206,5 @@ def follow(path: Path, on_survey: Callable[[Survey], None] | None = None, timeou
         if timeout is not None and now - began >= timeout:
             raise TimeoutError(f"{path} has not finished after {timeout:g} s. Its jobs go on.")
         # The controller serves everyone, so the longer a sweep takes, the less often it is asked.
-        pause = 0.25 if state.is_local else min(0.5 + (now - began) / 30, 10)
+        pause = 0.25 if state.backend is LOCAL else min(0.5 + (now - began) / 30, 10)
         time.sleep(pause if timeout is None else min(pause, began + timeout - now))

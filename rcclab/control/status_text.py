@@ -1,14 +1,21 @@
 """The table of `rcclab status`."""
 
+import time
 from collections import Counter
 
 from msgspec.structs import replace
 
+from rcclab.cell.journal import Activity
 from rcclab.control.status import CellStatus, Survey
+from rcclab.scheduler.backends import backend_of
 from rcclab_analysis.grid import columns_of, grid
+from rcclab_analysis.report.cost import Cost, sweep_cost
+from rcclab_analysis.results.reading import CellResults
+from rcclab_analysis.results.records import Run
 from rcclab_analysis.wording import duration
 
 HEADINGS = ("cell", "nodes", "job", "state", "pairs", "now")
+_EVIDENCE_LINES = 6
 
 
 def status_rows(survey: Survey) -> list[tuple[str, ...]]:
@@ -40,25 +47,65 @@ def describe(cell: CellStatus) -> str:
     parts = [cell.detail]
     if now := cell.activity:
         step = f" {now.step}/{now.steps}" if now.steps else f" {now.step}"
-        parts += [f"{f'pair {now.pair}' if now.pair else 'smoke run'}, {now.arm}: {now.phase}{step * bool(now.step)}"]
+        parts.append(f"{_round(now)}, {now.arm}: {now.phase}{step * bool(now.step)}")
     if cell.seconds_left is not None:
         parts.append(f"{duration(cell.seconds_left)} left")
     return ", ".join(filter(None, parts))
 
 
+def used(survey: Survey) -> Cost:
+    return sweep_cost(survey.recorded, None if survey.unanswered else time.time())
+
+
 def footnotes(survey: Survey) -> list[str]:
     lines = list(survey.recorded.warnings)
     for results, status in zip(survey.recorded.cells, survey.cells, strict=True):
-        said = [*(results.record.notes if results.record else ()), *results.warnings]
+        notes = (*(results.record.notes if results.record else ()), *results.warnings)
+        lines += [f"{status.cell}: {note}" for note in notes]
         bad = [run for run in results.runs if run.status in ("failed", "invalid", "abandoned")]
-        said += [f"run {run.number} ({run.arm}) {run.status}, {run.cause}: {run.detail}" for run in bad]
-        if status.state == "failed" and bad and bad[-1] is results.runs[-1]:
-            said += [f"  {line}" for line in (*bad[-1].evidence[:3], *filter(None, [bad[-1].advice]))]
-        lines += [line if line.startswith("  ") else f"{status.cell}: {line}" for line in said]
+        explained = _unmended(results, status)
+        for run in bad:
+            lines += [_heading(results, run), *(_evidence(run) if run in explained else ())]
     cut_short = any(results.runs[-1].status == "abandoned" for results in survey.recorded.cells if results.runs)
     if survey.finished and (cut_short or any(status.state == "interrupted" for status in survey.cells)):
         lines.append("`rcclab resume` runs what is missing.")
+    if (cost := used(survey)).node_hours:
+        lines.append(f"Used{'' if survey.finished else ' so far'}: {cost}")
     return ["", *lines] if lines else []
+
+
+def failures(survey: Survey) -> list[str]:
+    """What someone who waited for the sweep must see: each failure that stands, with the workload's own error."""
+    lines: list[str] = []
+    shown: set[tuple[str, ...]] = set()
+    for results, status in zip(survey.recorded.cells, survey.cells, strict=True):
+        for run in _unmended(results, status):
+            if run.evidence and run.evidence not in shown:
+                shown.add(run.evidence)
+                lines += [_heading(results, run), *_evidence(run)]
+    return lines
+
+
+def _unmended(results: CellResults, status: CellStatus) -> list[Run]:
+    """Return the last run of each arm whose last run went wrong. In a race, such an arm has only dropped out."""
+    last = {run.arm: run for run in results.runs if run.purpose != "profiled"}
+    wrong = [run for run in last.values() if run.status in ("failed", "invalid")]
+    raced = any(run.purpose == "race" for run in results.runs)
+    return wrong[-1:] * (status.state == "failed") if raced else wrong
+
+
+def _heading(results: CellResults, run: Run) -> str:
+    return f"{results.cell.name}: run {run.number} ({run.arm}) {run.status}, {run.cause}: {run.detail}"
+
+
+def _evidence(run: Run) -> list[str]:
+    return [f"  {line}" for line in (*run.evidence[:_EVIDENCE_LINES], *filter(None, [run.advice]))]
+
+
+def _round(now: Activity) -> str:
+    if now.purpose == "timed":
+        return f"pair {now.pair}" if now.pair else "smoke run"
+    return f"round {now.round} of the race" if now.purpose == "race" else f"{now.purpose} run"
 
 
 def _table(body: list[tuple[str, ...]]) -> list[str]:
@@ -66,4 +113,5 @@ def _table(body: list[tuple[str, ...]]) -> list[str]:
 
 
 def _job(cell: CellStatus) -> str:
-    return "local" if (cell.job or "").startswith("local") else cell.job or ""
+    job = cell.job or ""
+    return job if backend_of(job).detached else job.partition("-")[0]

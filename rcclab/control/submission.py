@@ -1,46 +1,76 @@
 """Turn a checked sweep into a results folder and its jobs, and later finish or cancel it."""
 
 import os
+import shlex
 import shutil
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rcclab import jobs
 from rcclab.control.status import Survey, survey
-from rcclab.host.lock import locked
+from rcclab.host import logins
+from rcclab.host.lock import BusyError, holding
 from rcclab.launch import Launch, read_launch
 from rcclab.overlay.builds import follow_move, pin_arms, take_from_cache, unbuilt
 from rcclab.runtimes import runtime_named
 from rcclab.scheduler.arrays import job_name
 from rcclab.scheduler.backend import Backend, Work
-from rcclab.scheduler.backends import LOCAL, SLURM
+from rcclab.scheduler.backends import HERE, LOCAL, SLURM, by_backend
+from rcclab.scheduler.sbatch import LostAnswerError
 from rcclab.sweep import Sweep, load
 from rcclab.version import __version__
 from rcclab_analysis.errors import CheckError, InputError
-from rcclab_analysis.results.files import write_record, write_whole
-from rcclab_analysis.results.jobs import latest_jobs, record_cancellation
+from rcclab_analysis.results.endings import last_job
+from rcclab_analysis.results.files import listed, write_record, write_whole
+from rcclab_analysis.results.jobs import Submission, latest_jobs, record_cancellation
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
-from rcclab_analysis.results.reading import read_plan
+from rcclab_analysis.results.reading import read_cell, read_plan
 
 _UNDO_SECONDS = 60
 
 
+class UnfinishedSubmitError(CheckError):
+    """A submit broke off, and jobs of it may be in the queue. The results folder is kept, so that they can be found."""
+
+
+def load_for_submit(
+    path: str | os.PathLike[str], *, only: Sequence[str], overrides: Sequence[str], local: bool, here: bool = False
+) -> Sweep:
+    """Load a sweep, with the command that would submit it again in its plan."""
+    if local and here:
+        raise InputError("a sweep runs either on this machine or in this allocation. Choose --local or --here.")
+    only, overrides = as_list(only), as_list(overrides)
+    sweep = load(path, only=only, overrides=overrides)
+    rerun = ["rcclab", "submit", os.fspath(path), *["--local"] * local, *["--here"] * here]
+    rerun += [*(f"--only={name}" for name in only), *(f"--set={logins.conceal(setting)}" for setting in overrides)]
+    caveats = runtime_named(sweep.launch.runtime).caveats(sweep.launch.container)
+    return replace(sweep, plan=replace(sweep.plan, rerun=tuple(rerun)), warnings=(*sweep.warnings, *caveats))
+
+
+def as_list(texts: Sequence[str]) -> Sequence[str]:
+    """Treat a single string as a list of one, not as a sequence of letters."""
+    return [texts] if isinstance(texts, str) else texts
+
+
 def default_out(plan: Plan) -> Path:
-    return Path("results", f"{job_name(plan).removeprefix('rcclab-')}-{time.strftime('%Y%m%d-%H%M%S')}")
+    name = os.fsdecode(job_name(plan).removeprefix("rcclab-").encode())  # The locale may lack its characters.
+    return Path("results", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
 
 
-def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False) -> Folder:
-    """Make the results folder and submit its jobs. If that fails, no job and no folder is left."""
+def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False, here: bool = False) -> Folder:
+    """Make the results folder and submit its jobs.
+
+    If that fails, no job and no folder is left, unless the error is an UnfinishedSubmitError.
+    """
     folder = Folder(out.expanduser().resolve())
-    _check_secrets(sweep.launch)
+    backend = LOCAL if on_this_machine else HERE if here else SLURM
     _check_unused(folder)
-    backend = LOCAL if on_this_machine else SLURM
-    backend.check(folder, sweep.launch, sweep.plan.cells)
+    check_cells(backend, folder, sweep.launch, sweep.plan.cells)
     existed = folder.path.exists()
     try:
         folder.submissions.mkdir(parents=True)  # Of two submits to one folder, only one gets past this.
@@ -48,68 +78,149 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False) -> Folder:
         raise InputError(f"another submit has just taken {folder.path}. Choose another --out.") from None
     plan = replace(sweep.plan, created=time.time(), rcclab_version=__version__)
     try:
-        launch = pin_arms(folder, sweep.launch)
-        write_whole(folder.sweep, sweep.text.encode())
-        write_record(folder.launch, launch)
-        write_record(folder.plan, plan)
-        _submit(backend, folder, plan, launch, plan.cells)
+        with submitting(folder):
+            launch = pin_arms(folder, sweep.launch)
+            write_whole(folder.sweep, sweep.text.encode())
+            write_record(folder.launch, launch)
+            write_record(folder.plan, plan)
+            submit_cells(backend, folder, plan, launch, plan.cells)
+    except UnfinishedSubmitError:
+        raise
     except BaseException:
-        _undo(backend, folder, plan, keep_folder=existed)
+        shutil.rmtree(folder.path, ignore_errors=True)
+        if existed:
+            folder.path.mkdir(exist_ok=True)
         raise
     return folder
 
 
-def resume(path: Path) -> list[Cell]:
+def resume(path: Path, *, here: bool = False) -> list[Cell]:
     """Submit the cells that still need runs and have no job, and return them."""
     from rcclab_analysis.verdict.schedule import next_round
 
     folder = Folder(path.expanduser().resolve())
-    plan, launch = read_plan(folder), read_launch(folder)
-    with locked(folder.submissions / "lock"):
-        state = _answered(survey(folder.path))
+    read_plan(folder)  # Refuse any other folder before the lock writes to it.
+    with submitting(folder):
+        launch, state = read_launch(folder), answered_survey(folder)
+        plan = state.recorded.plan
         missing = [
             results.cell
             for results, status in zip(state.recorded.cells, state.cells, strict=True)
             if not status.active and next_round(plan, results.cell, results.runs)
         ]
         if missing:
-            _check_secrets(launch)
-            state.backend.check(folder, launch, missing)
+            backend = next_backend(state, here=here)
+            if state.active_jobs and not (backend.detached and state.backend.detached):
+                raise InputError(f"{path} is still running. Wait for it, or `rcclab cancel` it first.")
+            check_cells(backend, folder, launch, missing)
             follow_move(folder, launch)
-            _submit(state.backend, folder, plan, launch, missing, after=state.active_jobs)
+            submit_cells(backend, folder, plan, launch, missing, after=state.active_jobs)
     return missing
 
 
 def cancel(path: Path) -> list[str]:
     """Ask the sweep's jobs to end, and return their ids. Finished runs stay."""
-    folder = Folder(path)
-    state = _answered(survey(path))
-    if state.active_jobs:
-        state.backend.cancel(state.active_jobs, state.recorded.plan)
+    folder = Folder(path.expanduser().resolve())
+    state = answered_survey(folder)
+    for backend, ids in by_backend(state.active_jobs).items():
+        backend.cancel(ids, state.recorded.plan)
         with suppress(OSError):
-            record_cancellation(folder, state.active_jobs)
-    return list(state.active_jobs)
+            record_cancellation(folder, ids)
+    try:
+        with submitting(folder):  # A job that is being submitted just now looks like a stray.
+            return [*state.active_jobs, *state.backend.cancel_strays(folder)]
+    except (CheckError, OSError):
+        if any(cell.job is None for cell in state.cells):
+            raise
+        return list(state.active_jobs)
 
 
-def _answered(state: Survey) -> Survey:
+@contextmanager
+def submitting(folder: Folder) -> Iterator[None]:
+    """Let one process at a time submit for a folder, so that no cell is queued twice."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(folder.submissions, brief=True, name="lock"))
+        except BusyError as error:
+            raise CheckError(f"{error} is submitting for {folder.path}. Try again when it has ended.") from None
+        yield
+
+
+def answered_survey(folder: Folder) -> Survey:
+    state = survey(folder.path)
     if state.unanswered:
         raise CheckError(f"{state.unanswered} Nothing was changed.")
     return state
 
 
-def _submit(
-    backend: Backend, folder: Folder, plan: Plan, launch: Launch, cells: Sequence[Cell], after: Sequence[str] = ()
-) -> None:
-    take_from_cache(folder, launch)
-    run_build = jobs.run_build if unbuilt(folder, launch) else None
-    backend.start(Work(folder, plan, launch, cells, jobs.run_cell, run_build, after))
+def next_backend(state: Survey, *, here: bool) -> Backend:
+    """A sweep goes on where it last ran. One that ran with `--here` is queued if this shell holds no allocation."""
+    if here:
+        return HERE
+    return SLURM if state.backend is HERE and not HERE.is_available() else state.backend
 
 
-def _check_secrets(launch: Launch) -> None:
+def check_cells(backend: Backend, folder: Folder, launch: Launch, cells: Sequence[Cell]) -> None:
+    """Raise InputError for whatever would keep the cells from starting. It changes nothing."""
     if missing := [name for name in launch.secrets if not os.environ.get(name)]:
         raise InputError(
             f"the secret {missing[0]} is not set here. Export it, or take it out of the sweep's `secrets`."
         )
+    logins.restore(launch.login_files)
+    logins.reveal(repr([launch.cells[cell.index] for cell in cells]))
+    backend.check(folder, launch, cells)
+
+
+def submit_cells(
+    backend: Backend, folder: Folder, plan: Plan, launch: Launch, cells: Sequence[Cell], after: Sequence[str] = ()
+) -> None:
+    """Submit all of the cells or none. The caller holds the folder with `submitting`."""
+    take_from_cache(folder, launch)
+    for cell in cells:
+        files = folder.cell(cell.index, cell.name)
+        files.path.mkdir(parents=True, exist_ok=True)  # So that it can be listed: see `listed`.
+        files.stopped.unlink(missing_ok=True)
+    folder.build(0).parent.mkdir(exist_ok=True)
+    if folder.slurm.exists():
+        backend.cancel_strays(folder)
+    before, records = latest_jobs(folder), listed(folder.submissions)
+    run_build = jobs.run_build if unbuilt(folder, launch) else None
+    try:
+        backend.start(Work(folder, plan, launch, cells, jobs.run_cell, run_build, after))
+    except BaseException as error:
+        try:
+            withdrawn = _withdraw(backend, folder, plan, before)
+        except CheckError:
+            withdrawn = None
+        if withdrawn is None or isinstance(error, LostAnswerError):
+            place = shlex.quote(_shortest(folder.path))
+            raise UnfinishedSubmitError(
+                f"{str(error) or 'The submit was interrupted.'}\nSome of the sweep's jobs may be in the queue. Once "
+                f"Slurm answers, `rcclab resume {place}` submits the rest, and `rcclab cancel {place}` ends them all."
+            ) from None
+        if not any(last_job(read_cell(folder, cell).record) in withdrawn for cell in cells):
+            for name in listed(folder.submissions) - records:
+                (folder.submissions / name).unlink(missing_ok=True)
+        raise
+
+
+def _withdraw(backend: Backend, folder: Folder, plan: Plan, before: Submission) -> list[str]:
+    """Cancel the jobs that were submitted since `before`, and return their ids once they have ended."""
+    now, earlier = latest_jobs(folder), {before.build, *before.cells.values()}
+    ids = [job for job in dict.fromkeys([now.build, *now.cells.values()]) if job and job not in earlier]
+    if ids:
+        backend.cancel(ids, plan)
+        record_cancellation(folder, ids)
+    ending = [*ids, *backend.cancel_strays(folder)]
+    # A job that has started would write its log, and so make a removed folder again.
+    deadline = time.monotonic() + _UNDO_SECONDS
+    while time.monotonic() < deadline and any(job.active for job in backend.jobs(folder, ending).values()):
+        time.sleep(0.25)
+    return ids
+
+
+def _shortest(path: Path) -> str:
+    return min(os.path.relpath(path), str(path), key=len)
 
 
 def _check_unused(folder: Folder) -> None:
@@ -119,29 +230,3 @@ def _check_unused(folder: Folder) -> None:
         )
     if folder.path.exists() and (not folder.path.is_dir() or any(folder.path.iterdir())):
         raise InputError(f"{folder.path} exists and is not an empty folder. Choose another --out.")
-
-
-def _undo(backend: Backend, folder: Folder, plan: Plan, *, keep_folder: bool) -> None:
-    submitted = latest_jobs(folder)
-    if ids := [*filter(None, [submitted.build]), *submitted.cells.values()]:
-        backend.cancel(ids, plan)
-    # Wait for them to end: a job that has started would write its log, and so make the folder again.
-    deadline = time.monotonic() + _UNDO_SECONDS
-    with suppress(CheckError):
-        while time.monotonic() < deadline and any(job.active for job in backend.jobs(folder, ids).values()):
-            time.sleep(0.25)
-    shutil.rmtree(folder.path, ignore_errors=True)
-    if keep_folder:
-        folder.path.mkdir(exist_ok=True)
-
-
-def load_for_submit(
-    path: str | os.PathLike[str], *, only: Sequence[str], overrides: Sequence[str], local: bool
-) -> Sweep:
-    """Load a sweep, with the command that would submit it again in its plan."""
-    only, overrides = ([texts] if isinstance(texts, str) else texts for texts in (only, overrides))
-    sweep = load(path, only=only, overrides=overrides)
-    rerun = ["rcclab", "submit", os.fspath(path), *["--local"] * local]
-    rerun += [*(f"--only={name}" for name in only), *(f"--set={setting}" for setting in overrides)]
-    caveats = runtime_named(sweep.launch.runtime).caveats(sweep.launch.container)
-    return replace(sweep, plan=replace(sweep.plan, rerun=tuple(rerun)), warnings=(*sweep.warnings, *caveats))

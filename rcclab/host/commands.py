@@ -1,5 +1,6 @@
 """Run a short command, and return what it printed."""
 
+import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,7 +42,7 @@ def attempt(
     """
     try:
         return subprocess.run(
-            argv,
+            [for_exec(str(word)) for word in argv],
             env=env,
             cwd=cwd,
             input=stdin if isinstance(stdin, str) else None,
@@ -72,6 +73,15 @@ def output(
 def complaint(done: subprocess.CompletedProcess[str]) -> str:
     """Return what a failed command said, or its exit code if it said nothing."""
     return done.stderr.strip() or (done.stdout or "").strip() or f"exit code {done.returncode}"
+
+
+def for_exec(text: str) -> str:
+    """Return text that can be an argument or a variable in any locale. What the locale lacks travels as UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
 
 
 def _name(argv: Argv) -> str:

@@ -10,6 +10,7 @@ from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.plan import Cell, Plan
 
 DEFAULT_MAX_ARRAY_SIZE = 1001
+MEMORY_OPTIONS = frozenset(["mem", "mem-per-cpu", "mem-per-gpu"])
 
 Directives = dict[str, str]
 """sbatch's long options, without their dashes. An empty value is a bare flag."""
@@ -65,6 +66,7 @@ def directives(name: str, nodes: int, options: SlurmOptions, directory: str) -> 
         "nodelist": options.nodelist,
         "exclude": options.exclude,
         "exclusive": "" if options.exclusive else None,
+        "mem": "0" if asks_for_all_memory(options) else None,
         "gpus-per-node": str(options.gpus_per_node) if options.gpus_per_node else None,
         "chdir": directory,
         "export": "ALL",  # Secrets travel in the job's environment.
@@ -72,6 +74,11 @@ def directives(name: str, nodes: int, options: SlurmOptions, directory: str) -> 
         "signal": "B:URG@90",
     }
     return {key: value for key, value in chosen.items() if value is not None} | dict(options.directives)
+
+
+def asks_for_all_memory(options: SlurmOptions) -> bool:
+    """`--exclusive` grants all of a node's CPUs, but only the memory that is asked for. The user's own choice wins."""
+    return options.exclusive and not MEMORY_OPTIONS & dict(options.directives).keys()
 
 
 def check_folder_name(folder: Path) -> None:

@@ -10,6 +10,9 @@ from rcclab.scheduler.queue import Job
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
 
+CELL_FAILED = 3
+"""The exit code of a job whose driver ended in good order, with a cell that failed."""
+
 
 class Work(NamedTuple):
     """What a back end is asked to run. The functions come from the caller, so that scheduler/ need not import them."""
@@ -48,6 +51,17 @@ class Backend(ABC):
     @abstractmethod
     def cancel(self, ids: Sequence[str], plan: Plan) -> None:
         """Ask the jobs to end, without waiting for them."""
+
+    def withdraw(self, ids: Sequence[str], plan: Plan) -> None:  # noqa: B027
+        """Cancel those of the jobs that still wait in a queue."""
+
+    def cancel_strays(self, folder: Folder) -> list[str]:
+        """Cancel the folder's jobs whose submission broke off, and return their ids."""
+        return []
+
+    def ended_at(self, folder: Folder, job_id: str, job: Job | None) -> float | None:
+        """Return when a job ended, if its driver got to close its records on another machine."""
+        return None
 
     @abstractmethod
     def fanout(self, launch: Launch, cell: Cell, job: str | None) -> Fanout:

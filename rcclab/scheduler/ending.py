@@ -4,9 +4,6 @@ import re
 from collections.abc import Sequence
 
 from rcclab.scheduler.queue import Job
-from rcclab_analysis.results.jobs import START_MARK as START_MARK
-from rcclab_analysis.results.jobs import cause_in_messages as cause_in_messages
-from rcclab_analysis.results.jobs import last_allocation as last_allocation
 
 _NO_ANSWER = re.compile(
     r"Unable to contact slurm controller|"

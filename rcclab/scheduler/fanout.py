@@ -67,7 +67,8 @@ class Step:
             key.data[:] = rest[-_LONGEST_LINE:]
             for line in filter(None, lines):
                 try:
-                    events.append(self._decoder.decode(line))
+                    # A wrapper of srun may have left its last line open.
+                    events.append(self._decoder.decode(line[max(line.find(b'{"'), 0) :]))
                 except (msgspec.MsgspecError, UnicodeDecodeError):
                     self.messages.append(line.decode(errors="replace"))
             if not chunk:
@@ -137,19 +138,23 @@ class LocalFanout(Fanout):
 class SlurmFanout(Fanout):
     """The Slurm job that this process runs in."""
 
-    def __init__(self, seconds: float) -> None:
-        """`seconds` is the time that was asked for, which is used until Slurm says what is really left."""
+    def __init__(self, seconds: float, job: str | None = None, nodes: Sequence[str] = ()) -> None:
+        """`seconds` is the time that was asked for, which is used until Slurm says what is really left.
+
+        Under `--here`, `job` is the sweep's own name for its work, and `nodes` is the cell's part of the allocation.
+        """
         env = os.environ
         self._raw_job = env["SLURM_JOB_ID"]
         in_array = "SLURM_ARRAY_JOB_ID" in env
-        self.job = f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}" if in_array else self._raw_job
-        self.allocation = f"{self.job}.{env.get('SLURM_RESTART_COUNT', '0')}"
-        self.nodes = tuple(queue.hostnames(env["SLURM_JOB_NODELIST"]))
+        self.job = job or (f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}" if in_array else self._raw_job)
+        self.allocation = f"here-{owner_name()}" if job else f"{self.job}.{env.get('SLURM_RESTART_COUNT', '0')}"
+        self.nodes = tuple(nodes or queue.hostnames(env["SLURM_JOB_NODELIST"]))
+        self._chosen = [f"--nodelist={','.join(nodes)}"] if nodes else []
         self._deadline = time.monotonic() + seconds
         self._addresses: dict[str, str] = {}
 
     def start(self, argv: Sequence[str], mpi: str | None = None) -> Step:
-        return Step([([*srun_command(len(self.nodes), mpi), *argv], os.environ)])
+        return Step([([*srun_command(len(self.nodes), mpi), *self._chosen, *argv], os.environ)])
 
     def address(self, node: str) -> str:
         if node not in self._addresses:
@@ -161,7 +166,7 @@ class SlurmFanout(Fanout):
 
     def seconds_left(self) -> float:
         with suppress(CheckError):
-            if job := queue.jobs([self.job]).get(self.job):
+            if job := queue.jobs([self._raw_job]).get(self._raw_job):
                 self._deadline = time.monotonic() + (float("inf") if job.seconds_left is None else job.seconds_left)
         return self._deadline - time.monotonic()
 

@@ -1,14 +1,67 @@
-"""Whether a request can ever be met. Slurm leaves one for more nodes than exist pending for ever, with no error."""
+"""Whether a request can ever be met. Slurm accepts many that cannot, and leaves them pending for ever."""
 
+import os
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rcclab.launch import SlurmOptions
-from rcclab.scheduler.queue import Node, hostnames
-from rcclab_analysis.wording import counted
+from rcclab.scheduler import queue
+from rcclab.scheduler.arrays import asks_for_all_memory
+from rcclab.scheduler.queue import Node, Partition, hostnames
+from rcclab.units import parse_size
+from rcclab_analysis.wording import counted, duration
+
+_NEVER = re.compile(r"PartitionTimeLimit|MaxMemPerLimit|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)\w*")
+
+
+class Cluster(NamedTuple):
+    nodes: Sequence[Node]
+    partitions: Sequence[Partition]
+    default: str | None = None
+    """Where a job that names no partition goes. None if the site's submit plugin may choose."""
+
+
+def ask_cluster() -> Cluster:
+    partitions = queue.partitions()
+    routed = queue.config().get("JobSubmitPlugins", "(null)") != "(null)"
+    default = None if routed else next((partition.name for partition in partitions if partition.default), None)
+    return Cluster(queue.nodes(), partitions, os.environ.get("SBATCH_PARTITION") or default)
+
+
+def never_starts(count: int, options: SlurmOptions, cluster: Cluster) -> str | None:
+    """Say why the job could never start, and what to change. It can if any of its partitions takes it."""
+    if why := misfit(count, options, cluster.nodes):
+        return why
+    reasons = [
+        misfit(count, replace(options, partition=partition.name), cluster.nodes) or _limit(count, options, partition)
+        for partition in _partitions(options, cluster)
+    ]
+    return reasons[0] if reasons and all(reasons) else None
+
+
+def is_for_ever(pending_reason: str) -> bool:
+    """Whether a job that waits for this reason goes on waiting until someone changes the job or the limit."""
+    return _NEVER.fullmatch(pending_reason) is not None
+
+
+def within_memory_limit(options: SlurmOptions, cluster: Cluster) -> SlurmOptions:
+    """Ask for the partition's limit in place of `--mem=0`, which Slurm does not lower to it."""
+    limits = [
+        (_most_memory(node, partition), node.memory)
+        for partition in _partitions(options, cluster)
+        for node in cluster.nodes
+        if partition.name in node.partitions and node.gpus >= (options.gpus_per_node or 0)
+    ]
+    if asks_for_all_memory(options) and any(limit < memory for limit, memory in limits):
+        return replace(options, directives=(*options.directives, ("mem", f"{min(limits)[0]}M")))
+    return options
 
 
 def misfit(count: int, options: SlurmOptions, nodes: Sequence[Node]) -> str | None:
-    """Say why `count` nodes can never be had. Nodes that are down count, since they may come back."""
+    """Say why `count` such nodes can never be had. Nodes that are down count, since they may come back."""
     partitions = options.partition.split(",") if options.partition else []
     known = sorted({partition for node in nodes for partition in node.partitions})
     if partitions and not set(partitions) & set(known):
@@ -21,8 +74,58 @@ def misfit(count: int, options: SlurmOptions, nodes: Sequence[Node]) -> str | No
         for node in nodes
         if node.name not in excluded and (not partitions or set(partitions) & set(node.partitions))
     ]
+    place = f"partition {options.partition}" if partitions else "the cluster"
     if len(usable) < count:
-        place = f"partition {options.partition}" if partitions else "the cluster"
         left = " that are not excluded" if excluded else ""
         return f"it needs {counted(count, 'node')}, and {place} has {len(usable)}{left}. Ask for fewer, or elsewhere"
+    for unit, wanted, amounts in (
+        ("GPUs", options.gpus_per_node or 0, [node.gpus for node in usable]),
+        ("CPUs", _cpus(options), [node.cpus for node in usable]),
+        ("MiB of memory", _mebibytes(options, "mem"), [node.memory for node in usable]),
+    ):
+        # A site that declares no GPUs at all is left to Slurm, whose refusal gets its own advice.
+        if any(amounts) and (enough := sum(amount >= wanted for amount in amounts)) < count:
+            return (
+                f"it needs {counted(count, 'node')} with {wanted} {unit}, and {place} has {enough or 'none'} "
+                f"(the largest has {max(amounts)}). Ask for less under `slurm:`, or elsewhere"
+            )
     return None
+
+
+def _partitions(options: SlurmOptions, cluster: Cluster) -> list[Partition]:
+    names = (options.partition or cluster.default or "").split(",")
+    return [partition for partition in cluster.partitions if partition.name in names]
+
+
+def _most_memory(node: Node, partition: Partition) -> int:
+    limits = (node.memory, partition.max_memory, (partition.max_memory_per_cpu or 0) * node.cpus)
+    return min(filter(None, limits), default=0)
+
+
+def _limit(count: int, options: SlurmOptions, partition: Partition) -> str | None:
+    def exceeded(limit: str, key: str) -> str:
+        return f"partition {partition.name} allows {limit}. Change `{key}`, or choose another `slurm.partition`"
+
+    if (memory := _mebibytes(options, "mem")) > (partition.max_memory or memory):
+        return exceeded(f"{partition.max_memory} MiB of memory a node", "mem")
+    if (cpus := _cpus(options)) > (partition.max_cpus or cpus):
+        return exceeded(f"{partition.max_cpus} CPUs a node", "cpus-per-task")
+    if options.qos:  # A QOS may lift the other limits. Then the job's pending reason tells.
+        return None
+    if count > (partition.max_nodes or count):
+        return exceeded(f"at most {counted(partition.max_nodes or 0, 'node')} a job", "nodes")
+    if count < partition.min_nodes:
+        return exceeded(f"no fewer than {partition.min_nodes} nodes a job", "nodes")
+    if partition.max_seconds and options.seconds > partition.max_seconds and "time-min" not in dict(options.directives):
+        return exceeded(f"{duration(partition.max_seconds)}, and it asks for {duration(options.seconds)}", "time")
+    return None
+
+
+def _cpus(options: SlurmOptions) -> int:
+    asked = (value for key, value in options.directives if key in ("cpus-per-task", "mincpus"))
+    return max((int(value) for value in asked if value.isdecimal()), default=0)
+
+
+def _mebibytes(options: SlurmOptions, key: str) -> int:
+    text = dict(options.directives).get(key, "0")
+    return int(text) if text.isdecimal() else (parse_size(text) or 0) >> 20

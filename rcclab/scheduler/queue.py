@@ -10,15 +10,17 @@ import functools
 import importlib.util
 import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from rcclab.scheduler import queue_commands, queue_pyslurm
-from rcclab.scheduler.queue_records import Job, Listing, Node, SlurmUnavailableError
+from rcclab.scheduler.hostlist import hostnames
+from rcclab.scheduler.queue_records import Job, Listing, Node, Partition, SlurmUnavailableError
 from rcclab_analysis.errors import InputError
 
-__all__ = ["Job", "Node", "SlurmUnavailableError", "accounted", "config", "hostnames", "jobs", "nodes"]
+__all__ = ["Job", "Node", "Partition", "SlurmUnavailableError", "hostnames"]
 
 _Answer = TypeVar("_Answer")
 
@@ -45,9 +47,18 @@ def nodes(names: Iterable[str] | None = None) -> list[Node]:
     return [known[name] for name in wanted]
 
 
-def hostnames(nodelist: str) -> list[str]:
-    """Spell out a node list such as `n[1-2,4]`."""
-    return queue_commands.hostnames(nodelist) if nodelist else []
+def partitions() -> list[Partition]:
+    return queue_commands.partitions()
+
+
+def jobs_logging_to(folder: Path) -> list[str]:
+    """Return the numbers of this user's active jobs and arrays whose output goes to `folder`."""
+    return queue_commands.jobs_logging_to(folder)
+
+
+def end_time(job: str) -> float | None:
+    """Return when a job ended, in seconds since the epoch, if the controller still knows."""
+    return queue_commands.end_time(job)
 
 
 def config() -> dict[str, str]:

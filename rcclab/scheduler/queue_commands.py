@@ -1,21 +1,33 @@
-"""Ask Slurm through its commands, in text formats that hold across releases."""
+"""Ask Slurm through its commands, in text formats that hold across releases. Any of them may be a site's wrapper."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from rcclab.host import commands
-from rcclab.scheduler.queue_records import Job, Listing, Node, SlurmUnavailableError, elements, exit_code
+from rcclab.scheduler.queue_records import Job, Listing, Node, Partition, SlurmUnavailableError, elements, exit_code
 from rcclab.units import parse_slurm_time
-from rcclab_analysis.errors import InputError
 
 TIMEOUT_SECONDS = 45.0
+NO_CONTACT = re.compile(
+    r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|Communication|"
+    r"Connection (?:refused|reset|timed out)|Transport endpoint|Unexpected message|Message (?:send|receive) failure|"
+    r"backup controller in standby|persistent connection"
+)
+"""How Slurm's commands say that a request or its answer did not get through."""
 
 # These set a default filter or format, such as SQUEUE_PARTITION, under which a live job would seem gone.
-_PREFERENCES = ("SQUEUE_", "SACCT_", "SCONTROL_", "SLURM_TIME_FORMAT")
+_PREFERENCES = ("SQUEUE_", "SACCT_", "SCONTROL_", "SCANCEL_")
 _QUEUE_FIELDS = "JobID:|,JobArrayID:|,State:|,NodeList:|,RestartCnt:|,TimeLeft:|,exit_code:|,Reason:"
 _ACCOUNT_FIELDS = "JobIDRaw,JobID,State,NodeList,ExitCode"
+_JOB = r" *(\d+) *\| *(\d+(?:_[^|\s]+)?) *\|"
+_QUEUE_ROW = re.compile(_JOB + r" *([A-Z_]+) *\|([^|\n]*)\| *(\d+) *\|([^|\n]*)\| *([\d:]+) *\|(.*)")
+_ACCOUNT_ROW = re.compile(_JOB + r"([A-Z_]+[^|\n]*)\|([^|\n]*)\|(\d+:\d+)")
+_OTHER_FORMAT = re.compile(r"(?m)^ *\d+(?:_\S+)?(?:[ |].*)?[ |](?:PD|R|CG|PENDING|RUNNING|COMPLETING)(?:[ |].*)?$")
+_COLOURS = re.compile(r"\x1b(?:\[[0-9;]*[A-Za-z]|\(B)")
+_FAILURE = re.compile(rf"(?m)^(?:slurm_load_\w+ error|s\w+: fatal|s\w+: error: .*(?:{NO_CONTACT.pattern})).*")
 _RESTARTED = ("REQUEUED", "NODE_FAIL", "PREEMPTED")
 
 
@@ -33,34 +45,52 @@ def nodes() -> list[Node]:
     return read_nodes(output_of(["scontrol", "--all", "--oneliner", "show", "nodes"]))
 
 
-def hostnames(nodelist: str) -> list[str]:
-    names = output_of(["scontrol", "show", "hostnames", "--", nodelist], empty_on="Invalid hostlist").split()
-    if not names:
-        raise InputError(f"{nodelist!r} is not a Slurm node list. Write one as in gpu[01-04,07].")
-    return names
+def partitions() -> list[Partition]:
+    lines = _records(output_of(["scontrol", "--all", "--oneliner", "show", "partitions"]), "PartitionName")
+    settings = config()
+    return [_partition(fields, settings) for fields in lines]
+
+
+def jobs_logging_to(folder: Path) -> list[str]:
+    argv = ["squeue", "--noheader", "--all", f"--user={os.getuid()}", "--Format=ArrayJobID:|,STDOUT:"]
+    path = os.fsencode(folder).decode(errors="replace")
+    # Releases differ in whether they print the path as it was given, with each % doubled.
+    rows = re.findall(r"(?m)(\d+)\|(/.*)/[^/]*$", output_of(argv))
+    return list(dict.fromkeys(number for number, place in rows if place in (path, path.replace("%", "%%"))))
+
+
+def end_time(job: str) -> float | None:
+    argv = ["squeue", "--noheader", "--all", "--states=all", f"--jobs={job}", "--Format=State:|,EndTime:"]
+    found = re.search(r"[A-Z]\|(\d{10,})", output_of(argv, empty_on="Invalid job id specified"))
+    return float(found[1]) if found else None
 
 
 def config() -> dict[str, str]:
     return dict(re.findall(r"(?m)^(\w\S*) += (.*?) *$", output_of(["scontrol", "show", "config"])))
 
 
-def output_of(argv: Sequence[str], *, empty_on: str | None = None) -> str:
-    """Run a query. A failure whose message contains `empty_on` gives no output, and any other is raised."""
+def output_of(argv: Sequence[str], *, empty_on: str | None = None, timeout: float | None = None) -> str:
+    """Run one of Slurm's commands. A failure whose message contains `empty_on` gives no output. Any other raises."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     env["SLURM_BITSTR_LEN"] = "0"  # Or a long list of array indexes is cut short.
+    env["SLURM_TIME_FORMAT"] = "%s"
+    timeout = timeout or TIMEOUT_SECONDS
     try:
-        done = commands.attempt(argv, env=env, timeout=TIMEOUT_SECONDS)
+        done = commands.attempt(argv, env=env, timeout=timeout)
     except commands.CommandNotFoundError as error:
         raise SlurmUnavailableError(f"{error}. Use a login node of the cluster, or load its Slurm module.") from None
     except commands.CommandTimeoutError:
         raise SlurmUnavailableError(
-            f"Slurm did not answer {argv[0]} within {TIMEOUT_SECONDS:g} s. Check `scontrol ping`, and try again."
+            f"Slurm did not answer {argv[0]} within {timeout:g} s. Check `scontrol ping`, and try again."
         ) from None
-    if done.returncode == 0:
-        return done.stdout
-    if empty_on and empty_on in done.stderr:
+    printed = _COLOURS.sub("", f"{done.stderr}\n{done.stdout}")
+    # A wrapper that prints something afterwards loses the exit code, and no answer would pass for an empty queue.
+    failure = _FAILURE.search(printed)
+    if done.returncode == 0 and not failure:
+        return _COLOURS.sub("", done.stdout)
+    if empty_on and empty_on in printed:
         return ""
-    said = commands.complaint(done).splitlines()[-1]
+    said = failure[0] if failure else commands.complaint(done).splitlines()[-1]
     raise SlurmUnavailableError(f"Slurm did not answer {argv[0]} ({said}). Check `scontrol ping`, and try again.")
 
 
@@ -78,7 +108,7 @@ def read_queue(text: str) -> Listing:
                 exit_code=exit_code(status),
             ),
         )
-        for number, job_id, state, nodelist, restarts, left, status, reason in _rows(text, 8)
+        for number, job_id, state, nodelist, restarts, left, status, reason in _rows(text, _QUEUE_ROW)
         for element in elements(job_id)
     ]
 
@@ -87,7 +117,7 @@ def read_accounts(text: str) -> Listing:
     """Read sacct's rows: one for each start of a job, the oldest first."""
     latest: dict[str, tuple[str, Job]] = {}
     restarts: Counter[str] = Counter()
-    for number, job_id, words, nodelist, status in _rows(text, 5):
+    for number, job_id, words, nodelist, status in _rows(text, _ACCOUNT_ROW):
         state = words.split()[0]
         for element in elements(job_id):
             nodes = "" if nodelist == "None assigned" else nodelist
@@ -98,12 +128,38 @@ def read_accounts(text: str) -> Listing:
 
 
 def read_nodes(text: str) -> list[Node]:
-    return [_node(line) for line in text.splitlines() if line.startswith("NodeName=")]
+    return [_node(fields) for fields in _records(text, "NodeName")]
 
 
-def _node(line: str) -> Node:
-    # The first of each key counts, since free text such as Reason comes last and may hold anything.
-    fields = {key: value for key, value in reversed(re.findall(r"(\w+)=(\S*)", line)) if value != "(null)"}
+def _records(text: str, first_key: str) -> list[dict[str, str]]:
+    """Read scontrol's lines. The first of each key counts, since free text such as Reason comes last."""
+    return [
+        {key: value for key, value in reversed(re.findall(r"(\w+)=(\S*)", line)) if value != "(null)"}
+        for line in re.findall(rf"{first_key}=\S+ .*\bState=.*", text)
+    ]
+
+
+def _partition(fields: Mapping[str, str], config: Mapping[str, str]) -> Partition:
+    limits_memory = _number(fields, "MaxMemPerNode") or _number(fields, "MaxMemPerCPU")
+    memory = fields if limits_memory else config
+    return Partition(
+        name=fields["PartitionName"],
+        default=fields.get("Default") == "YES",
+        state=fields["State"],
+        min_nodes=_number(fields, "MinNodes") or 0,
+        max_nodes=_number(fields, "MaxNodes"),
+        max_seconds=parse_slurm_time(fields.get("MaxTime", "")),
+        max_cpus=_number(fields, "MaxCPUsPerNode"),
+        max_memory=_number(memory, "MaxMemPerNode"),
+        max_memory_per_cpu=_number(memory, "MaxMemPerCPU"),
+    )
+
+
+def _number(fields: Mapping[str, str], key: str) -> int | None:
+    return int(fields[key]) if fields.get(key, "").isdecimal() else None
+
+
+def _node(fields: Mapping[str, str]) -> Node:
     name = fields["NodeName"]
     resources = re.sub(r"\(.*?\)", "", fields.get("Gres", ""))
     return Node(
@@ -114,16 +170,17 @@ def _node(line: str) -> Node:
         partitions=tuple(filter(None, fields.get("Partitions", "").split(","))),
         gpus=sum(int(count or 1) for count in re.findall(r"(?:^|,)gpu(?::[^,]*?)??(?::(\d+))?(?=,|$)", resources)),
         features=tuple(filter(None, fields.get("AvailableFeatures", "").split(","))),
+        cpus=_number(fields, "CPUTot") or 0,
+        memory=(_number(fields, "RealMemory") or 0) - (_number(fields, "MemSpecLimit") or 0),
     )
 
 
-def _rows(text: str, width: int) -> list[list[str]]:
-    rows = [[field.strip() for field in line.split("|", width - 1)] for line in text.splitlines()]
-    for row in rows:
-        # A line that starts with no job number is the banner of a site's wrapper, or the name of a cluster.
-        if row[0][:1].isdigit() and len(row) != width:
-            raise SlurmUnavailableError(f"cannot read Slurm's answer {'|'.join(row)!r}. Does a wrapper change it?")
-    return [row for row in rows if row[0].isdigit()]
+def _rows(text: str, row: re.Pattern[str]) -> list[tuple[str, ...]]:
+    """Pick the rows out of whatever else a site's wrapper prints."""
+    rows = [tuple(field.strip() for field in fields) for fields in row.findall(text)]
+    if not rows and (other := _OTHER_FORMAT.search(text)):
+        raise SlurmUnavailableError(f"cannot read Slurm's answer {other[0].strip()!r}. Does a wrapper change it?")
+    return rows
 
 
 def _seconds_left(text: str) -> int | None:

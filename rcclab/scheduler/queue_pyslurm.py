@@ -72,6 +72,8 @@ def _node(node: Any) -> Node:
         partitions=tuple(node.partitions),
         gpus=sum(count for name, count in node.configured_gres.items() if name.partition(":")[0] == "gpu"),
         features=tuple(node.available_features),
+        cpus=node.total_cpus,
+        memory=(node.real_memory or 0) - (node.memory_reserved_for_system or 0),
     )
 
 

@@ -49,6 +49,23 @@ class Node(Struct, frozen=True, kw_only=True):
     gpus: int = 0
     """As a generic resource. Some sites declare none on nodes that have GPUs."""
     features: tuple[str, ...] = ()
+    cpus: int = 0
+    memory: int = 0
+    """In MiB, less what is set aside for the system."""
+
+
+class Partition(Struct, frozen=True, kw_only=True):
+    """Its limits for one job. None is unlimited. CPUs and memory are for each node, and memory is in MiB."""
+
+    name: str
+    default: bool = False
+    state: str = "UP"
+    min_nodes: int = 0
+    max_nodes: int | None = None
+    max_seconds: int | None = None
+    max_cpus: int | None = None
+    max_memory: int | None = None
+    max_memory_per_cpu: int | None = None
 
 
 Listing = list[tuple[str, Job]]

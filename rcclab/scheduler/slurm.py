@@ -3,17 +3,24 @@
 import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from rcclab.launch import Launch
-from rcclab.scheduler import queue, sbatch
-from rcclab.scheduler.arrays import DEFAULT_MAX_ARRAY_SIZE, check_folder_name, directives, job_name, plan_arrays
-from rcclab.scheduler.backend import Backend, Work
+from rcclab.launch import Launch, SlurmOptions
+from rcclab.scheduler import fit, queue, sbatch
+from rcclab.scheduler.arrays import (
+    DEFAULT_MAX_ARRAY_SIZE,
+    Directives,
+    check_folder_name,
+    directives,
+    job_name,
+    plan_arrays,
+)
+from rcclab.scheduler.backend import CELL_FAILED, Backend, Work
 from rcclab.scheduler.fanout import Fanout, SlurmFanout
-from rcclab.scheduler.fit import misfit
 from rcclab.scheduler.queue import Job
 from rcclab_analysis.errors import CheckError, InputError
-from rcclab_analysis.results.jobs import Submission, job_log, record_submission
+from rcclab_analysis.results.jobs import END_MARK, Submission, job_log, last_allocation, record_submission
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
 
@@ -24,39 +31,49 @@ class SlurmBackend(Backend):
     def check(self, folder: Folder, launch: Launch, cells: Sequence[Cell]) -> None:
         check_folder_name(folder.path)
         sbatch.require_slurm()
-        nodes = queue.nodes()
+        cluster = fit.ask_cluster()
         shapes = {(cell.nodes, launch.cells[cell.index].slurm): cell for cell in reversed(cells)}
         for (count, options), cell in shapes.items():
-            if why := misfit(count, options, nodes):
+            if why := fit.never_starts(count, options, cluster):
                 raise InputError(f"cell {cell.name} could never start: {why}.")
 
     def start(self, work: Work) -> None:
-        folder, launch = work.folder, work.launch
-        name, path = job_name(work.plan), str(folder.path)
-        directory = launch.directory if Path(launch.directory).is_dir() else path
-        size = int(queue.config().get("MaxArraySize", DEFAULT_MAX_ARRAY_SIZE))
+        folder, launch, path = work.folder, work.launch, str(work.folder.path)
+        cluster, size = fit.ask_cluster(), int(queue.config().get("MaxArraySize", DEFAULT_MAX_ARRAY_SIZE))
+
+        def asked(nodes: int, options: SlurmOptions) -> Directives:
+            directory = launch.directory if Path(launch.directory).is_dir() else path
+            return directives(job_name(work.plan), nodes, fit.within_memory_limit(options, cluster), directory)
+
         builds: list[str] = []
         if work.run_build:
             options = launch.build.slurm
-            asked = directives(name, 1, options, directory)
+            if why := fit.never_starts(1, options, cluster):
+                raise InputError(f"the build job could never start: {why}. Its own keys go under `build:`.")
             builds = sbatch.submit_calls(
-                work.run_build, [[path]], logs=folder.slurm, directives=asked, setup=options.setup
+                work.run_build,
+                [[path]],
+                logs=folder.slurm,
+                directives=asked(1, options),
+                setup=options.setup,
+                record=lambda ids: record_submission(folder, Submission(build=ids[0])),
             )
-            record_submission(folder, Submission(build=builds[0]))
         lanes: dict[int, list[str]] = {}
+        firsts = list(builds)
         for array in plan_arrays(launch, work.cells, size):
             ahead = lanes.setdefault(array.lane, list(dict.fromkeys(job.partition("_")[0] for job in work.after)))
             ids = sbatch.submit_calls(
                 work.run_cell,
                 [[path, index] for index in array.cells],
                 logs=folder.slurm,
-                directives=directives(name, array.nodes, array.options, directory)
-                | sbatch.waiting_for(ended=ahead, succeeded=builds),
+                directives=asked(array.nodes, array.options) | sbatch.waiting_for(ended=ahead, succeeded=builds),
                 setup=array.options.setup,
                 throttle=array.throttle,
+                record=partial(_record_array, folder, array.cells),
             )
-            record_submission(folder, Submission(cells=dict(zip(array.cells, ids, strict=True))))
+            firsts.append(ids[0])
             ahead.append(ids[0].partition("_")[0])
+        _refuse_if_stuck(firsts)
 
     def jobs(self, folder: Folder, ids: Collection[str]) -> dict[str, Job]:
         try:
@@ -77,5 +94,39 @@ class SlurmBackend(Backend):
     def cancel(self, ids: Sequence[str], plan: Plan) -> None:
         sbatch.cancel_jobs(ids, job_name(plan))
 
+    def withdraw(self, ids: Sequence[str], plan: Plan) -> None:
+        sbatch.cancel_jobs(ids, job_name(plan), pending_only=True)
+
+    def cancel_strays(self, folder: Folder) -> list[str]:
+        if not self.may_answer_later():
+            return []
+        if strays := sbatch.strays(folder.slurm):
+            sbatch.cancel_jobs(strays, None)
+        return strays
+
+    def ended_at(self, folder: Folder, job_id: str, job: Job | None) -> float | None:
+        log = job_log(folder.slurm, job_id)
+        with suppress(OSError, CheckError):
+            if log.exists():
+                return log.stat().st_mtime if END_MARK in last_allocation(log) else None
+            if job and (job.state in ("COMPLETED", "TIMEOUT") or job.exit_code == CELL_FAILED):
+                return queue.end_time(job_id)
+        return None
+
     def fanout(self, launch: Launch, cell: Cell, job: str | None) -> Fanout:
         return SlurmFanout(launch.cells[cell.index].slurm.seconds)
+
+
+def _record_array(folder: Folder, cells: Sequence[int], ids: list[str]) -> None:
+    record_submission(folder, Submission(cells=dict(zip(cells, ids, strict=True))))
+
+
+def _refuse_if_stuck(ids: Sequence[str]) -> None:
+    """Limits of a QOS or an account are known only to Slurm, which gives them as the reason that a job waits."""
+    with suppress(CheckError):
+        for job in queue.jobs(ids).values():
+            if job.state == "PENDING" and fit.is_for_ever(job.reason):
+                raise InputError(
+                    f"Slurm would never start job {job.id}, for the reason {job.reason}. Ask for less `time` or fewer "
+                    "`nodes`, or choose another partition, account or QOS under `slurm:`."
+                )

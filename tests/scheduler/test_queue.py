@@ -101,6 +101,7 @@ def test_nodes(cluster):
     drained, idle = queue.nodes(["n3", "n1"])
     assert drained.address.startswith("127.")
     shared = {"address": drained.address, "host": "localhost", "partitions": ("main", "urgent"), "gpus": 2}
+    shared |= {"cpus": 4, "memory": 4000}
     assert drained == Node(name="n3", state="IDLE+DRAIN", features=("rack2",), **shared)
     assert idle == Node(name="n1", state="IDLE", features=("rack1",), **shared)
     with pytest.raises(InputError, match="no node named n9"):

@@ -1,24 +1,44 @@
 """Why a cell's job is gone, as far as the results folder shows. control/status adds what only the queue knows."""
 
+from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from rcclab_analysis.results.build_failures import BuildFailure, read_build_failure
 from rcclab_analysis.results.causes import cause_named
+from rcclab_analysis.results.files import DamagedRecordError, listed, read_record
 from rcclab_analysis.results.jobs import cancelled_jobs, job_ending, job_log, latest_jobs
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import CellRecord
 
 
+class Stop(Struct, frozen=True):
+    """`stopped.json`: why a cell is not to run. Submitting the cell again removes it."""
+
+    cause: str
+    detail: str
+
+
 class Reason(NamedTuple):
     cause: str
     detail: str
+    state: Literal["failed", "interrupted"] = "failed"
     unbuilt_arm: str | None = None
 
     @classmethod
     def named(cls, cause: str) -> "Reason":
-        return cls(cause, cause_named(cause).detail)
+        return cls(cause, cause_named(cause).detail, "interrupted")
+
+
+def read_stop(folder: Folder, cell: Cell) -> Stop | None:
+    files = folder.cell(cell.index, cell.name)
+    if files.stopped.name in listed(files.path):
+        with suppress(DamagedRecordError):
+            return read_record(files.stopped, Stop)
+    return None
 
 
 def last_job(record: CellRecord | None) -> str | None:
@@ -42,7 +62,9 @@ class Endings:
 
     @cached_property
     def build_failure(self) -> BuildFailure | None:
-        return read_build_failure(self._folder, self._plan)
+        failure = self._folder.build_failure(0)
+        failed = any(name.endswith(failure.suffix) for name in listed(failure.parent))
+        return read_build_failure(self._folder, self._plan) if failed else None
 
     def job_of(self, cell: Cell, record: CellRecord | None) -> str | None:
         return self.submitted.cells.get(cell.index) or last_job(record)
@@ -52,14 +74,23 @@ class Endings:
         stopped_itself = record is not None and last_job(record) == job and record.state == "interrupted"
         return is_open(record, job) and (job in self.cancelled or not stopped_itself)
 
-    def reason(self, record: CellRecord | None, job: str) -> Reason | None:
-        """Return None if the folder holds no sign that the job has ended."""
+    def own_reason(self, cell: Cell, record: CellRecord | None, job: str) -> Reason | None:
+        """Return what rcclab itself did to end the job. The queue would only call that cancelled."""
         started = last_job(record) == job
+        if not started and (stop := read_stop(self._folder, cell)):
+            return Reason(stop.cause, stop.detail)
         if job in self.cancelled:
             return Reason.named("cancelled")
         if not started and (failure := self.build_failure):
             arm = self._plan.arms[failure.arm].name
-            return Reason("unknown", "an arm could not be built", arm if failure.of_the_source else None)
+            return Reason("unknown", "an arm could not be built", unbuilt_arm=arm if failure.of_the_source else None)
+        return None
+
+    def reason(self, cell: Cell, record: CellRecord | None, job: str) -> Reason | None:
+        """Return None if the folder holds no sign that the job has ended."""
+        started = last_job(record) == job
+        if reason := self.own_reason(cell, record, job):
+            return reason
         if not (ending := job_ending(self._folder, job)):
             return None
         if ending.cause:

@@ -46,6 +46,18 @@ def read_record(path: Path, kind: type[T]) -> T | None:
         raise DamagedRecordError(f"{path} is damaged ({error})") from None
 
 
+def listed(folder: Path) -> frozenset[str]:
+    """Return the names in a folder, or none if it is missing.
+
+    Look here before opening a file that another node may write soon. NFS remembers a failed open for up to a minute,
+    and a listing makes it look again.
+    """
+    try:
+        return frozenset(os.listdir(folder))  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return frozenset()
+
+
 def _read_bytes(path: Path) -> bytes:
     """On NFS, a file that another node replaces while it is being read goes stale. A second read gets the new one."""
     try:

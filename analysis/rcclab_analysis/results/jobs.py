@@ -8,11 +8,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+from rcclab_analysis.results.files import DamagedRecordError, listed, read_record, write_record
 from rcclab_analysis.results.layout import Folder
 
 START_MARK = "rcclab: allocation"
 """What a driver first writes to its job's log. A requeued job appends to the same log."""
+END_MARK = "rcclab: records closed"
+"""What a job writes there once its cell's records are complete."""
 
 _NOTICE = re.compile(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ (?:CANCELLED|FAILED)([^*]*)|(Node failure on)")
 _REASONS = {
@@ -46,7 +48,7 @@ def record_submission(folder: Folder, submission: Submission) -> None:
 
 
 def latest_jobs(folder: Folder) -> Submission:
-    """Return each cell's latest job, and the latest build job."""
+    """Return each cell's latest job, in the order submitted, and the latest build job."""
     cells: dict[int, str] = {}
     build = None
     for path in sorted(folder.submissions.glob("[0-9]*.json")):
@@ -54,14 +56,17 @@ def latest_jobs(folder: Folder) -> Submission:
             submission = read_record(path, Submission) or Submission()
         except DamagedRecordError:
             continue  # A cell that has started names its job in its own record too.
-        cells |= submission.cells
+        for index, job in submission.cells.items():
+            cells.pop(index, None)
+            cells[index] = job
         build = submission.build or build
     return Submission(cells=cells, build=build)
 
 
 def cancelled_jobs(folder: Folder) -> tuple[str, ...]:
-    with suppress(DamagedRecordError):
-        return read_record(folder.cancellation, tuple[str, ...]) or ()
+    if folder.cancellation.name in listed(folder.path):
+        with suppress(DamagedRecordError):
+            return read_record(folder.cancellation, tuple[str, ...]) or ()
     return ()
 
 
@@ -78,11 +83,16 @@ def record_ending(folder: Folder, job: str, ending: Ending) -> None:
     write_record(_ending_file(folder, job), ending)
 
 
+def recorded_ending(folder: Folder, job: str) -> Ending | None:
+    with suppress(DamagedRecordError):
+        return read_record(_ending_file(folder, job), Ending)
+    return None
+
+
 def job_ending(folder: Folder, job: str) -> Ending | None:
     """Return how a job ended, or None if the folder holds no sign that it has."""
-    with suppress(DamagedRecordError):
-        if ending := read_record(_ending_file(folder, job), Ending):
-            return ending
+    if ending := recorded_ending(folder, job):
+        return ending
     log = last_allocation(job_log(folder.slurm, job))
     if cause := cause_in_messages(log):
         return Ending(cause)

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.endings import Endings, Reason, is_open
-from rcclab_analysis.results.files import DamagedRecordError, read_record
+from rcclab_analysis.results.files import DamagedRecordError, listed, read_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import FORMAT, Cell, Plan
 from rcclab_analysis.results.records import Build, CellRecord, Run
 
 T = TypeVar("T")
+
+_UNSEEN = "the records of some of its runs are missing, or not yet visible on this machine"
 
 
 class CellResults(Struct, frozen=True, kw_only=True):
@@ -24,6 +26,8 @@ class CellResults(Struct, frozen=True, kw_only=True):
     """None until its driver starts."""
     runs: tuple[Run, ...] = ()
     warnings: tuple[str, ...] = ()
+    unseen_runs: int = 0
+    """How many runs its driver recorded that cannot be seen from here. Such a cell never reads as `done`."""
 
 
 class Recorded(Struct, frozen=True, kw_only=True):
@@ -41,6 +45,14 @@ class _Versioned(Struct):
     format: int
 
 
+class _Site(Struct):
+    gpus: int = 0
+
+
+class _Launch(Struct):
+    site: _Site
+
+
 def read_plan(folder: Folder) -> Plan:
     """Return the folder's plan, or say why it has none that this version can read."""
     versioned = read_record(folder.plan, _Versioned)
@@ -53,20 +65,34 @@ def read_plan(folder: Folder) -> Plan:
     if plan is None:
         fault = "has no plan.json" if folder.path.exists() else "does not exist"
         raise InputError(f"{folder.path} {fault}. Name the results folder that `rcclab submit` printed.")
-    return plan
+    return _with_gpu_counts(folder, plan) if plan.format == 1 else plan
 
 
 def read_cell(folder: Folder, cell: Cell) -> CellResults:
     """Return one cell's records, with its runs in the order run."""
     files = folder.cell(cell.index, cell.name)
     warnings: list[str] = []
-    found = [_read_or_warn(run.record, Run, warnings) for run in files.runs().values()]
-    record = _read_or_warn(files.record, CellRecord, warnings)
-    runs = [run for run in found if run]
+    # The cell's record first: if it says that the driver has ended, every run was on record by then.
+    record = _read_or_warn(files.record, CellRecord, warnings) if files.record.name in listed(files.path) else None
+    runs, damaged = [], set()
+    for number, run_files in files.runs().items():
+        try:
+            runs += filter(None, [read_record(run_files.record, Run)])
+        except DamagedRecordError as error:
+            damaged.add(number)
+            warnings.append(_left_out(error))
     # One driver runs a cell at a time, so an open run of an earlier allocation has lost its job.
     current = record.allocations[-1].id if record and record.allocations else None
     runs = [abandon(run, "unknown") if current and run.allocation != current else run for run in runs]
-    return CellResults(cell=cell, record=record, runs=tuple(runs), warnings=tuple(warnings))
+    unseen = 0
+    if record and record.last_run and record.state != "running":
+        ended = {run.number for run in runs if run.status != "running"}
+        # A gap among earlier allocations' runs is a folder that someone removed, and has been made up for since.
+        first = 1 + max((run.number for run in runs if run.allocation != current), default=0)
+        unseen = len(set(range(first, record.last_run + 1)) - ended - damaged)
+        if unseen and record.state == "done":
+            record = replace(record, state="interrupted", cause="unknown", detail=_UNSEEN)
+    return CellResults(cell=cell, record=record, runs=tuple(runs), warnings=tuple(warnings), unseen_runs=unseen)
 
 
 def read_folder(path: Path) -> Recorded:
@@ -76,7 +102,11 @@ def read_folder(path: Path) -> Recorded:
     cells = []
     for results in recorded.cells:
         job = endings.job_of(results.cell, results.record)
-        reason = endings.reason(results.record, job) if job and endings.needs_reason(results.record, job) else None
+        reason = (
+            endings.reason(results.cell, results.record, job)
+            if job and endings.needs_reason(results.record, job)
+            else None
+        )
         # Its driver may have written more since the first reading.
         cells.append(close(read_cell(Folder(path), results.cell), job, reason) if reason else results)
     return replace(recorded, cells=tuple(cells))
@@ -87,10 +117,11 @@ def read_records(path: Path) -> Recorded:
     folder = Folder(path)
     plan = read_plan(folder)
     warnings: list[str] = []
+    built = listed(folder.build(0).parent)
     builds = {
         arm.name: build
         for index, arm in enumerate(plan.arms)
-        if (build := _read_or_warn(folder.build(index), Build, warnings))
+        if folder.build(index).name in built and (build := _read_or_warn(folder.build(index), Build, warnings))
     }
     cells = tuple(_with_unbuilt_arm(read_cell(folder, cell), plan) for cell in plan.cells)
     return Recorded(path=path, plan=plan, cells=cells, builds=builds, warnings=tuple(warnings))
@@ -103,7 +134,7 @@ def close(results: CellResults, job: str | None, reason: Reason) -> CellResults:
     record = results.record or CellRecord(state="running")
     record = replace(
         record,
-        state="failed" if reason.cause == "unknown" else "interrupted",
+        state=reason.state,
         cause=reason.cause,
         detail=reason.detail,
         unbuilt_arm=reason.unbuilt_arm,
@@ -116,6 +147,13 @@ def abandon(run: Run, cause: str) -> Run:
     if run.status != "running":
         return run
     return replace(run, status="abandoned", cause=cause, detail="its job ended before the run did")
+
+
+def _with_gpu_counts(folder: Folder, plan: Plan) -> Plan:
+    """Format 1 stored the GPUs of a node in launch.json only."""
+    if launch := _read_or_warn(folder.launch, _Launch, []):
+        return replace(plan, cells=tuple(replace(cell, gpus=launch.site.gpus) for cell in plan.cells))
+    return plan
 
 
 def _with_unbuilt_arm(results: CellResults, plan: Plan) -> CellResults:
@@ -131,5 +169,9 @@ def _read_or_warn(path: Path, kind: type[T], warnings: list[str]) -> T | None:
     try:
         return read_record(path, kind)
     except DamagedRecordError as error:
-        warnings.append(f"{error}, and was left out. `rcclab resume` runs what is missing.")
+        warnings.append(_left_out(error))
         return None
+
+
+def _left_out(error: DamagedRecordError) -> str:
+    return f"{error}, and was left out. `rcclab resume` runs what is missing."

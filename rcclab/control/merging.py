@@ -1,0 +1,137 @@
+"""Add a sweep file's new arms and cells to a stored sweep. This is pure.
+
+Arms and cells are matched by name, and new ones go at the end, since stored files are named by place.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from rcclab.launch import CellLaunch, Launch
+from rcclab.sweep import Sweep
+from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.plan import Arm, Cell, Plan
+from rcclab_analysis.wording import some
+
+_SAME_IN_PLAN = ("goal", "length", "margin_percent")
+_SAME_IN_LAUNCH = ("runtime", "container", "library_name")
+_SAME_IN_SITE = ("gpus", "gpu_vendor", "rdma")
+_SAME_IN_CELL = ("nodes", "measure", "steps", "warmup", "sizes")
+_SAME_IN_CELL_LAUNCH = ("step_pattern", "success_markers", "mpi")
+_SAME_IN_PROGRAM = ("argv", "workdir", "env", "append", "aliases", "expanded")
+_IN_PROGRAMS = ("env.", "workload.")
+"""The settings of an arm that its programs show too. Which of them a plan lists depends on the other arms."""
+
+
+class Merged(NamedTuple):
+    plan: Plan
+    launch: Launch
+    new_arms: tuple[int, ...] = ()
+    new_cells: tuple[int, ...] = ()
+
+
+def merged(plan: Plan, launch: Launch, sweep: Sweep, unused_arms: Collection[str] = ()) -> Merged:
+    """Raise InputError if the file would change what has been measured. How jobs are asked for may change.
+
+    `unused_arms` have neither a build nor a run, so the file may define them anew.
+    """
+    theirs = {arm.name: index for index, arm in enumerate(sweep.plan.arms)}
+    their_cells = {cell.name: cell for cell in sweep.plan.cells}
+    ours, our_cells = [arm.name for arm in plan.arms], {cell.name for cell in plan.cells}
+    names = [*ours, *(name for name in theirs if name not in ours)]
+    fresh = {name for name in theirs if name not in ours or (name in unused_arms and our_cells <= their_cells.keys())}
+    added = [cell for cell in sweep.plan.cells if cell.name not in our_cells]
+    if sweep.plan.arms[0].name != ours[0]:
+        raise _changed("the baseline", ours[0], sweep.plan.arms[0].name)
+    if fresh and (lacking := [cell.name for cell in plan.cells if cell.name not in their_cells]):
+        raise InputError(f"a new arm runs in every cell, and the file lacks {some(lacking)}. Put them back in it.")
+    if added and (lacking := [name for name in ours if name not in theirs]):
+        raise InputError(f"a new cell runs every arm, and the file lacks {some(lacking)}. Put them back in it.")
+    _require_same("the sweep", plan, sweep.plan, _SAME_IN_PLAN)
+    _require_same("the sweep", launch, sweep.launch, _SAME_IN_LAUNCH)
+    _require_same("the cluster", launch.site, sweep.launch.site, _SAME_IN_SITE)
+
+    arms = dict(zip(ours, zip(plan.arms, launch.arms, strict=True), strict=True))
+    shares_a_cell = bool(our_cells & their_cells.keys())
+    for name, index in theirs.items():
+        arm = sweep.plan.arms[index]
+        if name in fresh:
+            arms[name] = (arm, sweep.launch.arms[index])
+        else:
+            arms[name] = (_kept_arm(arms[name][0], arm, shares_a_cell=shares_a_cell), arms[name][1])
+
+    cells: list[tuple[Cell, CellLaunch]] = []
+    for cell, spec in zip(plan.cells, launch.cells, strict=True):
+        if not (other := their_cells.get(cell.name)):
+            cells.append((cell, spec))
+            continue
+        other_spec = sweep.launch.cells[other.index]
+        _require_same(f"cell {cell.name}", cell, other, _SAME_IN_CELL)
+        _require_same(f"cell {cell.name}", spec, other_spec, _SAME_IN_CELL_LAUNCH)
+        programs = dict(zip(ours, spec.programs, strict=True))
+        for name, index in theirs.items():
+            if name not in fresh:
+                where = f"arm {name} in cell {cell.name}"
+                _require_same(where, programs[name], other_spec.programs[index], _SAME_IN_PROGRAM)
+            programs[name] = other_spec.programs[index]
+        cell = replace(cell, settings=other.settings | cell.settings)
+        cells.append((cell, replace(other_spec, programs=tuple(programs[name] for name in names))))
+    for cell in added:
+        spec = sweep.launch.cells[cell.index]
+        spec = replace(spec, programs=tuple(spec.programs[theirs[name]] for name in names))
+        cells.append((replace(cell, index=len(cells)), spec))
+
+    return Merged(
+        replace(
+            plan,
+            arms=tuple(arms[name][0] for name in names),
+            cells=tuple(cell for cell, _ in cells),
+            explain=plan.explain or sweep.plan.explain,
+            allow=sweep.plan.allow,
+            same_library=sweep.plan.same_library,
+        ),
+        replace(
+            sweep.launch,
+            site=replace(sweep.launch.site, cache=launch.site.cache),
+            secrets=_union(launch.secrets, sweep.launch.secrets),
+            login_files=_union(launch.login_files, sweep.launch.login_files),
+            arms=tuple(arms[name][1] for name in names),
+            cells=tuple(spec for _, spec in cells),
+        ),
+        new_arms=tuple(index for index, name in enumerate(names) if name in fresh),
+        new_cells=tuple(range(len(plan.cells), len(cells))),
+    )
+
+
+def _kept_arm(old: Arm, new: Arm, *, shares_a_cell: bool) -> Arm:
+    for key in old.settings | new.settings:
+        if old.settings.get(key) != new.settings.get(key) and not (shares_a_cell and key.startswith(_IN_PROGRAMS)):
+            raise _changed(f"{key} of arm {old.name}", old.settings.get(key), new.settings.get(key))
+    return replace(old, settings=new.settings | old.settings)
+
+
+def _require_same(where: str, old: Struct, new: Struct, fields: Iterable[str]) -> None:
+    for field in fields:
+        before, after = getattr(old, field), getattr(new, field)
+        if before == after:
+            continue
+        if isinstance(before, Struct):
+            before, after = asdict(before), asdict(after)
+        if isinstance(before, dict):
+            key = next(key for key in before | after if before.get(key) != after.get(key))
+            raise _changed(f"{field}.{key} of {where}", before.get(key), after.get(key))
+        raise _changed(f"{field} of {where}", before, after)
+
+
+def _changed(what: str, before: object, after: object) -> InputError:
+    before, after = ("unset" if value is None else repr(value) for value in (before, after))
+    return InputError(
+        f"{what} was {before}, and the file makes it {after}, so earlier runs could not count. Change it back, give "
+        "the changed arm or cell a new name, or submit the file to a new --out."
+    )
+
+
+def _union(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*old, *new]))
