@@ -10,7 +10,7 @@ PYTEST := PATH="$(CURDIR)/$(DEV):$$PATH" $(DEV)/pytest
 # Outside a git checkout, ruff does not read .gitignore.
 LINTED := --config 'extend-exclude = [".venv-*"]' .
 
-.PHONY: demo test lint bench test-maxtext
+.PHONY: demo test lint bench test-maxtext test-torchrun
 
 demo: .venv-demo/ready
 	.venv-demo/bin/rcclab demo
@@ -37,6 +37,9 @@ bench: .venv-dev/ready
 test-maxtext: .venv-dev/ready .venv-maxtext/ready
 	RCCLAB_REQUIRE_ALL=1 $(DEV)/pytest --capture=no tests/acceptance/maxtext_on_cpu.py
 
+test-torchrun: .venv-dev/ready .venv-torch/ready
+	RCCLAB_REQUIRE_ALL=1 $(DEV)/pytest --capture=no tests/acceptance/torchrun_on_cpu.py
+
 .venv-demo/ready: EXTRAS := demo
 .venv-dev/ready: EXTRAS := test,lint
 .venv-demo/ready .venv-dev/ready: pyproject.toml
@@ -50,4 +53,10 @@ test-maxtext: .venv-dev/ready .venv-maxtext/ready
 	$(MAXTEXT_PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet 'maxtext[tpu]==0.2.7'
 	$(@D)/bin/pip uninstall --quiet --yes libtpu
+	@touch $@
+
+# PyPI's torch brings CUDA with it, so the CPU build comes from conda-forge.
+.venv-torch/ready:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge \
+		python=3.11 pytorch-cpu numpy
 	@touch $@

@@ -51,9 +51,8 @@ def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Tonigh
         cells=tuple(sweep.launch.cells[cell.index] for cell in due),
         same_library=sweep.launch.same_library or _one_build(arms),
     )
-    return Tonight(
-        replace(sweep, plan=plan, launch=launch), tuple(dict.fromkeys(stale for _, stale in pinned if stale))
-    )
+    tonight = replace(sweep, plan=replace(plan, same_library=launch.same_library), launch=launch)
+    return Tonight(tonight, tuple(dict.fromkeys(stale for _, stale in pinned if stale)))
 
 
 def with_history(sweep: Sweep, nights: Sequence[Night]) -> Sweep:

@@ -1,12 +1,16 @@
 import csv
 import json
+import shlex
+from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
+from msgspec.structs import replace
 
 import rcclab_analysis
-from rcclab.cli import main
+from rcclab.cli import build_parser, main
 from rcclab.nightly.points import with_trends
+from rcclab.nightly.summary import summary
 from rcclab_analysis.history.records import HistoryFolder, append_night
 from rcclab_analysis.history.series import split_series
 from support.nights import make_night, noisy_nights, write_history
@@ -128,3 +132,23 @@ def test_pruning_takes_only_rcclabs_own_logs_of_recorded_nights(tmp_path, histor
     assert "1 night" in history("--prune=1").err
     assert [path.exists() for path in (*gone, *stay)] == [False] * 3 + [True] * 6
     assert len(json.loads(history("--format=json").out)["nights"]) == 3
+
+
+RERUN = ("rcclab", "submit", "/my sweeps/nightly.yaml", "--local", "--set=time=2h")
+
+
+def test_a_failing_row_says_since_when_and_how_to_find_the_commit():
+    outcomes = ["regression", "pass", "undecided", "regression", "invalid", "broken"]
+    *earlier, tonight = (make_night(day, [3, 3], outcome=outcome) for day, outcome in enumerate(outcomes))
+    text = summary(with_trends(replace(tonight, exit_code=1), earlier, RERUN), Path("results"))
+    assert "It has failed since 2026-03-04." in text
+    assert "It last passed on 2026-03-02, at commit 000000000001." in text
+    args = build_parser().parse_args(shlex.split(text.partition("commit: rcclab ")[2].splitlines()[0]))
+    assert (args.sweep, args.cell, args.arm, args.good, args.bad) == (RERUN[2], "2n", "develop", f"{1:012}", f"{3:012}")
+    assert (args.local, args.set) == (True, ["time=2h"])
+
+
+def test_a_commit_that_passed_before_is_not_bisected():
+    first, second = make_night(0, [0, 0]), make_night(1, [3, 3], outcome="regression")
+    second = replace(second, points=(replace(second.points[0], candidate=first.points[0].candidate),))
+    assert "same commit" in with_trends(second, [first], RERUN).points[0].leads[-1]

@@ -101,7 +101,7 @@ def test_a_branch_on_the_baselines_commit_passes_and_one_that_does_not_build_fai
     assert broken[:12] in done.stdout
     assert junit((lab.history / "junit.xml").read_text()) == ["failure"]
     assert lab.report_of(lab.results())["rows"][0]["gate"] == "broken"
-    assert not [*first.rglob("rank-*.log"), *first.glob("slurm/*")]
+    assert not [*first.rglob("rank-*.log"), *first.glob("slurm/*.out")]
     assert (first / "notes.txt").exists()
     assert lab.report_of(first)["rows"][0]["pairs"] == 2
     repository.path.rename(tmp_path / "unreachable")

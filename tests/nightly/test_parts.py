@@ -14,13 +14,16 @@ from rcclab.host.lock import BusyError, holding
 from rcclab.host.shipped import shipped
 from rcclab.launch import SlurmOptions
 from rcclab.nightly import cron
-from rcclab.nightly.due import tonights_sweep
+from rcclab.nightly.digests import planned_digest
+from rcclab.nightly.due import tonights_sweep, with_history
 from rcclab.nightly.env_file import read_env_file
 from rcclab.nightly.points import night_points
 from rcclab.sweep import load
 from rcclab_analysis.errors import InputError
+from rcclab_analysis.history.records import Side
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Build
+from support.nights import make_night
 
 SUNDAY, MONDAY, SATURDAY = date(2026, 3, 8), date(2026, 3, 9), date(2026, 3, 7)
 
@@ -122,3 +125,17 @@ def test_an_env_file_reads_as_people_write_it_and_never_shows_a_value(tmp_path):
     with pytest.raises(InputError, match="secrets:2") as caught:
         read_env_file(file)
     assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("nights", "last", "overrides", "used"),
+    [(6, "pass", (), True), (4, "pass", (), False), (6, "undecided", (), False), (6, "pass", ("env.X=1",), False)],
+)
+def test_history_counts_only_for_a_row_that_passes_and_is_set_up_as_before(sweep, nights, last, overrides, used):
+    fields = {"cell": "small", "planned": planned_digest(sweep().launch, sweep().plan.cells[1], 1)}
+    history = [
+        make_night(day, [day % 2], outcome=last if day == nights - 1 else "pass", **fields) for day in range(nights)
+    ]
+    history = [replace(night, points=(replace(night.points[0], candidate=Side(arm="tip")),)) for night in history]
+    big, small = with_history(sweep(*overrides), history).plan.cells
+    assert (big.gate.history, list(small.gate.history)) == ({}, ["tip"] * used)

@@ -110,6 +110,7 @@ def _row(
         plan, baseline, candidate, [run for pair in current for run in pair] if not invalid else own
     )
     invalid += libraries.invalid
+    doubts += libraries.doubts
     samples.notes += libraries.notes
     if current and not samples.pairs:
         invalid.append("No pair has values that can be compared.")
