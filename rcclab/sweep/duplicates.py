@@ -21,7 +21,7 @@ def without_duplicates(cells: Sequence[ResolvedCell]) -> tuple[list[ResolvedCell
             if (other := first.setdefault(of_cell[index], index)) != index:
                 raise arms[index].node.error(_same_as(arms[other].launch.name))
     kept: dict[object, int] = {}
-    warnings = []
+    warnings: list[str] = []
     for index in dict.fromkeys((0, *written, *range(len(arms)))):
         if (other := kept.setdefault(tuple(of_cell[index] for of_cell in identities), index)) != index:
             arm, name = arms[index], arms[other].launch.name

@@ -145,7 +145,7 @@ def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
         gpu_vendor=shared.site.gpu_vendor,
         runtime=shared.runtime,
         mpi=values.optional(shared.profile["mpi"], values.line),
-        mounts=tuple(mount.target for mount in shared.container.mounts if not mount.read_only),
+        mounts=tuple(os.path.normpath(mount.target) for mount in shared.container.mounts),
     )
     node = merged_workload(shared.root["workload"], entry.node["workload"])
     own_env = read_env(entry.node["workload"]["env"]) | entry.env

@@ -1,5 +1,6 @@
 """`kind: primus`: one of Primus's configs, through `primus-cli direct`."""
 
+import posixpath
 import re
 from pathlib import PurePosixPath
 
@@ -66,12 +67,12 @@ def build(workload: Workload, target: Target) -> Command:
 
 
 def folder(workload: Workload, name: str) -> str:
-    return str(PurePosixPath(workload.workdir or ROOT, name))
+    return posixpath.normpath(posixpath.join("/", workload.workdir or ROOT, name))
 
 
 def _data_on_scratch(workload: Workload, target: Target) -> tuple[tuple[str, ...], dict[str, str]]:
     """Move Primus's caches out of its own tree, which is read-only under Apptainer, unless the user mounts that."""
-    if target.keeps(folder(workload, "data")):
+    if target.on_host(folder(workload, "data")):
         return (), {}
     data = Expanded(f"{_DISCARDED}/data")
     # The launcher reads the variable, but its pretrain hooks and the trainer read only the argument.
@@ -80,7 +81,7 @@ def _data_on_scratch(workload: Workload, target: Target) -> tuple[tuple[str, ...
 
 def _output_on_scratch(workload: Workload, framework: str, target: Target) -> tuple[dict[str, str], dict[str, str]]:
     """Return the overrides and the variables that do the same for its output. A profiler's output is kept."""
-    if target.keeps(folder(workload, "output")):
+    if target.on_host(folder(workload, "output")):
         return {}, {}
     profiles = _PROFILERS_OFF.get(framework, {}).keys() & workload.overrides.keys()
     output = Expanded(f"{_KEPT if profiles else _DISCARDED}/output")

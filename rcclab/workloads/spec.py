@@ -1,7 +1,7 @@
 """The inputs and the output of a workload module."""
 
+import posixpath
 from collections.abc import Callable
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -68,12 +68,11 @@ class Target(Struct, frozen=True, kw_only=True):
     runtime: Runtime = "none"
     mpi: str | None = None
     mounts: tuple[str, ...] = ()
-    """The paths in the container at which the host's folders are mounted for writing."""
+    """The paths in the container at which the host's folders are mounted."""
 
-    def keeps(self, folder: str) -> bool:
-        """Whether what a run writes in this folder, or in a part of it, lands on the host."""
-        path = PurePosixPath(folder)
-        mounted = (path.is_relative_to(mount) or PurePosixPath(mount).is_relative_to(path) for mount in self.mounts)
+    def on_host(self, folder: str) -> bool:
+        """Whether this absolute folder, or a part of it, is the host's."""
+        mounted = (posixpath.commonpath((folder, mount)) in (folder, mount) for mount in self.mounts)
         return self.runtime == "none" or any(mounted)
 
     @property

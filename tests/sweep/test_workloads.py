@@ -196,7 +196,7 @@ def test_primus_writes_on_the_runs_scratch(program):
 
 
 def test_folders_that_the_user_gives_primus_stay_in_use(program):
-    rank = program("image: i", primus("maxtext"), "container: {mounts: ['/hf:/workspace/Primus/data/huggingface']}")
+    rank = program("image: i", primus("maxtext"), "container: {mounts: ['/hf:/workspace/Primus/data/huggingface:ro']}")
     assert "--data_path" not in rank.argv
     assert rank.env.keys() & {"DATA_PATH", "PRIMUS_WORKSPACE"} == {"PRIMUS_WORKSPACE"}
     rank = program("image: i", primus("maxtext", "overrides: {base_output_directory: /out}"), "env: {DATA_PATH: /d}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rcclab.sweep import values
 from rcclab.sweep.checks.finding import Finding
-from rcclab.sweep.resolve import ResolvedArm, ResolvedCell, Shared
+from rcclab.sweep.resolve import ResolvedCell, Shared
 from rcclab.sweep.tree import Node
 
 _STEP_COUNT = re.compile(r"(M_|PRIMUS_)?((MAX|NUM|TOTAL)_)?(TRAIN(ING)?_)?(STEPS|ITERS|ITERATIONS)")
@@ -29,29 +29,29 @@ def work_differs(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
         yield Finding(node, f"{problem} Set it once, for all arms.", fatal=False)
 
 
-def _differing(cell: ResolvedCell, names: re.Pattern[str]) -> Iterator[tuple[Node, str]]:
+def _differing(cell: ResolvedCell, settings: re.Pattern[str]) -> Iterator[tuple[Node, str]]:
     """Yield where an arm makes one of these settings differ from the baseline's, and the setting's name."""
-    baseline = _numbers(cell.baseline, names)
+    baseline = cell.baseline
     for arm in cell.arms[1:]:
-        own = _numbers(arm, names)
-        for name, source in sorted({key for key, _ in own.items() ^ baseline.items()}):
-            setters = (arm.entry, cell.baseline.entry)
-            typed = (one.env[source].node if source in one.env else None for one in setters)
-            yield next((node for node in typed if node is not None), arm.entry.workload or arm.entry.node), name
+        for name, variable in (baseline.entry.env | arm.entry.env).items():
+            texts = [one.env[name].shown if name in one.env else "" for one in (baseline, arm)]
+            if texts[0] != texts[1]:
+                found = [name] if settings.fullmatch(name) else _differing_in(texts[0], texts[1], settings)
+                yield from ((variable.node, setting) for setting in found)
+        if arm.command.argv != baseline.command.argv:
+            found = _differing_in(" ".join(baseline.command.argv), " ".join(arm.command.argv), settings)
+            yield from ((arm.entry.workload or baseline.entry.workload or arm.entry.node, name) for name in found)
 
 
-def _numbers(arm: ResolvedArm, names: re.Pattern[str]) -> dict[tuple[str, str], str]:
-    """Find settings by name in an arm's own variables and in its command. Keys are (setting, variable or "")."""
-    found = {(name, name): variable.shown for name, variable in arm.env.items() if names.fullmatch(name)}
-    texts = {
-        name: variable.shown for name, variable in arm.env.items() if " " in variable.shown or "=" in variable.shown
-    }
-    for source, text in (texts | {"": " ".join(arm.command.argv)}).items():
-        for word, value in itertools.pairwise(re.split(r"[=\s]+", text)):
-            name = re.sub(r"[-.]", "_", word.lstrip("-")).upper()
-            if value[:1].isdigit() and names.fullmatch(name):
-                found[name, source] = value
-    return found
+def _differing_in(one: str, other: str, settings: re.Pattern[str]) -> list[str]:
+    """Compare the numbers that two lines of arguments give, as `steps=50` or `--max-steps 50`."""
+
+    def numbers(text: str) -> set[tuple[str, str]]:
+        words = re.split(r"[=\s]+", text)
+        named = ((re.sub(r"[-.]", "_", word.lstrip("-")).upper(), value) for word, value in itertools.pairwise(words))
+        return {(name, value) for name, value in named if value[:1].isdigit() and settings.fullmatch(name)}
+
+    return sorted({name for name, _ in numbers(one) ^ numbers(other)})
 
 
 def no_profile(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:

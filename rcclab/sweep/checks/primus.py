@@ -81,7 +81,7 @@ def unshared_data(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
             arm.workload.config_file and arm.workload.config_file.local_tokenizer
         )
         data = primus.folder(arm.workload, "data")
-        if downloads and cell.entry.nodes > 1 and not cell.target.keeps(data):
+        if downloads and cell.entry.nodes > 1 and not cell.target.on_host(data):
             problem = "Primus downloads the tokenizer on the first node only, and the others would wait for it."
             yield Finding(arm.node, f"{problem} Add 'SHARED_FOLDER:{data}' to container.mounts.", fatal=False)
 

@@ -1,5 +1,6 @@
 """Checks for secrets. The sweep file and the plan are saved with the results, so neither may hold one."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -14,7 +15,7 @@ def secret_in_env(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
     fix = "would be saved with the results. Remove it, export it before you submit, and name it under secrets."
     # A value that a later layer overrides is still in the file.
     layers = (shared.profile_env, shared.sweep_env, *(arm.env for arm in cell.arms))
-    for name, variable in {(item[0], item[1].value): item for env in layers for item in env.items()}.values():
+    for name, variable in (item for env in layers for item in env.items()):
         if _is_secret(name, variable.value or ""):
             yield Finding(variable.node, f"this looks like a secret, and {fix}")
     commands = [(arm.node, arm.command.argv) for arm in cell.workloads]
@@ -24,6 +25,7 @@ def secret_in_env(cell: ResolvedCell, shared: Shared) -> Iterator[Finding]:
                 yield Finding(node, f"{name} looks like a secret, and {fix}")
 
 
+@functools.lru_cache(maxsize=4096)
 def _is_secret(name: str, value: str) -> bool:
     """An address whose password has been replaced by a variable's name holds no secret any more."""
     looks_secret = TOKEN_NAME.search(name) or re.fullmatch(r"hf_[A-Za-z0-9]{30,}", value)
