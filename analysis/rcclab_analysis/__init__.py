@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING
 from rcclab_analysis.errors import InputError
 
 if TYPE_CHECKING:
+    from rcclab_analysis.notebook.explanation import Explanation, explain
     from rcclab_analysis.notebook.history import load_history
     from rcclab_analysis.notebook.results import Results, load
     from rcclab_analysis.stats.comparison import Comparison, compare
 
-__all__ = ["Comparison", "InputError", "Results", "compare", "load", "load_history"]
+__all__ = ["Comparison", "Explanation", "InputError", "Results", "compare", "explain", "load", "load_history"]
 
 _HOMES = {
     "Comparison": "stats.comparison",
     "compare": "stats.comparison",
+    "Explanation": "notebook.explanation",
+    "explain": "notebook.explanation",
     "Results": "notebook.results",
     "load": "notebook.results",
     "load_history": "notebook.history",

@@ -19,6 +19,16 @@ class Column:
     numeric: bool = False
 
 
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[Column]
+
+    @property
+    def lines(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+
 def columns_of(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = False) -> list[Column]:
     """Turn rows of cells into columns."""
     lines = list(rows)

@@ -22,6 +22,15 @@ def some(names: Sequence[str], most: int = 4) -> str:
     return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
 
 
+def listed(parts: Sequence[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def short_commit(commit: str) -> str:
+    """Shorten a full hash, and leave a branch or tag as it is."""
+    return commit[:12] if re.fullmatch("[0-9a-f]{40,}", commit) else commit
+
+
 def percent(value: float | None) -> str:
     return "" if value is None else f"{_signed(value)} %"
 
@@ -65,4 +74,4 @@ def ranks_named(ranks: Sequence[tuple[int, str]]) -> str:
     """Name a few ranks with their nodes: `rank 1 (n2) and rank 3 (n4)`."""
     names = [f"rank {rank} ({node})" if node else f"rank {rank}" for rank, node in ranks[:3]]
     names += [f"{len(ranks) - 3} more"] if len(ranks) > 3 else []
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+    return listed(names)

@@ -162,7 +162,9 @@ def test_every_format_shows_the_label(format):
 
 def test_the_table():
     report = build_report(make_sweep(make_cell(make_pairs((3.08, 3.22)), model="8B", note="QPS=8")))
-    assert render(report, "table").splitlines()[2:7] == [
+    assert render(report, "table").splitlines()[2:9] == [
+        "ON against OFF is undecided: +4.55 % (no interval, 1 pair).",
+        "",
         "Cell  Model  Nodes  Note        OFF        ON    Delta    Seconds  Interval  Pairs  Verdict",
         "----  -----  -----  -----  --------  --------  -------  ---------  --------  -----  -------------",
         "2n    8B         2  QPS=8  3.0800 s  3.2200 s  +4.55 %  +0.1400 s                1  undecided [1]",

@@ -1,12 +1,14 @@
 """Made-up records of a sweep, for tests of the analysis."""
 
+import itertools
 import random
 
 from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Arm, Cell, Plan
 from rcclab_analysis.results.reading import CellResults, Recorded
-from rcclab_analysis.results.records import CellRecord, Rank, Run, Step
+from rcclab_analysis.results.records import Allocation, CellRecord, Rank, Run, Step
+from rcclab_analysis.verdict.schedule import next_round
 
 ARMS = (Arm(name="OFF", settings={"overlay.cmake": "-DFI=OFF"}), Arm(name="ON", settings={"overlay.cmake": "-DFI=ON"}))
 
@@ -95,3 +97,30 @@ def maxtext_log(seconds, steps=50, loss="10.374"):
         f"total_weights: 196608, loss: {loss}\n"
         for step, time in enumerate(times)
     )
+
+
+def tuning_arms(**values):
+    """A baseline, and an arm for each combination of these variables' values."""
+    grid = [dict(zip(values, map(str, chosen), strict=True)) for chosen in itertools.product(*values.values())]
+    names = ["tuned-" + "-".join(f"{key.removeprefix('NCCL_')}={value}" for key, value in env.items()) for env in grid]
+    settings = [{f"env.{key}": value for key, value in env.items()} for env in grid]
+    return (Arm(name="default"), *(Arm(name=name, settings=own) for name, own in zip(names, settings, strict=True)))
+
+
+def scheduled_sweep(arms, seconds, *, most_runs=None, noise=0.001, **fields):
+    """Run one cell as the scheduler says. `seconds(arm)` is an arm's step time, or the cause that it fails by."""
+    cell = Cell(index=0, name="2n", nodes=2, gpus=8)
+    plan = Plan(**{"name": "tune", "method": "sequential", **fields}, arms=arms, cells=(cell,))
+    rng, runs = random.Random(1), []
+    while len(runs) != most_runs and (due := next_round(plan, cell, runs, "a")):
+        for arm in (arms[place] for place in due.arms):
+            outcome, number = seconds(arm), len(runs) + 1
+            own = {"purpose": due.purpose, "round": due.number * (due.purpose == "race"), "nodes": 2}
+            own |= {"started": 1.7e9 + 180 * number, "ended": 1.7e9 + 180 * (number + 1)}
+            if isinstance(outcome, str):
+                own |= {"status": "failed", "cause": outcome, "detail": "rank 0 exited with 1", "final": True}
+            times = [] if isinstance(outcome, str) else noisy_steps(rng, outcome, noise, 30)
+            runs.append(make_run(number, arm.name, due.number * (due.purpose == "timed"), times, **own))
+    allocation = Allocation(id="a", job="7", nodes=("n1", "n2"), started=1.7e9)
+    record = CellRecord(state="running" if len(runs) == most_runs else "done", allocations=(allocation,))
+    return Recorded(plan=plan, cells=(CellResults(cell=cell, runs=tuple(runs), record=record),))

@@ -1,12 +1,15 @@
 """Reports as tidy DataFrames. Each has the same columns and types, whether it is empty or not."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.race import Race
+from rcclab_analysis.results.differences import arm_differences
 from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.steps import cell_warmup, step_numbers
 
@@ -47,6 +50,9 @@ _RUNS = {
     "detail": "string",
     "evidence": "object",
     "advice": "string",
+    "purpose": "category",
+    "round": "Int64",
+    "late_cause": "category",
 }
 _DELTAS = {
     "note": "string",
@@ -60,8 +66,30 @@ _DELTAS = {
     "baseline_failed": "int64",
     "candidate_failed": "int64",
     "notes": "object",
+    "loss": "category",
+    "reason": "category",
 }
-_TAKEN = {*_CELL, *_STEPS, *_TRANSFERS, *_RUNS, *_DELTAS}
+_BEST = {
+    "arm": "category",
+    "settings": "object",
+    **_floats("delta_percent", "low_percent", "high_percent"),
+    "verdict": "category",
+}
+_RANKING = {
+    "place": "Int64",
+    "arm": "category",
+    "state": "category",
+    "runs": "int64",
+    **_floats("seconds", "behind_percent"),
+    "cause": "category",
+    "detail": "string",
+}
+_VARIABLES = {
+    **dict.fromkeys(("variable", "reference", "value"), "string"),
+    **_floats("delta_percent", "least_percent", "most_percent"),
+    "comparisons": "int64",
+}
+_TAKEN = {*_CELL, *_STEPS, *_TRANSFERS, *_RUNS, *_DELTAS, *_BEST, *_RANKING, *_VARIABLES}
 
 
 def steps(reports: Mapping[str, Report]) -> pd.DataFrame:
@@ -86,6 +114,30 @@ def deltas(reports: Mapping[str, Report]) -> pd.DataFrame:
     cells = _cell_lines(reports)
     lines = (asdict(row) | cells[name, row.cell] for name, report in reports.items() for row in report.rows)
     return _frame(reports, _DELTAS, lines)
+
+
+def best(reports: Mapping[str, Report]) -> pd.DataFrame:
+    return _frame(reports, _BEST, _of_races(reports, lambda race: [race.best]))
+
+
+def ranking(reports: Mapping[str, Report]) -> pd.DataFrame:
+    """Each setting that differs between arms is a column, so that the arms can be grouped and pivoted."""
+    arms = {(name, arm.name): arm for name, report in reports.items() for arm in report.recorded.plan.arms}
+    plans = (report.recorded.plan for report in reports.values() if report.races)
+    settings = {difference.key: "category" for plan in plans for difference in arm_differences(plan)}
+    lines = (arms[line["sweep"], line["arm"]].settings | line for line in _of_races(reports, lambda race: race.ranking))
+    return _frame(reports, _RANKING | settings, lines)
+
+
+def variables(reports: Mapping[str, Report]) -> pd.DataFrame:
+    return _frame(reports, _VARIABLES, _of_races(reports, lambda race: race.effects))
+
+
+def _of_races(reports: Mapping[str, Report], parts: Callable[[Race], Iterable[Struct]]) -> Iterator[_Line]:
+    cells = _cell_lines(reports)
+    for name, report in reports.items():
+        for race in report.races:
+            yield from (asdict(part) | cells[name, race.best.cell] for part in parts(race))
 
 
 def _measurements(reports: Mapping[str, Report], kind: str) -> Iterator[_Line]:

@@ -13,8 +13,11 @@ from msgspec.structs import asdict, replace
 
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.notebook import frames
+from rcclab_analysis.notebook.explanation import Explanation
 from rcclab_analysis.render import markup, render
 from rcclab_analysis.report.build import Report, Reports, build_report
+from rcclab_analysis.report.cost import Cost, total_cost
+from rcclab_analysis.report.explained import explained_reports
 from rcclab_analysis.report.from_logs import group_ranks, read_loose
 from rcclab_analysis.report.options import Options
 from rcclab_analysis.results.layout import Folder
@@ -52,6 +55,31 @@ class Results(Reports):
     def deltas(self) -> pd.DataFrame:
         """The delta table: a row for each cell and candidate."""
         return frames.deltas(self.reports)
+
+    @cached_property
+    def best(self) -> pd.DataFrame:
+        """Under `goal: best`: a row for each cell, with its winner and the confirmed delta."""
+        return frames.best(self.reports)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """A row for each arm of each race, with its settings. Its times are unconfirmed."""
+        return frames.ranking(self.reports)
+
+    @cached_property
+    def variables(self) -> pd.DataFrame:
+        """What each value of each variable seems to matter in a race. It is unconfirmed."""
+        return frames.variables(self.reports)
+
+    @cached_property
+    def explanation(self) -> Explanation:
+        """What the traces of the profiled runs say, under `explain: true`."""
+        return Explanation(explained_reports(self))
+
+    @property
+    def cost(self) -> Cost:
+        """The `node_hours` and `gpu_hours` that these sweeps have used."""
+        return total_cost([report.cost for report in self.reports.values()])
 
     def reanalyse(
         self,

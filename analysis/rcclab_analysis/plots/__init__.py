@@ -6,6 +6,22 @@ the largest delta.
 
 from rcclab_analysis.plots.distributions import ecdf, violin
 from rcclab_analysis.plots.effects import bandwidth, deltas, scaling
-from rcclab_analysis.plots.runs import heatmap, timeline
+from rcclab_analysis.plots.race import ranking, variables
+from rcclab_analysis.plots.runs import heatmap, loss, timeline
+from rcclab_analysis.plots.traces import collectives, split, waits
 
-__all__ = ["bandwidth", "deltas", "ecdf", "heatmap", "scaling", "timeline", "violin"]
+__all__ = [
+    "bandwidth",
+    "collectives",
+    "deltas",
+    "ecdf",
+    "heatmap",
+    "loss",
+    "ranking",
+    "scaling",
+    "split",
+    "timeline",
+    "variables",
+    "violin",
+    "waits",
+]

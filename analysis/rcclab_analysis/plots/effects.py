@@ -33,20 +33,26 @@ def deltas_size(results: Reports) -> tuple[float, float]:
 
 
 def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
-    """Draw each row's delta and interval, over the margin. An `undecided` row is hollow."""
+    """Draw each row's delta and interval, over the margin. An `undecided` row is hollow.
+
+    With more arms than there are colours, each cell's rows are sorted by delta and coloured by verdict.
+    """
     every = _named_rows(results)
     if not every:
         raise InputError("there is no delta to draw. Load at least two arms.")
     largest = sorted(range(len(every)), key=lambda index: -abs(every[index][1].delta_percent or 0))[:_MOST_ROWS]
-    names, rows = zip(*(every[index] for index in sorted(largest)), strict=True)
+    shown = [every[index] for index in sorted(largest)]
     ax, colours = style.axes(ax, deltas_size(results)), style.colours(results)
+    by_verdict = len(colours) > style.COLOUR_COUNT
+    names, rows = zip(*(_fastest_first(shown) if by_verdict else shown), strict=True)
     margin = _percent_axis(ax, "x", rows, results)
     for place, row in enumerate(rows):
+        colour = style.VERDICT_COLOURS.get(row.verdict, style.GREY) if by_verdict else colours[row.candidate]
         if row.low_percent is not None and row.high_percent is not None:
-            ax.plot([row.low_percent, row.high_percent], [place, place], color=colours[row.candidate])
+            ax.plot([row.low_percent, row.high_percent], [place, place], color=colour)
         if row.delta_percent is not None:
-            face = "white" if row.verdict == "undecided" else colours[row.candidate]
-            ax.plot(row.delta_percent, place, "o", color=colours[row.candidate], markerfacecolor=face)
+            face = "white" if row.verdict == "undecided" else colour
+            ax.plot(row.delta_percent, place, "o", color=colour, markerfacecolor=face)
     ax.set_yticks(range(len(rows)), [style.text(name, 56) for name in names], fontsize="small")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="y", color="#f3f3f3")
@@ -56,12 +62,13 @@ def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
     right.tick_params(length=0)
     right.spines[:].set_visible(False)
     part = f" (the largest {len(rows)} of {len(every):,})" if len(rows) < len(every) else ""
-    style.title(ax, f"Deltas and their intervals{part}", _labels(results))
+    against = f", against {style.text(rows[0].baseline, 24)}" if by_verdict and len(results.reports) == 1 else ""
+    style.title(ax, f"Deltas and their intervals{against}{part}", _labels(results))
     keys = [
         (Line2D([], [], marker="o", color=colours[arm]), f"{style.text(arm, 24)} against {style.text(baseline, 24)}")
         for arm, baseline in dict.fromkeys((row.candidate, row.baseline) for row in rows)
     ]
-    style.legend(ax, [*keys, margin], columns=2)
+    style.legend(ax, [margin] if by_verdict else [*keys, margin], columns=2)
     return ax
 
 
@@ -71,11 +78,13 @@ def scaling(results: Reports, *, ax: Axes | None = None) -> Axes:
     if not series:
         raise InputError("no row has both a delta and a node count.")
     ax, colours = style.axes(ax), style.colours(results)
+    if not (by_arm := len(colours) <= style.COLOUR_COUNT):
+        colours = style.in_turn(series)
     rows = [row for own in series.values() for row in own]
     entries: list[tuple[Artist, str]] = []
     for index, (name, own) in enumerate(series.items()):
         named = index < len(_MARKERS)
-        colour = colours[own[0].candidate] if named else "#b5b5b5"
+        colour = colours[own[0].candidate if by_arm else name] if named else "#b5b5b5"
         # Each line is shifted a little, so that the intervals do not cover each other.
         shift = 2 ** (0.035 * (index % len(_MARKERS) - (min(len(series), len(_MARKERS)) - 1) / 2))
         places, values = [(row.nodes or 1) * shift for row in own], [row.delta_percent or 0 for row in own]
@@ -93,13 +102,16 @@ def scaling(results: Reports, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set(xlabel="Nodes", xlim=(counts[0] / 1.25, counts[-1] * 1.25))
     style.title(ax, "Overhead against node count", _labels(results))
-    style.legend(ax, [*entries, margin], columns=2 if max(len(label) for _, label in entries) <= 32 else 1)
+    style.legend(ax, [*entries, margin], columns=2)
     return ax
 
 
-def bandwidth(results: Reports, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
+def bandwidth(
+    results: Reports, cell: str | None = None, *, arms: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw an rccl-tests cell's bus bandwidth against message size: each arm's median, and the range of its runs."""
-    view, colours, ax = select(results, cell, "bandwidth"), style.colours(results), style.axes(ax)
+    view, ax = select(results, cell, "bandwidth", arms), style.axes(ax)
+    colours = view.colours
     entries: list[tuple[Artist, str]] = []
     for (arm, runs), marker in zip(view.runs.items(), itertools.cycle(_MARKERS), strict=False):
         tables = [transfer_values(run, "bus_bandwidth") for run in runs]
@@ -107,7 +119,7 @@ def bandwidth(results: Reports, cell: str | None = None, *, ax: Axes | None = No
         rates = [[table[size] for table in tables if size in table] for size in sizes]
         (line,) = ax.plot(sizes, [np.median(own) for own in rates], marker=marker, markersize=4, color=colours[arm])
         ax.fill_between(sizes, [min(own) for own in rates], [max(own) for own in rates], color=colours[arm], alpha=0.2)
-        entries.append((line, f"{style.text(arm, 24)} ({wording.counted(len(runs), 'run')})"))
+        entries.append((line, view.arm_label(arm)))
     ax.set_xscale("log", base=2)
     low, high = (math.log2(max(1, end)) for end in ax.get_xlim())
     powers = range(math.floor(high), math.ceil(low) - 1, -max(1, math.ceil((high - low) / 6)))
@@ -127,11 +139,20 @@ def _labels(results: Reports) -> list[str]:
 
 def _named_rows(results: Reports) -> list[tuple[str, Row]]:
     sweeps = len(results.reports) > 1
-    return [
-        (f"{sweep}/" * sweeps + row.cell + f": {row.candidate}" * (len(report.recorded.plan.arms) > 2), row)
-        for sweep, report in results.reports.items()
-        for row in report.rows
-    ]
+    named = []
+    for sweep, report in results.reports.items():
+        plan = report.recorded.plan
+        for row in report.rows:
+            parts = [row.cell] if len(plan.arms) == 2 else [row.cell] * (len(plan.cells) > 1) + [row.candidate]
+            named.append((f"{sweep}/" * sweeps + ": ".join(parts), row))
+    return named
+
+
+def _fastest_first(named: Sequence[tuple[str, Row]]) -> list[tuple[str, Row]]:
+    cells = list(dict.fromkeys(row.cell for _, row in named))
+    return sorted(
+        named, key=lambda one: (cells.index(one[1].cell), one[1].delta_percent is None, one[1].delta_percent or 0)
+    )
 
 
 def _series(results: Reports) -> dict[str, list[Row]]:
@@ -171,7 +192,7 @@ def _percent_axis(ax: Axes, which: Literal["x", "y"], rows: Sequence[Row], resul
     else:
         limits = (low - 0.06 * (high - low), high + 0.06 * (high - low))
     ax.set(**{f"{which}lim": limits, f"{which}label": label})
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:+g}" if abs(value) > 1e-9 else "0"))
+    axis.set_major_formatter(FuncFormatter(style.signed))
     ax.grid(axis=which, color=style.SHADE)
     (ax.axvline if which == "x" else ax.axhline)(0, color=style.GREY, linewidth=0.8)
     band = (ax.axvspan if which == "x" else ax.axhspan)(-margin, margin, color=style.SHADE, zorder=0)

@@ -1,17 +1,25 @@
-"""Pick the cell that a plot shows, and the runs of it that can be shown."""
+"""Pick the cell that a plot shows, and the arms and runs of it that can be shown."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from rcclab_analysis import wording
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.plots import style
+from rcclab_analysis.plots.thinning import Values
 from rcclab_analysis.report.build import Reports
 from rcclab_analysis.report.rows import Row
 from rcclab_analysis.results.plan import Measure
+from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.results.steps import cell_warmup, steady_values
 from rcclab_analysis.verdict.metrics import METRICS
+
+MOST_ARMS = 6
+"""How many arms a plot of one cell shows, unless the caller names them."""
 
 
 @dataclass(frozen=True)
@@ -24,50 +32,98 @@ class CellView:
     warmup: int
     rows: list[Row]
     runs: dict[str, list[Run]]
-    """Each arm's runs that are in a pair. Until there is a pair, its successful runs."""
+    """Each shown arm's runs that are in a pair. Until it has a pair, its successful runs."""
+    colours: dict[str, str]
+    arm_count: int
+    """How many arms could have been shown."""
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """The figure's size in inches, with room for a line of legend for each arm."""
+        return style.SIZE[0], style.SIZE[1] + 0.2 * max(0, len(self.runs) - 2)
 
     def heading(self, what: str) -> str:
-        invalid = " (invalid)" if any(row.verdict == "invalid" for row in self.rows) else ""
-        return f"{style.text(self.name, 36)}{invalid}: {what}"
+        invalid = any(row.verdict == "invalid" and row.candidate in self.runs for row in self.rows)
+        part = f", {len(self.runs)} of {self.arm_count} arms" if len(self.runs) < self.arm_count else ""
+        return f"{style.text(self.name, 36)}{' (invalid)' * invalid}: {what}{part}"
 
-    def steady(self, arm: str) -> list[float]:
-        return [seconds for run in self.runs[arm] for seconds in steady_values(run, self.warmup).values()]
+    def arm_label(self, arm: str) -> str:
+        return f"{style.text(arm, 40)} ({wording.counted(len(self.runs[arm]), 'run')})"
+
+    def steady(self, arm: str) -> Values:
+        return np.concatenate([np.fromiter(steady_values(run, self.warmup).values(), float) for run in self.runs[arm]])
 
 
-def views(results: Reports, measure: Measure, wanted: str = "") -> list[CellView]:
+def views(results: Reports, measure: Measure, wanted: str = "", arms: Sequence[str] | None = None) -> list[CellView]:
     """Return the cells that have such data, the largest delta first. `wanted` keeps only cells of that name."""
-    found = []
+    found, colours = [], style.colours(results)
     for sweep, report in results.reports.items():
         plan = report.recorded.plan
         rows = defaultdict(list)
         for row in report.rows:
             rows[row.cell].append(row)
         for each in report.recorded.cells:
-            if each.cell.measure != measure or (wanted and wanted not in (each.cell.name, f"{sweep}/{each.cell.name}")):
+            name = each.cell.name
+            if each.cell.measure != measure or (wanted and wanted not in (name, f"{sweep}/{name}")):
                 continue
-            name, warmup = each.cell.name, cell_warmup(each.cell, each.runs)
-            counted = {number for row in rows[name] for number in row.counted}
-            successful = [
-                run for run in each.runs if run.status == "ok" and run.purpose == "timed" and _has_data(run, warmup)
-            ]
-            shown = [run for run in successful if run.number in counted] or successful
-            runs = {arm.name: own for arm in plan.arms if (own := [run for run in shown if run.arm == arm.name])}
-            if runs:
-                shown_as = f"{sweep}/{name}" if len(results.reports) > 1 else name
-                found.append(CellView(shown_as, measure, plan.label, warmup, rows[name], runs))
+            warmup = cell_warmup(each.cell, each.runs)
+            runs = dict(_runs_by_arm([arm.name for arm in plan.arms], each, rows[name], warmup))
+            chosen = _largest(list(runs), rows[name]) if arms is None else arms
+            if shown := {arm: runs[arm] for arm in chosen if arm in runs}:
+                view = CellView(
+                    name=f"{sweep}/{name}" if len(results.reports) > 1 else name,
+                    measure=measure,
+                    label=plan.label,
+                    warmup=warmup,
+                    rows=rows[name],
+                    runs=shown,
+                    colours=colours if len(colours) <= style.COLOUR_COUNT else style.in_turn(shown),
+                    arm_count=len(runs),
+                )
+                found.append(view)
     return sorted(found, key=lambda view: -max((abs(row.delta_percent or 0) for row in view.rows), default=0))
 
 
-def select(results: Reports, cell: str | None, measure: Measure = "steps") -> CellView:
-    named = views(results, measure, cell or "")
-    if len(named) == 1 or (named and not cell):
-        return named[0]
+def select(
+    results: Reports, cell: str | None, measure: Measure = "steps", arms: Sequence[str] | None = None
+) -> CellView:
+    arms = [arms] if isinstance(arms, str) else arms
+    named = views(results, measure, cell or "", arms)
     what = "step times after warm-up" if METRICS[measure].has_steps else "an rccl-tests table"
+    if len(named) == 1 or (named and not cell):
+        if missing := [arm for arm in arms or () if arm not in named[0].runs]:
+            raise InputError(f"no timed run of {missing[0]!r} in {named[0].name} has {what}. See the results' `runs`.")
+        return named[0]
+    if not named and arms is not None and views(results, measure, cell or ""):
+        raise InputError(f"no timed run of the arms {list(arms)} has {what}. See the results' `runs`.")
     choices = named or views(results, measure)
     if not choices:
         raise InputError(f"no cell has {what} from a run that ended well. See the results' `runs`.")
     fault = f"several sweeps have a cell {cell!r}" if named else f"no cell {cell!r} has {what}"
     raise InputError(f"{fault}. Choose from {wording.some([view.name for view in choices], 12)}.")
+
+
+def _runs_by_arm(
+    arms: Sequence[str], results: CellResults, rows: Sequence[Row], warmup: int
+) -> Iterator[tuple[str, list[Run]]]:
+    counted = {number for row in rows for number in row.counted}
+    successful = defaultdict(list)
+    for run in results.runs:
+        if run.status == "ok" and run.purpose == "timed" and _has_data(run, warmup):
+            successful[run.arm].append(run)
+    for arm in arms:
+        if runs := successful[arm]:
+            yield arm, [run for run in runs if run.number in counted] or runs
+
+
+def _largest(arms: list[str], rows: Sequence[Row]) -> list[str]:
+    """Of too many arms, keep the baseline, any whose loss diverged, the fastest few and the slowest."""
+    if len(arms) <= MOST_ARMS:
+        return arms
+    measured = sorted((row for row in rows if row.delta_percent is not None), key=lambda row: row.delta_percent or 0)
+    wanted = [*[row for row in rows if row.loss == "diverged"][:2], *measured[-1:], *measured]
+    kept = list(dict.fromkeys([arms[0], *(row.candidate for row in wanted if row.candidate in arms), *arms]))
+    return [arm for arm in arms if arm in kept[:MOST_ARMS]]
 
 
 def _has_data(run: Run, warmup: int) -> bool:

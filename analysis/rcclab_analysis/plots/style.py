@@ -1,7 +1,8 @@
 """What all plots share. Nothing here changes matplotlib's global settings."""
 
+import itertools
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -15,12 +16,18 @@ GREY = "#6b6b6b"
 SHADE = "#e9e9e9"
 
 _OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#b8a900")
+COLOUR_COUNT = len(_OKABE_ITO)
+VERDICT_COLOURS = {"faster": "#0072b2", "slower": "#d55e00", "same": GREY, "undecided": GREY}
 
 
 def colours(results: Reports) -> dict[str, str]:
     """Colour each arm by its place in the sweep file, so that choosing another baseline changes no colour."""
     names = dict.fromkeys(arm.name for report in results.reports.values() for arm in report.original.plan.arms)
-    return {name: _OKABE_ITO[index % len(_OKABE_ITO)] for index, name in enumerate(names)}
+    return in_turn(names)
+
+
+def in_turn(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(names, itertools.cycle(_OKABE_ITO), strict=False))
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
@@ -41,6 +48,11 @@ def text(name: str, most: int = 44) -> str:
     return name.replace("$", r"\$")
 
 
+def signed(value: float, _position: int | None = None) -> str:
+    """Label a tick of an axis in percent."""
+    return f"{value:+g}" if abs(value) > 1e-9 else "0"
+
+
 def title(ax: Axes, heading: str, labels: Sequence[str]) -> None:
     """Set the title, with the sweep's label under it, because people paste a plot without its report."""
     lines = textwrap.wrap(" ".join(dict.fromkeys(labels)), 84, max_lines=2, placeholder=" …")
@@ -54,7 +66,9 @@ def title(ax: Axes, heading: str, labels: Sequence[str]) -> None:
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], columns: int = 1) -> None:
-    """Put the legend under the plot, where it hides no data."""
+    """Put the legend under the plot, where it hides no data. Long labels get a single column."""
+    if max(len(label) for _, label in entries) > 34:
+        columns = 1
     below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
     ax.legend(
         [handle for handle, _ in entries],

@@ -16,7 +16,7 @@ _SIZE_COLUMNS = ("size", "baseline_bus_bandwidth", "candidate_bus_bandwidth")
 
 
 def render(report: Report) -> str:
-    return write((*_COLUMNS, *_SIZE_COLUMNS), _lines(report))
+    return write((*_COLUMNS, *_SIZE_COLUMNS, "loss", "reason"), _lines(report))
 
 
 def write(columns: Sequence[str], lines: Iterable[Mapping[str, object]]) -> str:

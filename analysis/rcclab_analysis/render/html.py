@@ -1,80 +1,90 @@
 """The report as one page that needs no network and runs no script."""
 
-import base64
-import io
 import shlex
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
 from functools import partial
-
-from matplotlib import style
-from matplotlib.figure import Figure
 
 from rcclab_analysis import plots
 from rcclab_analysis.plots.effects import deltas_size
+from rcclab_analysis.plots.race import ranking_size, variables_size
+from rcclab_analysis.plots.runs import has_loss
 from rcclab_analysis.plots.selection import CellView, views
-from rcclab_analysis.plots.style import SIZE
+from rcclab_analysis.render import explanation
 from rcclab_analysis.render.document import document
 from rcclab_analysis.render.markup import template
+from rcclab_analysis.render.pictures import Picture, draw
+from rcclab_analysis.render.sections import settings_table
 from rcclab_analysis.report.build import Report, Reports
+from rcclab_analysis.traces.explanation import ExplainedRow
 from rcclab_analysis.verdict.metrics import METRICS
 
 _MOST_CELLS = 8
 """Plots of more cells would make the page slow to write and too big to mail."""
 
 
-@dataclass(frozen=True)
-class _Picture:
-    description: str
-    source: str
-    wide: bool = False
-
-
 def render(report: Report) -> str:
     plan = report.recorded.plan
     results = Reports({plan.name: report})
     cells = [*views(results, "bandwidth"), *views(results, "steps")]
-    with warnings.catch_warnings(), style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "rcclab"}]):
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
-        overview = _overview(results, report)
-        details = [(view, _details(results, view)) for view in cells[:_MOST_CELLS]]
+    cells.sort(key=lambda view: all(row.loss != "diverged" for row in view.rows))
+    details = [(view, _details(results, view)) for view in cells[:_MOST_CELLS]]
     return template("page.html").render(
         page=document(report),
         plan=plan,
-        created=f"{datetime.fromtimestamp(plan.created, UTC):%Y-%m-%d %H:%M} UTC" if plan.created else "",
-        overview=overview,
+        reasons=[
+            (
+                explanation.heading(row),
+                row.notes,
+                explanation.tables(row),
+                _traces(results, row) if place < _MOST_CELLS else [],
+            )
+            for place, row in enumerate(report.explanations)
+        ],
+        overview=list(_overview(results, report)),
         details=details,
         undrawn=len(cells) - len(details),
-        failed=[run for run in report.runs if run.status in ("failed", "invalid", "abandoned")],
+        failed=[run for run in report.runs if run.status in ("failed", "invalid", "abandoned") or run.late_cause],
+        settings=settings_table(report) if len(plan.arms) > 2 and report.differences else None,
         checked=list(dict.fromkeys((row.cell, check) for row in report.rows for check in row.checks)),
         rerun=shlex.join(plan.rerun),
     )
 
 
-def _overview(results: Reports, report: Report) -> list[_Picture]:
+def _overview(results: Reports, report: Report) -> Iterator[Picture]:
+    for race in report.races[:_MOST_CELLS]:
+        cell = race.best.cell
+        if len(race.placed) > 1:
+            yield draw(f"Ranking in {cell}", partial(plots.ranking, results, cell), ranking_size(race))
+        if race.effects:
+            yield draw(f"Variables in {cell}", partial(plots.variables, results, cell), variables_size(race))
     measured = [row for row in report.rows if row.delta_percent is not None]
-    pictures = []
     if measured:
-        pictures.append(_draw("Deltas and their intervals", partial(plots.deltas, results), deltas_size(results)))
-    if len({row.nodes for row in measured if row.nodes}) > 1:
-        pictures.append(_draw("Overhead against node count", partial(plots.scaling, results), (9.0, 4.4)))
-    return pictures
+        yield draw("Deltas and their intervals", partial(plots.deltas, results), deltas_size(results))
+    if len({row.nodes for row in measured if row.nodes}) > 1 and not report.races:
+        yield draw("Overhead against node count", partial(plots.scaling, results), (9.0, 4.4))
 
 
-def _details(results: Reports, view: CellView) -> list[_Picture]:
+def _traces(results: Reports, row: ExplainedRow) -> list[Picture]:
+    drawn: dict[str, Callable[..., object]] = {"Split of a step": plots.split} if row.arms else {}
+    if row.arms and len(row.arms[0].ranks) > 1:
+        drawn["Each rank's wait"] = plots.waits
+    if any(arm.collectives for arm in row.arms):
+        drawn["Time by collective"] = plots.collectives
+    return [
+        draw(f"{what} in {row.cell}", partial(plot, results, row.cell, candidate=row.candidate))
+        for what, plot in drawn.items()
+    ]
+
+
+def _details(results: Reports, view: CellView) -> list[Picture]:
     ranks = [rank for runs in view.runs.values() for rank in runs[0].ranks if rank.steps]
     drawn: dict[str, Callable[..., object]] = {"Bus bandwidth against message size": plots.bandwidth}
     if METRICS[view.measure].has_steps:
         drawn = {"Step-time distribution": plots.ecdf, "Step-time shape": plots.violin, "Timeline": plots.timeline}
+        if has_loss(view):
+            drawn["Loss"] = plots.loss
         if len(ranks) > len(view.runs):
             drawn["Ranks by step"] = plots.heatmap
-    return [_draw(f"{what} of {view.name}", partial(plot, results, view.name)) for what, plot in drawn.items()]
-
-
-def _draw(description: str, plot: Callable[..., object], size: tuple[float, float] = SIZE) -> _Picture:
-    figure, out = Figure(figsize=size, layout="constrained"), io.BytesIO()
-    plot(ax=figure.add_subplot())
-    figure.savefig(out, format="svg", metadata={"Date": None, "Creator": None})
-    return _Picture(description, f"data:image/svg+xml;base64,{base64.b64encode(out.getvalue()).decode()}", size != SIZE)
+    return [
+        draw(f"{what} of {view.name}", partial(plot, results, view.name), view.size) for what, plot in drawn.items()
+    ]

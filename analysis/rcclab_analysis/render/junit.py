@@ -1,12 +1,16 @@
 """The report for a CI system: a test case for each row.
 
 `slower` is a failure, `invalid` an error, and `undecided` is skipped. In a nightly sweep the gate's outcome
-decides, since a row can be `slower` and still pass.
+decides, since a row can be `slower` and still pass. A race has a case for each cell, which passes whether or not an
+arm beats the baseline.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from rcclab_analysis import wording
+from rcclab_analysis.render.answer import race_answer
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.report.rows import Row
 from rcclab_analysis.wording import printable
@@ -21,25 +25,44 @@ _OUTCOMES = {
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
+class _Case(NamedTuple):
+    name: str
+    tag: str | None
+    summary: str
+    notes: list[str]
+
+
 def render(report: Report) -> str:
-    plan = report.recorded.plan
+    plan, cases = report.recorded.plan, list(_race_cases(report) if report.races else map(_row_case, report.rows))
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=printable(plan.name), tests=str(len(report.rows)))
+    suite = ElementTree.SubElement(root, "testsuite", name=printable(plan.name), tests=str(len(cases)))
     if plan.label:
         properties = ElementTree.SubElement(suite, "properties")
         ElementTree.SubElement(properties, "property", name="label", value=printable(plan.label))
-    for row in report.rows:
-        name = printable(f"{row.cell}: {row.candidate} against {row.baseline}")
-        case = ElementTree.SubElement(suite, "testcase", classname=printable(plan.name), name=name)
-        text = "\n".join(printable(line) for line in (_summary(row), *row.notes, *report.warnings, plan.label) if line)
-        if tag := _OUTCOMES.get(row.gate or row.verdict):
-            ElementTree.SubElement(case, tag, message=_summary(row)).text = text
+    for name, tag, summary, notes in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=printable(plan.name), name=printable(name))
+        text = "\n".join(printable(line) for line in (summary, *notes, *report.warnings, plan.label) if line)
+        if tag:
+            ElementTree.SubElement(case, tag, message=printable(summary)).text = text
         else:
             ElementTree.SubElement(case, "system-out").text = text
     for attribute, tag in _COUNTS.items():
         suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'
+
+
+def _row_case(row: Row) -> _Case:
+    name = f"{row.cell}: {row.candidate} against {row.baseline}"
+    return _Case(name, _OUTCOMES.get(row.gate or row.verdict), _summary(row), [row.explanation or "", *row.notes])
+
+
+def _race_cases(report: Report) -> Iterator[_Case]:
+    for race in report.races:
+        cell, verdict = race.best.cell, race.best.verdict
+        notes = [*race.notes, *(note for row in report.rows if row.cell == cell for note in row.notes)]
+        tag = None if verdict == "slower" else _OUTCOMES.get(verdict)
+        yield _Case(f"{cell}: the best arm", tag, race_answer(report, race), notes)
 
 
 def _summary(row: Row) -> str:

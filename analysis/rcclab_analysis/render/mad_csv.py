@@ -35,9 +35,11 @@ def _lines(report: Report) -> Iterator[dict[str, object]]:
     baseline, *candidates = report.recorded.plan.arms
     rows = {(row.cell, row.candidate): row for row in report.rows}
     for results in report.recorded.cells:
-        own = [rows[results.cell.name, arm.name] for arm in candidates]
-        best = max(own, key=lambda row: (row.verdict != "invalid", row.pairs))
-        for arm, row in zip((baseline, *candidates), (best, *own), strict=True):
+        own = [(arm, row) for arm in candidates if (row := rows.get((results.cell.name, arm.name)))]
+        if not own:  # A race that has no finalist yet.
+            continue
+        fullest = max((row for _, row in own), key=lambda row: (row.verdict != "invalid", row.pairs))
+        for arm, row in ((baseline, fullest), *own):
             shared = _identity(report, results, arm, row)
             if row.verdict == "invalid" or not row.pairs:
                 yield shared | {"status": "FAILURE"}
@@ -53,7 +55,9 @@ def _identity(report: Report, results: CellResults, arm: Arm, row: Row) -> dict[
     nodes: Sequence[str] = allocations[-1].nodes if allocations else ()
     return {
         "model": f"{cell.name}_{arm.name}",
+        "n_gpus": None if cell.gpus is None else cell.gpus * cell.nodes,
         "nnodes": row.nodes,
+        "gpus_per_node": cell.gpus,
         "training_precision": cell.precision,
         "args": " ".join(f"{key}={value}" for key, value in cell.settings.items()),
         "tags": ",".join(
@@ -64,6 +68,8 @@ def _identity(report: Report, results: CellResults, arm: Arm, row: Row) -> dict[
         "docker_image": build.image or arm.settings.get("image"),
         "git_commit": build.commit,
         "machine_name": nodes[0] if nodes else None,
+        # madengine shows an empty deployment type as `local`.
+        "deployment_type": "slurm" if allocations and not allocations[-1].job.startswith("local") else None,
         "gpu_architecture": architecture_of(cell.gpu) or cell.gpu,
     }
 

@@ -1,61 +1,87 @@
-"""The report as GitHub-flavoured Markdown, for a pull request."""
+"""The report as GitHub-flavoured Markdown, for a pull request. What few readers need is folded."""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from rcclab_analysis.grid import Column
-from rcclab_analysis.render.document import Table, document
+from rcclab_analysis.render.document import Answer, Document, document
+from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
 # An underscore inside a word does not start emphasis, and variables such as NCCL_DEBUG read better unescaped.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(\d*)([-+#.)=])")
+_CODE = re.compile(r"(`[^`<>&\\|]+`)")
 
 
 def render(report: Report) -> str:
     page = document(report)
+    blocks = [
+        f"## {_text(page.title)}",
+        f"> {paragraph(page.label)}" if page.label else "",
+        *(block for answer in page.answers for block in _answer(answer)),
+        "\n".join(f"- {name}: {_text(text)}" for name, text in page.facts),
+        _deltas(page) if page.marks else "",
+        "\n".join(f"{number}. {paragraph(note)}" for number, note in enumerate(page.footnotes, 1)),
+        f"Every row:\n\n{_items(page.shared_notes)}" if page.shared_notes else "",
+        *map(paragraph, (page.legend, *page.warnings)),
+        *(block for section in page.sections for block in _section(section)),
+        *(_folded(table.title, table.columns) for table in (*page.sizes, page.differences) if table),
+    ]
+    if page.proof:
+        groups = (f"- {paragraph(names)}\n{_items(claims, '  ')}" for names, claims in page.proof)
+        blocks += ["### What was proved", "\n".join(groups)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _answer(answer: Answer) -> Iterator[str]:
+    yield f"**{_text(answer.sentence).strip()}**"
+    yield from map(paragraph, answer.details)
+    if answer.paste:  # No line starts with a backtick, so none can close the fence.
+        yield "\n".join(["```sh", *answer.paste, "```"])
+
+
+def _deltas(page: Document) -> str:
     *columns, verdicts = page.deltas.columns
     marked = [
         f"{word} ({', '.join(map(str, marks))})" if marks else word
         for word, marks in zip(verdicts.cells, page.marks, strict=True)
     ]
-    blocks = [
-        f"## {_text(page.title)}",
-        f"> {paragraph(page.label)}" if page.label else "",
-        _table(Table("", [*columns, Column(verdicts.heading, marked)])),
-        "\n".join(f"{number}. {paragraph(note)}" for number, note in enumerate(page.footnotes, 1)),
-        *map(paragraph, (page.method, *page.warnings)),
-        *(f"### {_text(table.title)}\n\n{_table(table)}" for table in page.sizes),
-    ]
-    if page.differences:
-        keys, *arms = page.differences.columns
-        items = (
-            f"- {paragraph(key)}: " + "; ".join(f"{_text(arm.heading)} has {_text(arm.cells[index])}" for arm in arms)
-            for index, key in enumerate(keys.cells)
-        )
-        blocks += [f"### {page.differences.title}", "\n".join(items)]
-    if page.proof:
-        blocks += ["### What was proved", "\n".join(_proof(names, claims) for names, claims in page.proof)]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return _table([*columns, Column(verdicts.heading, marked)])
 
 
-def _proof(names: str, claims: tuple[str, ...]) -> str:
-    return "\n".join([f"- {paragraph(names)}", *(f"  - {paragraph(claim)}" for claim in claims)])
+def _section(section: Section) -> Iterator[str]:
+    yield f"### {_text(section.title)}"
+    yield _table(section.columns) if section.columns else _items(section.items)
+    if section.rest:
+        yield _folded(section.rest.title, section.rest.columns)
+    yield paragraph(section.remark)
 
 
-def _table(table: Table) -> str:
-    lines = [
-        [_text(column.heading) for column in table.columns],
-        ["---:" if column.numeric else "---" for column in table.columns],
-        *([_text(cell) for cell in line] for line in table.lines),
-    ]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _folded(title: str, columns: Sequence[Column]) -> str:
+    return f"<details><summary>{_html(printable(title))}</summary>\n\n{_table(columns)}\n\n</details>"
+
+
+def _items(texts: Iterable[str], indent: str = "") -> str:
+    return "\n".join(f"{indent}- {paragraph(text)}" for text in texts)
+
+
+def _table(columns: Sequence[Column]) -> str:
+    cells = ([_text(one.heading), "---:" if one.numeric else "---", *map(_text, one.cells)] for one in columns)
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*cells, strict=True))
 
 
 def _text(text: str) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", printable(text))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return _html(_MARKUP.sub(r"\\\g<0>", printable(text)))
+
+
+def _html(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def paragraph(text: str) -> str:
-    return _BLOCK_START.sub(r"\1\\\2", _text(text).strip())
+    """Escape a sentence. A command between backticks stays code."""
+    parts = _CODE.split(printable(text).strip())
+    escaped = "".join(part if index % 2 else _text(part) for index, part in enumerate(parts))
+    return _BLOCK_START.sub(r"\1\\\2", escaped)

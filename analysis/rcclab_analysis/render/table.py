@@ -4,8 +4,9 @@ import textwrap
 
 from rich.cells import cell_len
 
-from rcclab_analysis.grid import GAP, Column, grid
-from rcclab_analysis.render.document import Document, Table, document
+from rcclab_analysis.grid import GAP, Column, Table, grid
+from rcclab_analysis.render.document import Answer, Document, document
+from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
@@ -17,14 +18,35 @@ def render(report: Report, width: int | None = None, colour: bool = False) -> st
     page = document(report)
     blocks = [
         [printable(page.title), *_wrap(page.label, width)],
-        _deltas(page, width, colour),
+        *(block for answer in page.answers for block in _answer(answer, width, colour)),
+        [line for name, text in page.facts for line in _wrap(text, width, f"{name:<8}")],
+        _deltas(page, width, colour) if page.marks else [],
         [line for number, note in enumerate(page.footnotes, 1) for line in _wrap(note, width, f"[{number}] ")],
-        [line for text in (page.method, *page.warnings) for line in _wrap(text, width)],
+        _items("Every row", page.shared_notes, width) if page.shared_notes else [],
+        [line for text in (page.legend, *page.warnings) for line in _wrap(text, width)],
+        *(_section(section, width) for section in page.sections),
         *([printable(table.title), *grid(table.columns)] for table in page.sizes),
         _differences(page.differences) if page.differences else [],
         _proof(page, width) if page.proof else [],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _answer(answer: Answer, width: int | None, colour: bool) -> list[list[str]]:
+    sentence = [f"\x1b[1m{line}\x1b[0m" if colour else line for line in _wrap(answer.sentence, width)]
+    details = [line for text in answer.details for line in _wrap(text, width)]
+    return [[*sentence, *details], [GAP + line for line in answer.paste]]
+
+
+def _section(section: Section, width: int | None) -> list[str]:
+    lines = [*_items(section.title, section.items, width), *grid(section.columns)]
+    if section.rest:
+        lines.append(f"... and {section.rest.title}, which the page and the JSON list.")
+    return [*lines, *_wrap(section.remark, width)]
+
+
+def _items(title: str, items: list[str], width: int | None) -> list[str]:
+    return [printable(title), *(line for item in items for line in _wrap(item, width, f"{GAP}- "))]
 
 
 def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
@@ -62,14 +84,8 @@ def _paint(line: str, verdict: str) -> str:
 
 
 def _differences(table: Table) -> list[str]:
-    """Put each value on its own line, since digests are too long to stand side by side."""
-    keys, *arms = table.columns
-    columns = [
-        Column("", [key if arm is arms[0] else "" for key in keys.cells for arm in arms]),
-        Column("", [arm.heading for _ in keys.cells for arm in arms]),
-        Column("", [arm.cells[index] for index in range(len(keys.cells)) for arm in arms]),
-    ]
-    return [table.title, *(GAP + line for line in grid(columns)[2:])]
+    _headings, *lines = grid([Column("", column.cells) for column in table.columns], rule=False)
+    return [table.title, *(GAP + line for line in lines)]
 
 
 def _proof(page: Document, width: int | None) -> list[str]:

@@ -1,18 +1,25 @@
 """All that a report says, as data. Each format renders this."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab_analysis import wording
+from rcclab_analysis.report.cost import Cost, sweep_cost
 from rcclab_analysis.report.options import Options
+from rcclab_analysis.report.origin import Origin, origin_of
+from rcclab_analysis.report.progress import extend_note
+from rcclab_analysis.report.race import Best, Race, cell_race
 from rcclab_analysis.report.rows import Row, cell_rows
 from rcclab_analysis.results.differences import Difference, arm_differences, build_differences
 from rcclab_analysis.results.reading import CellResults, Recorded
-from rcclab_analysis.results.records import Run
+from rcclab_analysis.results.records import Purpose, Run
 from rcclab_analysis.results.steps import cell_warmup, steady_values
+from rcclab_analysis.traces.explanation import ExplainedRow
+from rcclab_analysis.traces.sweep import explain_rows
+from rcclab_analysis.verdict.metrics import METRICS
 
 
 class RunRow(Struct, frozen=True, kw_only=True):
@@ -22,13 +29,18 @@ class RunRow(Struct, frozen=True, kw_only=True):
     arm: str
     pair: int
     number: int
+    purpose: Purpose
+    round: int | None
+    """For a run of a race."""
     status: str
-    """As recorded, except that a successful run outside every pair is `unpaired` or `smoke`, not `ok`."""
+    """As recorded, except that a successful run outside every pair is `unpaired`, or has its purpose here."""
     cause: str | None
     rank: int | None
     detail: str
     evidence: tuple[str, ...]
     advice: str | None
+    late_cause: str | None
+    """A crash or hang after its last step."""
     transport: str | None
     median_seconds: float | None
     started: float | None
@@ -45,8 +57,17 @@ class Report(Struct, frozen=True, kw_only=True):
     options: Options
     rows: tuple[Row, ...]
     runs: tuple[RunRow, ...]
+    races: tuple[Race, ...]
+    """One for each cell under `goal: best`, where only the arms that came to be confirmed have rows."""
+    explanations: tuple[ExplainedRow, ...]
     differences: tuple[Difference, ...]
+    origin: Origin
+    cost: Cost
     warnings: tuple[str, ...]
+
+    @property
+    def best(self) -> tuple[Best, ...]:
+        return tuple(race.best for race in self.races)
 
 
 def build_report(original: Recorded, options: Options | None = None) -> Report:
@@ -56,10 +77,17 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
     plan = recorded.plan
     rows: list[Row] = []
     runs: list[RunRow] = []
-    for results in recorded.cells:
+    races: list[Race] = []
+    for results, as_run in zip(recorded.cells, original.cells, strict=True):
         of_cell = cell_rows(plan, results, options.statistic)
         rows += of_cell
         runs += _run_rows(results, of_cell)
+        if plan.goal == "best":
+            races.append(cell_race(original.plan, as_run, of_cell))
+    explanations = explain_rows(recorded, rows)
+    rows = list(_with_reasons(_with_control_notes(rows), explanations))
+    if options == Options():
+        rows = _with_extend_note(recorded, rows, races)
     warnings = list(recorded.warnings)
     if options != Options() and recorded.path:
         warnings.append("This analysis is not the one that the sweep stopped by. Trying several raises false alarms.")
@@ -67,8 +95,12 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
         recorded=recorded,
         original=original,
         options=options,
-        rows=tuple(_with_control_notes(rows)),
+        rows=tuple(rows),
         runs=tuple(_by_start_time(runs)),
+        races=tuple(races),
+        explanations=explanations,
+        origin=origin_of(recorded),
+        cost=sweep_cost(recorded),
         differences=(*arm_differences(plan), *build_differences(plan, recorded.builds)),
         warnings=tuple(warnings),
     )
@@ -86,12 +118,15 @@ def _run_rows(results: CellResults, rows: Sequence[Row]) -> Iterator[RunRow]:
             arm=run.arm,
             pair=run.pair,
             number=run.number,
+            purpose=run.purpose,
+            round=run.round or None,
             status=_status(run, run.number in counted),
             cause=run.cause,
             rank=run.rank,
-            detail=run.detail,
+            detail=run.detail or run.late_detail,
             evidence=run.evidence,
             advice=run.advice,
+            late_cause=run.late_cause,
             transport=run.transport,
             median_seconds=median(times.values()) if times else None,
             started=run.started or None,
@@ -125,6 +160,34 @@ def _with_control_notes(rows: Sequence[Row]) -> Iterator[Row]:
             note = f"The one-node control {control.cell} is {row.verdict} too ({delta}): this is not the network alone."
             row = replace(row, notes=(*row.notes, note))
         yield row
+
+
+def _with_reasons(rows: Iterable[Row], explanations: Sequence[ExplainedRow]) -> Iterator[Row]:
+    found = {(one.cell, one.candidate): one for one in explanations}
+    for row in rows:
+        one = found.get((row.cell, row.candidate))
+        yield replace(row, reason=one.reason, explanation=one.summary) if one else row
+
+
+def _with_extend_note(recorded: Recorded, rows: list[Row], races: Sequence[Race]) -> list[Row]:
+    """Give the command for more pairs to the undecided rows of finished cells. A night's results are not extended."""
+    if recorded.path is None or recorded.plan.gate_rows:
+        return rows
+    done = {results.cell.name for results in recorded.cells if results.record and results.record.state == "done"}
+    leaders = {race.best.cell: race.leader for race in races}
+
+    def can_go_on(row: Row) -> bool:
+        undecided = row.verdict == "undecided" and row.pairs > 0 and METRICS[row.measure].has_times
+        return undecided and row.cell in done and leaders.get(row.cell, row.candidate) == row.candidate
+
+    note = extend_note(recorded.path, [row.pairs_needed for row in rows if can_go_on(row)])
+    return [_with_note_after_verdict(row, note) if can_go_on(row) else row for row in rows]
+
+
+def _with_note_after_verdict(row: Row, note: str) -> Row:
+    """Put the note after the comparison's own, the last of which says how many pairs the row needs."""
+    place = row.notes.index(row.comparison.notes[-1]) + 1 if row.comparison and row.comparison.notes else len(row.notes)
+    return replace(row, notes=(*row.notes[:place], note, *row.notes[place:]))
 
 
 class Reports:

@@ -1,6 +1,8 @@
 """The node-hours and GPU-hours that a sweep's cells have used. `status` imports this, so it must not import numpy."""
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -27,12 +29,19 @@ def sweep_cost(recorded: Recorded, now: float | None = None) -> Cost:
     """
     if recorded.path is None and not any(results.record and results.record.allocations for results in recorded.cells):
         return Cost()
-    used = [(results.cell, results.cell.nodes * _seconds_held(results, now) / 3600) for results in recorded.cells]
-    known = all(cell.gpus is not None for cell, hours in used if hours)
-    return Cost(
-        node_hours=sum(hours for _, hours in used),
-        gpu_hours=sum(hours * (cell.gpus or 0) for cell, hours in used) if known else None,
-    )
+    return total_cost([_cell_cost(results, now) for results in recorded.cells])
+
+
+def total_cost(costs: Sequence[Cost]) -> Cost:
+    """A sum is unknown if any part of it is."""
+    nodes, gpus = [cost.node_hours for cost in costs], [cost.gpu_hours for cost in costs]
+    node_hours, gpu_hours = (None if None in parts else math.fsum(filter(None, parts)) for parts in (nodes, gpus))
+    return Cost(node_hours=node_hours, gpu_hours=gpu_hours)
+
+
+def _cell_cost(results: CellResults, now: float | None) -> Cost:
+    hours, gpus = results.cell.nodes * _seconds_held(results, now) / 3600, results.cell.gpus
+    return Cost(node_hours=hours, gpu_hours=None if gpus is None and hours else hours * (gpus or 0))
 
 
 def _seconds_held(results: CellResults, now: float | None) -> float:

@@ -28,6 +28,11 @@ class Options(Struct, frozen=True, kw_only=True):
         names = [arm.name for arm in plan.arms]
         if self.baseline is not None and self.baseline not in names:
             raise InputError(f"{plan.name} has no arm {self.baseline!r}. Choose the baseline from {', '.join(names)}.")
+        if plan.goal == "best" and self.baseline not in (None, names[0]):
+            raise InputError(
+                f"{plan.name} is a race, whose only pairs are with {names[0]}. Leave the baseline as it is; "
+                "the ranking sets the other arms against each other."
+            )
         changes = {key: value for key in ("warmup", "sizes") if (value := getattr(self, key)) is not None}
         cells = tuple(replace(results, cell=replace(results.cell, **changes)) for results in recorded.cells)
         plan = replace(

@@ -1,18 +1,23 @@
 """The rows of the delta table: one for each cell and candidate."""
 
+from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
 from msgspec import Struct
 
-from rcclab_analysis import wording
 from rcclab_analysis.report.notes import find_patterns
+from rcclab_analysis.report.progress import cell_notes, progress_notes
+from rcclab_analysis.report.proof import ArmCheck, row_checks
 from rcclab_analysis.results.pairs import Pair
 from rcclab_analysis.results.plan import Cell, Measure, Plan
 from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.stats.choices import Statistic
 from rcclab_analysis.stats.comparison import Comparison
 from rcclab_analysis.stats.effect import Verdict
+from rcclab_analysis.stats.losses import Loss
+from rcclab_analysis.stats.rules import RuleName
+from rcclab_analysis.traces.explanation import Reason
 from rcclab_analysis.verdict import validity
 from rcclab_analysis.verdict.evidence import compare_samples
 from rcclab_analysis.verdict.gate import Outcome
@@ -55,6 +60,12 @@ class Row(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     gate: Outcome | None
     """For a nightly sweep: what its gate says, which asks about a threshold and not about 0."""
+    loss: Loss | None
+    reason: Reason | None = None
+    explanation: str | None = None
+    """What the traces of its profiled runs say, in a word and in a sentence."""
+    rule: RuleName
+    """The rule that its interval and verdict go by."""
     confidence_percent: float | None = None
     mean_delta_percent: float | None = None
     pairs_needed: int | None = None
@@ -62,7 +73,7 @@ class Row(Struct, frozen=True, kw_only=True):
     baseline_failed: int
     candidate_failed: int
     notes: tuple[str, ...]
-    checks: tuple[validity.ArmCheck, ...]
+    checks: tuple[ArmCheck, ...]
     sizes: tuple[SizeRow, ...]
     counted: tuple[int, ...]
     """The numbers of the runs in its pairs."""
@@ -77,7 +88,6 @@ def cell_rows(plan: Plan, results: CellResults, statistic: Statistic = "median")
 def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
     cell, baseline, candidate, pairs = results.cell, plan.arms[0], judged.candidate, judged.samples.pairs
     decision = judged.gate
-    notes = [f"Gate: {decision.outcome}: {decision.reason.rstrip('. :')}."] if decision else []
     return Row(
         cell=cell.name,
         model=cell.model,
@@ -90,11 +100,13 @@ def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
         pairs=len(pairs),
         verdict=judged.verdict,
         gate=decision.outcome if decision else None,
+        loss=judged.loss,
+        rule=judged.rule.name,
         warmup=judged.warmup,
         baseline_failed=len(validity.failed_runs(baseline, judged.runs)),
         candidate_failed=len(validity.failed_runs(candidate, judged.runs)),
-        notes=tuple(dict.fromkeys(notes + _notes(plan, results, judged))),
-        checks=tuple(check for arm in (baseline, candidate) for check in validity.arm_checks(arm, judged.runs)),
+        notes=tuple(dict.fromkeys(_notes(plan, results, judged))),
+        checks=tuple(row_checks(baseline.name, judged)),
         sizes=_size_rows(plan, cell, pairs) if judged.comparison and METRICS[cell.measure].has_sizes else (),
         counted=tuple(run.number for pair in pairs for run in pair),
         comparison=judged.comparison,
@@ -111,36 +123,23 @@ def _numbers(comparison: Comparison, in_seconds: bool) -> dict[str, Any]:
     return numbers | {"mean_delta_percent": comparison.means.delta_percent}
 
 
-def _notes(plan: Plan, results: CellResults, judged: Judgement) -> list[str]:
-    cell, comparison, arms = results.cell, judged.comparison, (plan.arms[0], judged.candidate)
-    notes = [*judged.invalid, *_progress(results, judged), *validity.failure_notes(*arms, judged.runs)]
-    notes += judged.samples.notes
-    if comparison:
-        notes += [*comparison.notes, *validity.transport_note(*arms, judged.runs)]
-        if cell.nodes == 1 and judged.verdict in ("slower", "faster"):
-            notes.append("One node is the control: this change is not a network effect.")
+def _notes(plan: Plan, results: CellResults, judged: Judgement) -> Iterator[str]:
+    if decision := judged.gate:
+        yield f"Gate: {decision.outcome}: {decision.reason.rstrip('. :')}."
+    yield from judged.invalid
+    yield from progress_notes(results, len(judged.samples.pairs), invalid=bool(judged.invalid))
+    yield from judged.notes
+    yield from decision.warnings if decision else ()
+    if judged.comparison:
+        if results.cell.nodes == 1 and judged.verdict in ("slower", "faster"):
+            yield "One node is the control: this change is not a network effect."
         if judged.warmup is not None:
-            notes += find_patterns(judged.samples, comparison, judged.warmup)
-    if judged.samples.pairs:
-        notes += METRICS[cell.measure].notes(cell)
-    notes += [f"{run.arm}: {note}" for run in judged.runs if run.status == "ok" for note in run.notes]
-    return [*notes, *(results.record.notes if results.record else ()), *results.warnings]
-
-
-def _progress(results: CellResults, judged: Judgement) -> list[str]:
-    record = results.record
-    if record is None:
-        return [] if results.runs else ["This cell has not started."]
-    if record.state == "running":
-        return ["This cell is still running, so its row may change."]
-    if record.state == "done" or judged.invalid:
-        return []
-    ended = "failed" if record.state == "failed" else "was interrupted"
-    pairs = len(judged.samples.pairs)
-    when = f"after {wording.counted(pairs, 'pair')}" if pairs else "with no valid pair"
-    cause = f" ({record.cause})" if record.cause else ""
-    detail = f": {record.detail.rstrip('.')}" if record.detail else ""
-    return [f"This cell {ended} {when}{cause}{detail}."]
+            yield from find_patterns(judged.samples, judged.comparison, judged.warmup)
+    for run in judged.runs:
+        # Without the arm's name, the rows of many arms can share one footnote.
+        whose = "The candidate" if len(plan.arms) > 2 and run.arm == judged.candidate.name else run.arm
+        yield from (f"{whose}: {note}" for note in run.notes if run.status == "ok")
+    yield from cell_notes(results)
 
 
 def _size_rows(plan: Plan, cell: Cell, pairs: list[Pair]) -> tuple[SizeRow, ...]:

@@ -1,0 +1,145 @@
+"""The opening of a report: the answer in a sentence, and what ran."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from rcclab_analysis import wording
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.race import Race
+from rcclab_analysis.report.rows import Row
+from rcclab_analysis.results.plan import Arm
+from rcclab_analysis.verdict.metrics import METRICS
+
+_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "undecided": "undecided", "invalid": "invalid"}
+_APPENDED = "...:"
+"""How an arm's settings mark a value that is appended to the variable."""
+
+
+def comparison_answer(report: Report) -> str:
+    rows, plan = report.rows, report.recorded.plan
+    if not rows:
+        return ""
+    if len(rows) == 1:
+        sentence = _one_row(rows[0], plan.margin_percent)
+    else:
+        groups = [own for verdict in _WORDS if (own := [row for row in rows if row.verdict == verdict])]
+        if len(plan.arms) == 2:
+            said = f"{rows[0].candidate} is {wording.listed([_in_cells(own, len(rows)) for own in groups])}"
+        else:
+            said = wording.listed([_of_arms(own, len(plan.cells) > 1) for own in groups])
+        sentence = f"Against {rows[0].baseline}, {said}."
+    unfinished = any(not one.record or one.record.state in ("running", "interrupted") for one in report.recorded.cells)
+    return f"{sentence} The sweep has not finished." if unfinished else sentence
+
+
+def _one_row(row: Row, margin: float) -> str:
+    if row.verdict in ("slower", "faster"):
+        return f"{row.candidate} is {row.verdict} than {row.baseline}: {_measured(row)}."
+    if row.verdict == "same" and not METRICS[row.measure].has_times:
+        return f"{row.candidate} and {row.baseline} both pass."
+    if row.verdict == "same":
+        return f"{row.candidate} is the same as {row.baseline}, within ±{margin:g} %: {_measured(row)}."
+    if row.verdict == "invalid":
+        return f"There is no verdict on {row.candidate} against {row.baseline}: the row is invalid."
+    return f"{row.candidate} against {row.baseline} is undecided{f': {_measured(row)}' if _measured(row) else ''}."
+
+
+def _measured(row: Row, noun: str = "pair") -> str:
+    if row.delta_percent is None:
+        return ""
+    interval = wording.interval(row.low_percent, row.high_percent) or "no interval"
+    return f"{wording.percent(row.delta_percent)} ({interval}, {wording.counted(row.pairs, noun)})"
+
+
+def _in_cells(rows: Sequence[Row], total: int) -> str:
+    """Describe the cells with one verdict, such as `slower in 2 cells (up to +4.44 % in 4n)`."""
+    word, top = _WORDS[rows[0].verdict], _largest(rows)
+    if len(rows) == 1:
+        return f"{word} in {rows[0].cell}" + (f" ({wording.percent(top.delta_percent)})" if top else "")
+    where = "every cell" if len(rows) == total else wording.counted(len(rows), "cell")
+    return f"{word} in {where}" + (f" (up to {wording.percent(top.delta_percent)} in {top.cell})" if top else "")
+
+
+def _of_arms(rows: Sequence[Row], several_cells: bool) -> str:
+    """Describe the rows with one verdict, such as `3 arms are faster (up to -2.10 % for ring)`."""
+    word, top = _WORDS[rows[0].verdict], _largest(rows)
+    name = (top or rows[0]).candidate + f" in {(top or rows[0]).cell}" * several_cells
+    if len(rows) == 1:
+        return f"{name} is {word}" + (f" ({wording.percent(top.delta_percent)})" if top else "")
+    most = f" (up to {wording.percent(top.delta_percent)} for {name})" if top else ""
+    return f"{wording.counted(len(rows), 'row' if several_cells else 'arm')} are {word}{most}"
+
+
+def _largest(rows: Sequence[Row]) -> Row | None:
+    changed = [row for row in rows if row.verdict in ("slower", "faster")]
+    return max(changed, key=lambda row: abs(row.delta_percent or 0), default=None)
+
+
+def race_answer(report: Report, race: Race) -> str:
+    best, baseline = race.best, report.recorded.plan.arms[0].name
+    rows = {row.candidate: row for row in report.rows if row.cell == best.cell}
+    if best.arm:
+        won = f"won the race of {len(race.ranking)} arms, and " if len(race.ranking) > 1 else ""
+        return f"{best.arm} {won}is confirmed faster than {baseline}: {_measured(rows[best.arm], 'fresh pair')}."
+    row = rows.get(race.leader or "")
+    if all(ranked.state == "dropped" for ranked in race.ranking):
+        return "There is no winner: every arm dropped out."
+    if best.verdict == "invalid":
+        return f"There is no winner: no arm could be compared with {baseline}."
+    if row and row.delta_percent is not None:
+        opening = "No arm has been shown to beat" if best.verdict == "undecided" else "No arm beats"
+        numbers = _measured(row, "fresh pair")
+        return f"{opening} {baseline}. The race's leader, {row.candidate}, is {_WORDS[best.verdict]}: {numbers}."
+    if race.leader:
+        return f"There is no winner yet: {race.leader} leads, and has not been compared with {baseline}."
+    return f"There is no winner yet: the race is in round {race.round}."
+
+
+def to_paste(baseline: Arm, settings: Mapping[str, str]) -> list[str]:
+    """Return shell lines that turn the baseline's settings into these. What is not a variable becomes a comment."""
+    lines = []
+    for key in dict.fromkeys([*settings, *baseline.settings]):
+        name, value = key.removeprefix("env."), settings.get(key)
+        if value == baseline.settings.get(key):
+            continue
+        if name == key:
+            lines.append(f"# {key}: {'(not set)' if value is None else value}")
+        elif value is None:
+            lines.append(f"unset {name}")
+        elif value.startswith(_APPENDED):
+            lines.append(f'export {name}="${{{name}:+${name}:}}"{shlex.quote(value.removeprefix(_APPENDED))}')
+        else:
+            lines.append(f"export {name}={shlex.quote(value)}")
+    return [wording.printable(line) for line in lines]
+
+
+def what_ran(report: Report) -> list[tuple[str, str]]:
+    origin, count = report.origin, len(report.recorded.plan.arms)
+    commits = {arm: wording.short_commit(commit) for arm, commit in origin.commits.items()}
+    facts = {
+        "Commit": wording.some(list(_by_value(commits, count)), 6),
+        "Image": wording.some(list(_by_value(origin.images, count))),
+        "Nodes": wording.some(origin.nodes, 8),
+        "Date": _dates(origin.started, origin.ended),
+        "Cost": str(report.cost) if report.cost.node_hours else "",
+    }
+    return [(name, text) for name, text in facts.items() if text]
+
+
+def _by_value(by_arm: Mapping[str, str], arm_count: int) -> Iterator[str]:
+    arms = defaultdict(list)
+    for arm, value in by_arm.items():
+        arms[value].append(arm)
+    for value, names in arms.items():
+        whose = ", ".join(names) if len(names) <= 2 else wording.counted(len(names), "arm")
+        yield value if len(names) == arm_count else f"{value} ({whose})"
+
+
+def _dates(started: float | None, ended: float | None) -> str:
+    if started is None or ended is None:
+        return ""
+    first, last = (datetime.fromtimestamp(time, UTC) for time in (started, ended))
+    until = f"{last:%H:%M}" if last.date() == first.date() else f"{last:%Y-%m-%d %H:%M}"
+    return f"{first:%Y-%m-%d %H:%M}{f' to {until}' * (until != f'{first:%H:%M}')} UTC"

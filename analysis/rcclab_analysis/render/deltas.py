@@ -1,0 +1,100 @@
+"""The delta table, and the legend that says how its numbers came about."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from rcclab_analysis import wording
+from rcclab_analysis.grid import Column, Table
+from rcclab_analysis.render.sections import row_name
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.rows import Row
+from rcclab_analysis.stats.rules import ALPHA, HUGE_RATIO
+from rcclab_analysis.verdict.metrics import METRICS
+
+_RULES = {
+    "fixed": "for a fixed number of pairs",
+    "capped": "widened for each look up to the cap on pairs",
+    "sequential": "allowing for a look after every pair",
+}
+_MANY_ROWS = 10
+
+
+def delta_table(report: Report) -> Table:
+    rows, arms = report.rows, report.recorded.plan.arms
+
+    def column(heading: str, text: Callable[[Row], str], numeric: bool = True) -> Column:
+        return Column(heading, [text(row) for row in rows], numeric)
+
+    def optional(heading: str, text: Callable[[Row], str], numeric: bool = False) -> list[Column]:
+        return [column(heading, text, numeric)] if any(map(text, rows)) else []
+
+    two = len(arms) == 2
+    columns = [
+        column("Cell", lambda row: row.cell, False),
+        *optional("Model", lambda row: row.model),
+        *optional("Nodes", lambda row: str(row.nodes or ""), True),
+        *optional("Note", _note),
+        *optional("Arm", lambda row: "" if two else row.candidate),
+        column(arms[0].name, lambda row: _time(row, row.baseline_seconds, row.baseline_failed)),
+        column(
+            arms[1].name if two else "Arm's time", lambda row: _time(row, row.candidate_seconds, row.candidate_failed)
+        ),
+        column("Delta", lambda row: wording.percent(row.delta_percent)),
+        column("Seconds", lambda row: wording.seconds(row.delta_seconds, row.baseline_seconds, "+")),
+        column("Interval", lambda row: wording.interval(row.low_percent, row.high_percent)),
+        column("Pairs", lambda row: str(row.pairs)),
+        *optional("Failed", _failed, True),
+        *optional("Loss", lambda row: row.loss or ""),
+        column("Verdict", lambda row: row.verdict, False),
+    ]
+    return Table("Verdicts", columns)
+
+
+def _note(row: Row) -> str:
+    """Return the cell's note, or else those of its varied settings that its name does not show."""
+    settings = [f"{key}={value}" for key, value in row.settings.items() if value != row.model]
+    return row.note or ", ".join(setting for setting in settings if setting not in row.cell)
+
+
+def _time(row: Row, seconds: float | None, failed: int) -> str:
+    if not METRICS[row.measure].has_times and row.verdict != "invalid" and row.pairs:
+        return "flaky" if failed and row.verdict != "same" else "passed"
+    return wording.seconds(seconds, row.baseline_seconds) or ("failed" if failed else "")
+
+
+def _failed(row: Row) -> str:
+    return f"{row.baseline_failed} / {row.candidate_failed}" if row.baseline_failed or row.candidate_failed else ""
+
+
+def legend(report: Report) -> str:
+    plan, measured = report.recorded.plan, [row for row in report.rows if row.delta_percent is not None]
+    if not measured:
+        return ""
+    parts, statistic = [], report.options.statistic
+    if warmups := sorted({row.warmup for row in measured if row.warmup is not None}):
+        span = f"{warmups[0]} to " if len(warmups) > 1 else ""
+        parts.append(
+            f"Times are {statistic} step times after a warm-up of {span}{wording.counted(warmups[-1], 'step')}."
+        )
+    if any(row.sizes for row in measured):
+        parts.append("An rccl-tests row gives the time of its largest message, unless a note names other sizes.")
+    parts.append(f"Delta is against {plan.arms[0].name}.")
+    if with_intervals := [row for row in measured if row.low_percent is not None]:
+        parts += _about_intervals(report, with_intervals)
+    return " ".join(parts)
+
+
+def _about_intervals(report: Report, rows: Sequence[Row]) -> Iterator[str]:
+    plan = report.recorded.plan
+    names = defaultdict(list)
+    for row in rows:
+        names[row.rule].append(row_name(report, row.cell, row.candidate))
+    rules = " or ".join(_RULES[rule] + f" ({wording.some(own)})" * (len(names) > 1) for rule, own in names.items())
+    shared = f", corrected for {plan.gate_rows} rows" if (plan.gate_rows or 1) > 1 else ""
+    yield f"Intervals are {100 * (1 - ALPHA):g} %, {rules}{shared}; 'same' is within ±{plan.margin_percent:g} %."
+    if any(row.rule == "sequential" and row.verdict == "undecided" and row.pairs < 3 for row in rows):
+        yield f"A difference of under {100 * (HUGE_RATIO - 1):g} % needs 3 pairs."
+    if len(rows) >= _MANY_ROWS and not shared:
+        yield f"Each of these {len(rows):,} rows has its own {100 * ALPHA:g} % risk of a false alarm."
+        if plan.goal != "best" and len(plan.arms) > _MANY_ROWS:
+            yield "The largest gain among many arms is flattered by luck; `goal: best` confirms it on fresh pairs."

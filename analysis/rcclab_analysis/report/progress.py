@@ -1,0 +1,39 @@
+"""Notes on how far a cell has come, and on how to go on."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from rcclab_analysis import wording
+from rcclab_analysis.results.reading import CellResults
+
+_AFFORDABLE_PAIRS = 30
+"""A row that needs more than this does not set the size of an extension that other rows share."""
+
+
+def progress_notes(results: CellResults, pairs: int, *, invalid: bool = False) -> list[str]:
+    """Say why a cell is not done. An invalid row already gives its own reason for an early end."""
+    record = results.record
+    if record is None:
+        return [] if results.runs else ["This cell has not started."]
+    if record.state == "running":
+        return ["This cell is still running, so its row may change."]
+    if record.state == "done" or invalid:
+        return []
+    ended = "failed" if record.state == "failed" else "was interrupted"
+    when = f"after {wording.counted(pairs, 'pair')}" if pairs else "with no valid pair"
+    cause = f" ({record.cause})" if record.cause else ""
+    detail = f": {record.detail.rstrip('.')}" if record.detail else ""
+    return [f"This cell {ended} {when}{cause}{detail}."]
+
+
+def cell_notes(results: CellResults) -> list[str]:
+    return [*(results.record.notes if results.record else ()), *results.warnings]
+
+
+def extend_note(folder: Path, pairs_needed: Iterable[int | None]) -> str:
+    """Give one command for all the undecided rows. Each of them stops as soon as it has a verdict."""
+    needed = sorted(filter(None, pairs_needed))
+    pairs = max((count for count in needed if count <= _AFFORDABLE_PAIRS), default=min(needed, default=0))
+    command = shlex.join(["rcclab", "extend", str(folder), *(["--pairs", str(pairs)] if pairs else [])])
+    return wording.printable(f"To add pairs: `{command}`")
