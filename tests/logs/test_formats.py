@@ -6,7 +6,7 @@ from rcclab_analysis.errors import InputError
 from rcclab_analysis.gpus import mfu_percent
 from rcclab_analysis.logs.patterns import check_step_pattern
 from rcclab_analysis.results.records import Step, Transfer
-from support.logs import TABLE_FOOTER, TABLE_HEADER, maxtext, megatron, metrics, table_row, titan
+from support.logs import TABLE_FOOTER, TABLE_HEADER, maxtext, megatron, metrics, mllog, nemo, table_row, titan
 
 BATCH = [
     "Building 2-D device mesh with ['dp_shard', 'tp'], [4, 2]",
@@ -89,6 +89,21 @@ def times(run):
             Step(5, 105.22, None, 149.02),
             1e-2,
         ),
+        (
+            " samples/sec: 9.1 | iteration 20/ 90 | elapsed time per iteration (ms): 1460.8 | learning rate: 1.0E-04 |"
+            " approx flops per GPU: 1.2PFLOPS | MFU: 12.00% | lm_loss: 8.100000E+00 | number of nan iterations:   0 |",
+            "megatron",
+            Step(20, 1.4608, None, 1200, loss=8.1),
+            1e-4,
+        ),
+        ("(train, pid=7) " + nemo(45), "nemo", Step(45, 47.12, loss=11.02), 1e-2),
+        (
+            "Epoch 0: :  2%| | 2/128 [00:47<49:46, reduced_train_loss=10.60, global_step=1.000, "
+            "train_step_timing in s=23.70]",
+            "nemo",
+            Step(1, 23.7, loss=10.6),
+            0.1,
+        ),
         (titan(50), "torchtitan", Step(50, None, 11444, 1300.32, loss=7.12345, mfu_percent=26.01), 1e-3),
     ],
 )
@@ -107,6 +122,29 @@ def test_evaluation_is_not_training(read):
     )
     assert (run.format, run.steps) == (None, ())
     assert all(name in run.warnings[0] for name in ("no steps", "MaxText", "Megatron", "TorchTitan", "rccl-tests"))
+
+
+def test_titan_of_2024_ends_in_its_rate(read):
+    lines = [
+        f"2024-03-20 14:58:{2 * step:02d},009 - step: {step}  loss: 7.2777  memory: 34.40GiB(36.20%)  wps: {rate}"
+        for step, rate in enumerate(["313", "2,829", "2,829", "2", "2,829", "2,829"])
+    ]
+    assert times(read(lines)) == [None, 2, 2, None, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [{"samples_count": samples} for samples in (0, 320, 320, 640)],
+        [{"samples_count": 320, "step": step} for step in (0, 10, 10, 20)],
+    ],
+)
+def test_mllog_block_gives_its_mean_step_without_evaluation(read, counts):
+    lines = [mllog("global_batch_size", value=32), mllog("block_start", 5, **counts[0])]
+    lines += [mllog("block_stop", 25, **counts[1]), mllog("eval_start", 25), mllog("eval_stop", 40)]
+    lines += [mllog("block_start", 40, **counts[2]), mllog("eval_start", 70), mllog("eval_stop", 90)]
+    run = read([f" 0: {line}" for line in [*lines, mllog("block_stop", 90, **counts[3])]])
+    assert (run.format, run.steps, run.work) == ("mllog", (Step(10, 2.0), Step(20, 3.0)), {"batch size": "32"})
 
 
 def test_bridge_rate_goes_only_to_its_own_step(read):
@@ -154,6 +192,14 @@ def test_titan_with_nothing_to_go_by_gives_no_time(read):
         (megatron(1, rest="grad norm: nan |"), True),
         (megatron(1).replace("nan iterations:   0", "nan iterations:   1"), True),
         (megatron(1, rest="loss scale: 65536.0 | grad norm: nan |", skipped=1), False),
+        (megatron(1, rest="lm loss: 8.1E+00 | grad norm: nan |"), True),
+        (megatron(1, rest="lm_loss: NAN |"), True),
+        (titan(1).replace("1.2345  mem", "nan  mem"), True),
+        ("{'loss': 0.0, 'grad_norm': nan, 'epoch': 0.66}", True),
+        ("step 3: train/loss=tensor(nan)", True),
+        ("{'loss': 1.5, 'grad_norm': nan}\n{'loss': 1.4, 'grad_norm': 3.1}", False),
+        ("{'grad_norm': nan}\n{'grad_norm': 3.1}\n{'grad_norm': nan}", False),
+        ("{'eval_loss': nan, 'aux_loss': nan}, val loss nan, loss: nanogpt", False),
         (megatron(1), False),
     ],
 )

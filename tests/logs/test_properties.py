@@ -13,7 +13,7 @@ from rcclab_analysis.logs.live import LiveScanner
 from rcclab_analysis.logs.reading import read_run
 from rcclab_analysis.logs.summary import as_json, as_text, summarise
 from rcclab_analysis.results.causes import CAUSES
-from support.logs import TABLE_FOOTER, maxtext, megatron, metrics, table_row, titan, write
+from support.logs import TABLE_FOOTER, maxtext, megatron, metrics, nemo, table_row, titan, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=70)
 
@@ -22,6 +22,7 @@ LOGS = {
     "megatron": [megatron(step, f"{12345.6 + step}/99999.9") for step in range(1, 7)],
     "metrics": [metrics(step, 12.345678 + step) for step in range(6)],
     "titan": [titan(step, 1000, at=step * 12.345) for step in range(1, 9)],
+    "nemo": [nemo(step, 12.31 + step) for step in range(6)],
     "table": [*(table_row(1 << shift, 1234.56 + shift) for shift in range(22, 28)), *TABLE_FOOTER],
 }
 FAILURES = [
@@ -71,7 +72,7 @@ def times(run):
 @given(data=junk, pattern=st.sampled_from([None, None, r"(?P<step>\S+) (?P<seconds>\S+)?"]))
 def test_no_bytes_make_a_parser_raise(path, data, pattern):
     path.write_bytes(data)
-    summary = summarise(read_run([path], step_pattern=pattern), gpu="MI355X")
+    summary = summarise(read_run([path], step_pattern=pattern, one_run=bool(pattern)), gpu="MI355X")
     assert bool(as_text(summary)) or not summary.steps
     assert all(step["seconds"] is None or step["seconds"] >= 0 for step in json.loads(as_json(summary))["steps"])
     assert diagnose([path], failed=True, step_pattern=pattern).cause in CAUSES

@@ -1,5 +1,7 @@
 """Made-up logs in the formats that the frameworks print."""
 
+import json
+
 
 def maxtext(step, seconds=3.083, loss="10.374"):
     return (
@@ -23,6 +25,17 @@ def titan(step, tps=11444, at=None):
         "\x1b[38;2;180;60;0mgrad_norm:  1.2345  memory: 120.50GiB(47.85%)  "
         f"\x1b[34mtps: {tps:,}  \x1b[36mtflops: 1,300.32  \x1b[35mmfu: 26.01%\x1b[39m"
     )
+
+
+def nemo(step, seconds=47.12):
+    return (
+        f"Training epoch 0, iteration {step}/99 | lr: 6.897e-06 | global_batch_size: 512 | global_step: {step} | "
+        f"reduced_train_loss: 11.02 | train_step_timing in s: {seconds:.4} | consumed_samples: {512 * step}"
+    )
+
+
+def mllog(key, seconds=0, value=None, **metadata):
+    return ":::MLLOG " + json.dumps({"time_ms": int(seconds * 1000), "key": key, "value": value, "metadata": metadata})
 
 
 def metrics(step, seconds=0.243667):

@@ -1,4 +1,4 @@
-"""Step numbers repeat when a rerun is appended to a log, and when several ranks share it. Tell the two apart."""
+"""Step numbers repeat when they start over, and when several ranks share a log. Tell the two apart."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from statistics import median
 from msgspec.structs import astuple
 
 from rcclab_analysis.logs.formats.base import StepLine
+from rcclab_analysis.logs.passes import Context, Pass
 from rcclab_analysis.results.records import Step
 
 _LAG = 2  # Ranks wait for each other every step, so their lines lie at most this many steps apart.
@@ -15,67 +16,68 @@ _MOST_COPIES = 64
 
 
 class Attempts:
-    """The step lines under one prefix. It keeps those of the last attempt."""
+    """The step lines under one prefix, split into passes wherever the numbers fall back."""
 
     def __init__(self) -> None:
-        self._head: list[tuple[int, StepLine]] = []
+        self._head: list[tuple[int, StepLine, Context]] = []
         self._shared = False
         """Several ranks print under this prefix, or one prints each step twice."""
         self._small_falls = 0
         self._previous = -1
-        self.count = 0
-        self.started = self.ended = 0
-        """Offsets of the last attempt's first and last step lines."""
-        self.earlier_ended = 0
-        """Offset of the last step line of the attempt before."""
-        self._lines: dict[int, list[StepLine]] = {}
-        self._copies: Counter[int] = Counter()
+        self.passes: list[Pass] = []
+        self.ended = 0
+        """Offset of the last step line."""
+        self.ended_before: dict[int, int] = {}
+        """By the offset at which a pass starts: that of the step line before it."""
+        self._more_copies: Counter[int] = Counter()
         self._first = self._highest = 0
 
-    def add(self, offset: int, line: StepLine) -> None:
+    def add(self, offset: int, line: StepLine, context: Context) -> None:
         replayable = len(self._head) < _REPLAYED
         if not self._shared and self._shows_sharing(line.step.step):
             self._shared = True
             if replayable:  # What looked like reruns so far may have been other ranks.
-                self.count = self.ended = 0
+                self.passes, self.ended = [], 0
                 for earlier in self._head:
                     self._place(*earlier)
         if replayable:
-            self._head.append((offset, line))
-        self._place(offset, line)
+            self._head.append((offset, line, context))
+        self._place(offset, line, context)
 
     def _shows_sharing(self, step: int) -> bool:
-        if not self.count or step <= self._head[0][1].step.step:
+        if not self.passes or step <= self._head[0][1].step.step:
             return False
         self._small_falls += 0 < self._previous - step <= _LAG
         return step == self._previous or self._small_falls > 1
 
-    def _place(self, offset: int, line: StepLine) -> None:
+    def _place(self, offset: int, line: StepLine, context: Context) -> None:
         step = line.step.step
-        if not self.count or (self._restarts(step) and not self._echoes(line)):
-            self.count += 1
-            self.earlier_ended = self.ended
-            self.started, self._first, self._highest = offset, step, step
-            self._lines, self._copies = {}, Counter()
+        if not self.passes or (self._restarts(step) and not self._echoes(line)):
+            self.passes.append(Pass(context, offset))
+            self.ended_before[offset] = self.ended
+            self._first, self._highest, self._more_copies = step, step, Counter()
         self.ended, self._previous, self._highest = offset, step, max(step, self._highest)
-        self._copies[step] += 1
-        if self._copies[step] <= _MOST_COPIES:
-            self._lines.setdefault(step, []).append(line)
+        lines = self.passes[-1].lines
+        if step not in lines:
+            lines[step] = [line]
+        elif len(lines[step]) < _MOST_COPIES:
+            lines[step].append(line)
+        else:
+            self._more_copies[step] += 1
+
+    def _copies(self, step: int) -> int:
+        return len(self.passes[-1].lines.get(step, ())) + self._more_copies[step]
 
     def _restarts(self, step: int) -> bool:
         if not self._shared:
-            late = self._first < step and step not in self._lines and self._highest - step <= _LAG
+            late = self._first < step and not self._copies(step) and self._highest - step <= _LAG
             return step < self._highest and not late
-        every_rank_printed_it = step < self._first or self._copies[step] >= self._copies[self._first]
+        every_rank_printed_it = step < self._first or self._copies(step) >= self._copies(self._first)
         return every_rank_printed_it and self._highest - step > _LAG
 
     def _echoes(self, line: StepLine) -> bool:
         """A launcher may print the tail of the log again when the run ends."""
-        return line.step.step != self._first and line in self._lines.get(line.step.step, ())
-
-    def lines(self) -> list[list[StepLine]]:
-        """The copies of each step, in step order."""
-        return [self._lines[step] for step in sorted(self._lines)]
+        return line.step.step != self._first and line in self.passes[-1].lines.get(line.step.step, ())
 
 
 def merge_steps(ranks: Iterable[Iterable[Step]]) -> tuple[Step, ...]:

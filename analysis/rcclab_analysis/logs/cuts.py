@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from rcclab_analysis.logs.formats.base import StepLine
+from rcclab_analysis.logs.formats.base import StepLine, timed
 
 _FIXED_WIDTH_SHARE = 0.8
 _HARMLESS = 1e-4  # Of the time. Digits beyond this change no verdict.
@@ -23,7 +21,7 @@ def without_cut_times(lines: Sequence[StepLine]) -> tuple[list[StepLine], int]:
         return list(lines), 0
     # Every line ends in its time, and a short one may only lack a trailing zero. So the step stays, without a time.
     short = {line for line in lines if _shorter(line, places[0][0])}
-    kept = [StepLine(replace(line.step, seconds=None), nan=line.nan) if line in short else line for line in lines]
+    kept = [timed(line, None, None) if line in short else line for line in lines]
     return kept, len(short)
 
 

@@ -2,22 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
+from statistics import median_low
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rcclab_analysis.errors import InputError
 from rcclab_analysis.logs.attempts import merge_steps
 from rcclab_analysis.logs.facts import Facts, LibraryFacts
 from rcclab_analysis.logs.formats.base import Format
 from rcclab_analysis.logs.lines import Line
+from rcclab_analysis.logs.passes import Expected
 from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.scan import Topic
 from rcclab_analysis.logs.setup import precision
-from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, rank_logs, run_logs, scan_log
+from rcclab_analysis.logs.sources import LogPaths, Sample, log_name, named_rank, rank_logs, run_logs, scan_log
 from rcclab_analysis.logs.steps import RankSteps, StepLog
+from rcclab_analysis.logs.suggestion import Suggestion, suggest
 from rcclab_analysis.logs.tables import Table, merge_transfers
+from rcclab_analysis.logs.work import Range, describe_work
 from rcclab_analysis.results.records import Step, Transfer
 
 __all__ = ["LibraryFacts", "RankReading", "RunReading", "rank_logs", "read_run"]
@@ -48,33 +53,54 @@ class RunReading(Struct, frozen=True, kw_only=True):
     gpu: str | None
     warnings: tuple[str, ...]
     ranks: tuple[RankReading, ...]
+    work: dict[str, str] = {}
+    """The batch size, tokens a step, ranks and so on, where the logs give one value for the whole run."""
+    tokens: Range | None = None
+    """The tokens of its steps, which vary where sequences are packed."""
+    network: str | None = None
+    tuning: str | None = None
+    epochs: int = 1
+    restarts: int = 0
+    """How often the trainer went back to a checkpoint or to its start."""
+    notes: tuple[str, ...] = ()
+    """Those warnings that a report of the times must repeat, without the names of the files."""
+    time_span: tuple[float, float] | None = None
+    """The time stamps of the first and last step lines."""
+    pattern_error: str | None = None
+    suggestion: Suggestion | None = None
+    """Where no line is a step: those that look most like one."""
 
 
 class _Log:
-    """What one file holds."""
+    """What one file holds. It keeps none of the lines, so that a run's files need little more memory than one."""
 
-    def __init__(self, path: Path, formats: tuple[Format, ...], markers: Sequence[str], facts: bool) -> None:
-        self.path = path
-        self.steps, self.table, self._facts = StepLog(formats), Table(), Facts()
-        self._seen: set[str] = set()
-        topics = self.steps.topics() + self.table.topics() + (self._facts.topics() if facts else [])
-        topics += [Topic((marker,), partial(self._see, marker), repetitive=True) for marker in markers if marker]
-        self.warnings = scan_log(path, topics)
-        self.printed = self.steps.by_rank()
-        self.warnings += self.steps.warnings(self.printed) + self.table.warnings()
-        self._markers = tuple(marker for marker in markers if marker in self._seen)
-
-    def _see(self, marker: str, _line: Line) -> None:
-        self._seen.add(marker)
+    def __init__(
+        self, path: Path, formats: tuple[Format, ...], expected: Expected, markers: Sequence[str], facts: bool
+    ) -> None:
+        self.path, self.table = path, Table()
+        steps, library, sample, seen = StepLog(formats, expected), Facts(), Sample(), set[str]()
+        topics = steps.topics() + self.table.topics() + (library.topics() if facts else [])
+        topics += [Topic((marker,), partial(_see, seen, marker), repetitive=True) for marker in markers if marker]
+        self.warnings = scan_log(path, topics, sample)
+        self.printed = steps.by_rank()
+        self.warnings += steps.warnings(self.printed) + self.table.warnings()
+        self.format, self.setup, self.notes = steps.format, steps.setup, steps.notes()
+        self.misread, self.time_span = steps.misread, steps.time_span()
+        self.epochs = max((series.epochs for series in steps.last_run().values()), default=1)
+        self.restarts = max((series.restarts + series.runs - 1 for series in steps.last_run().values()), default=0)
+        self.sample = None if self.printed or self.table.rows_seen else sample
+        self._nan = steps.other_nan() is not None
+        self._facts = library.result(steps.earlier_runs_end)
+        self._markers = tuple(marker for marker in markers if marker in seen)
 
     def reading(self, rank: int, printed: Sequence[RankSteps]) -> RankReading:
         return RankReading(
             rank=rank,
-            steps=merge_steps(each.steps for each in printed),
+            steps=printed[0].steps if len(printed) == 1 else merge_steps(each.steps for each in printed),
             transfers=self.table.transfers(),
-            nan_loss=any(each.nan for each in printed),
+            nan_loss=self._nan or any(each.nan for each in printed),
             markers=self._markers,
-            facts=self._facts.result(self.steps.earlier_runs_end),
+            facts=self._facts,
         )
 
     def shared_readings(self) -> list[RankReading]:
@@ -86,28 +112,42 @@ class _Log:
         return [self.reading(rank, printed) for rank, printed in groups.items()] or [self.reading(0, [])]
 
 
+def _see(seen: set[str], marker: str, _line: Line) -> None:
+    seen.add(marker)
+
+
 def read_run(
-    paths: LogPaths, *, step_pattern: str | None = None, markers: Sequence[str] = (), facts: bool = True
+    paths: LogPaths,
+    *,
+    step_pattern: str | None = None,
+    markers: Sequence[str] = (),
+    facts: bool = True,
+    one_run: bool = False,
+    planned: int | None = None,
 ) -> RunReading:
     """Read files or folders as the ranks of one run. `-` is standard input.
 
     `markers` are texts to look for. Without `facts`, each rank's facts stay empty, and a big log reads faster.
+    A sweep passes `one_run`, since it knows that no rerun was appended, and the steps that it `planned`. A pattern that
+    catches part of a number then sets `pattern_error`, and otherwise raises it.
     """
-    formats = step_formats(step_pattern)
-    logs = [(rank, _Log(path, formats, markers, facts)) for rank, path in run_logs(paths)]
+    formats, expected = step_formats(step_pattern), Expected(one_run, planned)
+    logs = [(rank, _Log(path, formats, expected, markers, facts)) for rank, path in run_logs(paths)]
     files = [log for _, log in logs]
+    misread = next((log for log in files if log.misread), None)
+    if misread and not one_run:
+        raise InputError(f"{log_name(misread.path)}: {misread.misread}")
     if len(files) == 1 and named_rank(files[0].path) is None:
         ranks = files[0].shared_readings()
     else:
         ranks = [log.reading(rank, log.printed) for rank, log in logs]
-    setup = {name: value for log in files for name, value in log.steps.setup.items()}
-    names = list(dict.fromkeys(form.name(setup) for log in files if (form := log.steps.format)))
+    setup = {name: value for log in files for name, value in log.setup.items()}
+    names = list(dict.fromkeys(log.format.name(setup) for log in files if log.format))
     steps, transfers = merge_steps(rank.steps for rank in ranks), _transfers(log.table for log in files)
-    places = (
-        [each.resolution for log in files for each in log.printed]
-        if steps
-        else [log.table.resolution() for log in files]
-    )
+    printed = [each for log in files for each in log.printed]
+    places = [each.resolution for each in printed] if steps else [log.table.resolution() for log in files]
+    batch, tokens = (printed[0].batch, printed[0].tokens) if printed else (None, None)
+    samples = (log.sample for log in files if log.sample and not steps and not transfers)
     run = RunReading(
         format=names[0] if names else "rccl-tests" if transfers else None,
         resolution=max(filter(None, places), default=0.001),
@@ -119,8 +159,22 @@ def read_run(
         gpu=setup.get("gpu"),
         warnings=tuple(f"{log_name(log.path)}: {warning}" for log in files for warning in log.warnings),
         ranks=tuple(ranks),
+        work=describe_work(setup, batch, tokens, (rank.facts for rank in ranks)),
+        tokens=tokens,
+        network=_distinct(name for rank in ranks for name in (rank.facts.network or "").split(", ")),
+        tuning=_distinct(rank.facts.tuning for rank in ranks),
+        epochs=max((log.epochs for log in files), default=1),
+        restarts=max((log.restarts for log in files), default=0),
+        notes=tuple(dict.fromkeys(note for log in files for note in log.notes)),
+        time_span=next((log.time_span for log in files if log.time_span), None),
+        pattern_error=misread.misread if misread else None,
+        suggestion=next(filter(None, (suggest(sample.lines()) for sample in samples)), None),
     )
     return replace(run, warnings=(*run.warnings, *_gaps(run, formats), *_disagreements(run, names, files)))
+
+
+def _distinct(names: Iterable[str | None]) -> str | None:
+    return ", ".join(sorted(set(filter(None, names)))) or None
 
 
 def _transfers(tables: Iterable[Table]) -> tuple[Transfer, ...]:
@@ -135,10 +189,15 @@ def _gaps(run: RunReading, formats: tuple[Format, ...]) -> Iterable[str]:
     if not run.steps and not run.transfers:
         tried = "; ".join(form.title for form in formats)
         yield f"no steps found. Tried: {tried}; rccl-tests and nccl-tests tables. For others, give a step pattern"
+        if run.suggestion:
+            shown = "".join(f"\n    {line}" for line in run.suggestion.lines)
+            yield f"these lines look most like steps:{shown}\n{run.suggestion.advice}"
     elif run.steps and all(step.seconds is None for step in run.steps):
         yield "the steps have no times, and the log has too few time stamps and no batch size to work them out from"
     strides = [after.step - before.step for before, after in pairwise(run.steps)]
-    if len(set(strides[1:])) > 1 or (strides[1:] and strides[0] > strides[1]):
+    usual = median_low(strides[len(strides) // 2 :] or [1])
+    # A trainer that logs every tenth step may log its first few as well.
+    if len(set(dropwhile(lambda stride: stride < usual, strides))) > 1 and run.epochs == 1:
         yield f"steps are missing: {len(run.steps)} were found from {run.steps[0].step} to {run.steps[-1].step}"
     if any(rank.nan_loss for rank in run.ranks):
         yield "the loss became NaN, so the step times may not be those of real training"

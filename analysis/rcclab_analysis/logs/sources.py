@@ -7,19 +7,23 @@ import os
 import re
 import sys
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import cast
 
 import webencodings
 
 from rcclab_analysis.errors import InputError
+from rcclab_analysis.logs.lines import clean
 from rcclab_analysis.logs.scan import Scan, Topic
 
 LogPaths = Iterable[str | os.PathLike[str]]
 
 STDIN = Path("-")
 _CHUNK = 64 << 10  # Measured: chunks of 256 KiB take nearly twice as long.
+_SAMPLED = 512 << 10
 _RANK_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
 _NODE_NAME = re.compile(r"_node_(\d{1,6})\.")
 _LOG_NAME = re.compile(r"\.(log|out|err|txt)(\.\d+)?(\.gz)?$|^std(out|err)$")
@@ -66,12 +70,36 @@ def log_name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def scan_log(path: Path, topics: Sequence[Topic]) -> list[str]:
+class Sample:
+    """The start and the end of a log. A pipe cannot be read again to look for lines that no topic asked for."""
+
+    def __init__(self) -> None:
+        self._head: list[bytes] = []
+        self._tail: deque[bytes] = deque()
+        self._head_size = self._tail_size = 0
+
+    def add(self, chunk: bytes) -> None:
+        if self._head_size < _SAMPLED:
+            self._head.append(chunk)
+            self._head_size += len(chunk)
+            return
+        self._tail.append(chunk)
+        self._tail_size += len(chunk)
+        while self._tail_size - len(self._tail[0]) > _SAMPLED:
+            self._tail_size -= len(self._tail.popleft())
+
+    def lines(self) -> list[str]:
+        return [clean(line) for line in b"".join((*self._head, *self._tail)).splitlines()]
+
+
+def scan_log(path: Path, topics: Sequence[Topic], sample: Sample | None = None) -> list[str]:
     """Read a whole log for `topics`, and return warnings about the file."""
     scan, warnings = Scan(topics), []
     try:
         for chunk in _chunks(path):
             scan.feed(chunk)
+            if sample:
+                sample.add(chunk)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         warnings.append("the gzip data is cut or damaged, so only the part before that was read")
     except OSError as error:
@@ -90,4 +118,4 @@ def _chunks(path: Path) -> Iterator[bytes]:
         stream = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
         # PowerShell saves redirected output as UTF-16, with a byte order mark.
         texts, _ = webencodings.iter_decode(iter(lambda: stream.read1(_CHUNK), b""), webencodings.UTF8)
-        yield from map(str.encode, texts)
+        yield from map(str.encode, cast("Iterator[str]", texts))  # The stubs have the wrong type.

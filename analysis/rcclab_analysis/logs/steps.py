@@ -5,16 +5,21 @@ from functools import partial
 from statistics import median_high
 from typing import NamedTuple
 
+from rcclab_analysis.logs import nans
 from rcclab_analysis.logs.attempts import Attempts, merge_steps
 from rcclab_analysis.logs.cuts import without_cut_times
 from rcclab_analysis.logs.formats.base import Format, StepLine
 from rcclab_analysis.logs.lines import Line, excerpt
-from rcclab_analysis.logs.prefixes import Origin, origin
+from rcclab_analysis.logs.passes import Context, Expected, Series, join
+from rcclab_analysis.logs.prefixes import Origin, clock, origin
 from rcclab_analysis.logs.scan import Topic
-from rcclab_analysis.logs.setup import STATEMENTS
+from rcclab_analysis.logs.setup import statement_topics
+from rcclab_analysis.logs.work import Range, value_range
 from rcclab_analysis.results.records import Step
+from rcclab_analysis.wording import counted
 
 _MOST_ORIGINS = 4096
+_EPOCH = re.compile(r"""(?i)(?<![a-z_-])epoch['"]?[ :=#\[]{0,8}(\d{1,9})(?!\d|\.\d)""")
 
 
 class RankSteps(NamedTuple):
@@ -26,83 +31,138 @@ class RankSteps(NamedTuple):
     nan: bool
     cut: int
     """How many lines seem to have lost digits."""
+    batch: Range | None
+    tokens: Range | None
 
 
 class StepLog:
-    """The steps of one log's last run, and what the log says of that run."""
+    """The steps of one log's last run, and what the log says of that run. Ask for them after the scan."""
 
-    def __init__(self, formats: tuple[Format, ...]) -> None:
-        self._formats = formats
+    def __init__(self, formats: tuple[Format, ...], expected: Expected | None = None) -> None:
+        self._formats, self._expected = formats, expected or Expected()
         self._found: dict[Format, dict[Origin, Attempts]] = {}
-        self._damaged = 0
+        self._joined: dict[Format, dict[Origin, Series]] | None = None
+        self._context = Context()
+        self._damaged = self._evaluations = 0
         self._planned_at = -1
         self._last: StepLine | None = None
+        self._first_text = self._last_text = ""
         self.last_at = -1
         """Offset of the last step line."""
         self._nans: dict[tuple[Format, Origin], tuple[int, Line]] = {}
+        self._other_nans = nans.NanWatch()
+        self.misread: str | None = None
+        """The error about the first line of which the user's pattern caught only part of a number."""
         self.setup: dict[str, str] = {}
         self.progress = 0
         """How often the step number has changed so far."""
 
     def topics(self) -> list[Topic]:
-        setup = [Topic(literals, partial(self._statement, pattern)) for literals, pattern in STATEMENTS.items()]
-        return setup + [Topic(form.literals, partial(self._take, form), also=form.accepts) for form in self._formats]
+        return [
+            *statement_topics(self.setup, self._started),
+            Topic(("Traceback (most",), self._crashed, repetitive=True),
+            Topic(("epoch", "Epoch", "EPOCH"), self._epoch),
+            *(Topic(form.literals, partial(self._take, form), also=form.accepts) for form in self._formats),
+            Topic(nans.LITERALS, self._maybe_nan),
+        ]
 
-    def _statement(self, pattern: re.Pattern[str], line: Line) -> None:
-        if match := pattern.search(line.text):
-            stated = {name: value for name, value in match.groupdict().items() if value is not None}
-            self.setup |= stated
-            if "steps" in stated:
-                self._planned_at = line.offset
+    def _started(self, line: Line) -> None:
+        self._planned_at = line.offset
+        self._crashed(line)
+
+    def _crashed(self, _line: Line) -> None:
+        self._context = self._context._replace(starts=self._context.starts + 1)
+
+    def _epoch(self, line: Line) -> None:
+        if (match := _EPOCH.search(line.text)) and int(match[1]) != self._context.epoch:
+            self._context = self._context._replace(epoch=int(match[1]))
+
+    def _maybe_nan(self, line: Line) -> None:
+        if line.offset != self.last_at or self._formats[0].accepts:  # A known format judges its own lines.
+            self._other_nans.take(line)
 
     def _take(self, form: Format, line: Line) -> None:
         for parsed in form.parse(line.text, self.setup):
             if parsed is None or (parsed.open_ended and not line.ended and self._lost_digits(parsed)):
                 self._damaged += 1
-                continue
-            origins = self._found.setdefault(form, {})
-            who = origin(line.text)
-            if who not in origins and len(origins) >= _MOST_ORIGINS:
-                who = Origin()
-            attempts = origins.get(who) or origins.setdefault(who, Attempts())
-            attempts.add(line.offset, parsed)
-            if parsed.nan and self._nans.get((form, who), (0,))[0] < attempts.count:
-                self._nans[form, who] = attempts.count, Line(line.offset, excerpt(line.text, limit=500))
-            self.progress += self._last is None or parsed.step.step != self._last.step.step
-            self._last, self.last_at = parsed, line.offset
+            elif self._last and parsed.evaluation > self._last.evaluation:
+                self._evaluations += 1
+            else:
+                self._add(form, parsed, line)
+
+    def _add(self, form: Format, parsed: StepLine, line: Line) -> None:
+        if self._last and parsed.evaluation < self._last.evaluation:  # The run began with an evaluation.
+            self._evaluations += self.progress
+            self._found, self._nans, self.misread = {}, {}, None
+        origins = self._found.setdefault(form, {})
+        who = origin(line.text)
+        if who not in origins and len(origins) >= _MOST_ORIGINS:
+            who = Origin()
+        attempts = origins.get(who) or origins.setdefault(who, Attempts())
+        attempts.add(line.offset, parsed, self._context)
+        if parsed.nan and self._nans.get((form, who), (0,))[0] < len(attempts.passes):
+            self._nans[form, who] = len(attempts.passes), Line(line.offset, excerpt(line.text, limit=500))
+        self.progress += self._last is None or parsed.step.step != self._last.step.step
+        self.misread = self.misread or parsed.misread
+        self._first_text, self._last_text = self._first_text or line.text, line.text
+        self._last, self.last_at, self._joined = parsed, line.offset, None
 
     def _lost_digits(self, parsed: StepLine) -> bool:
         return self._last is None or (parsed.resolution or 0) > (self._last.resolution or 0)
 
+    def _series(self) -> dict[Format, dict[Origin, Series]]:
+        if self._joined is None:
+            self._joined = {
+                form: {
+                    who: join(attempts.passes, self._expected, own_pattern=bool(form.accepts))
+                    for who, attempts in origins.items()
+                }
+                for form, origins in self._found.items()
+            }
+        return self._joined
+
     @property
     def format(self) -> Format | None:
         """The format that most steps came in. A log may echo another, such as its own metrics file."""
-        counts = {form: max(len(each.lines()) for each in origins.values()) for form, origins in self._found.items()}
+        counts = {form: max(len(each.steps) for each in origins.values()) for form, origins in self._series().items()}
         return max(counts, key=counts.__getitem__, default=None)
 
-    def _last_run(self) -> dict[Origin, Attempts]:
-        origins = self._found[form] if (form := self.format) else {}
-        restart = min((attempts.started for attempts in origins.values() if attempts.count > 1), default=0)
-        return {who: attempts for who, attempts in origins.items() if attempts.ended >= restart}
+    def last_run(self) -> dict[Origin, Series]:
+        if not (form := self.format):
+            return {}
+        series = self._series()[form]
+        restart = min((each.started for each in series.values() if each.runs > 1), default=0)
+        return {who: each for who, each in series.items() if self._found[form][who].ended >= restart}
 
     def by_rank(self) -> list[RankSteps]:
         form, found = self.format, []
-        for who, attempts in sorted(self._last_run().items()):
-            copies = attempts.lines()
-            lines, cut = without_cut_times([line for same in copies for line in same])
+        for who, series in sorted(self.last_run().items(), key=lambda item: item[0]):
+            lines, cut = without_cut_times([line for same in series.steps for line in same])
             if form and form.add_times:
-                lines = list(form.add_times([same[0] for same in copies], self.setup))
+                lines = list(form.add_times([same[0] for same in series.steps], self.setup))
             places = [line.resolution for line in lines if line.resolution]
             # A printed time may have lost trailing zeros, so the finest one counts. A derived time has its own error.
             resolution = (median_high if form and form.add_times else min)(places) if places else None
-            steps = merge_steps([[line.step for line in lines]])
-            found.append(RankSteps(who, steps, resolution, any(line.nan for line in lines), cut))
+            steps, nan = merge_steps([[line.step for line in lines]]), any(line.nan for line in lines)
+            batch, tokens = value_range(line.batch for line in lines), value_range(line.tokens for line in lines)
+            found.append(RankSteps(who, steps, resolution, nan, cut, batch, tokens))
         return found
 
     def first_nan(self) -> Line | None:
-        run, form = self._last_run(), self.format
-        nans = [(run[who], line) for (of, who), (_, line) in self._nans.items() if of == form and who in run]
-        return min((line for attempts, line in nans if line.offset >= attempts.started), default=None)
+        run, form = self.last_run(), self.format
+        found = [(run[who], line) for (of, who), (_, line) in self._nans.items() if of == form and who in run]
+        return min((line for series, line in found if line.offset >= series.started), default=self.other_nan())
+
+    def other_nan(self) -> Line | None:
+        """A NaN in lines that no format reads. Where the steps have a loss of their own, that one decides."""
+        line = self._other_nans.first()
+        has_own_loss = self._last and self._last.step.loss is not None and not self._formats[0].accepts
+        return line if line and line.offset >= self.rerun_start and not has_own_loss else None
+
+    def time_span(self) -> tuple[float, float] | None:
+        """The time stamps of the first and last step lines, if they have any."""
+        first, last = clock(self._first_text[:200]), clock(self._last_text[:200])
+        return (first.seconds, last.seconds) if first and last else None
 
     @property
     def started_again(self) -> bool:
@@ -112,8 +172,8 @@ class StepLog:
     def _steps_left(self) -> list[tuple[int, int]]:
         """For each rank that knows its plan: the steps that it has left, and how many it takes between two lines."""
         left = []
-        for attempts in self._last_run().values():
-            ends = [same[0] for same in attempts.lines()[-2:]]
+        for series in self.last_run().values():
+            ends = [same[0] for same in series.steps[-2:]]
             if (remaining := ends[-1].remaining) is not None:
                 left.append((remaining, ends[-1].step.step - ends[0].step.step))
         return left
@@ -136,20 +196,40 @@ class StepLog:
     @property
     def rerun_start(self) -> int:
         """Offset of the last run's first step line, or 0 if no run came before."""
-        return min((attempts.started for attempts in self._last_run().values() if attempts.count > 1), default=0)
+        return min((series.started for series in self.last_run().values() if series.runs > 1), default=0)
 
     @property
     def earlier_runs_end(self) -> int:
         """Offset of the last step line of the runs before. The last run's start-up lines come after it."""
-        return max((attempts.earlier_ended for attempts in self._last_run().values()), default=0)
+        found = self._found[form] if (form := self.format) else {}
+        return max((found[who].ended_before[series.started] for who, series in self.last_run().items()), default=0)
 
-    def warnings(self, printed: list[RankSteps]) -> list[str]:
-        found = []
-        if (runs := max((attempts.count for attempts in self._last_run().values()), default=0)) > 1:
+    def notes(self) -> list[str]:
+        """What a reader of the times must know about how they were put together."""
+        run = self.last_run().values()
+        found = [form.note] if (form := self.format) and form.note else []
+        if (runs := max((series.runs for series in run), default=0)) > 1:
             found.append(
-                f"the step numbers start over, so it holds {runs} runs; only the last was read "
+                f"the trainer started over {counted(runs - 1, 'time')}; only its last attempt was read"
+                if self._expected.one_run
+                else f"the step numbers start over, so it holds {runs} runs; only the last was read "
                 "(if these are ranks, give each its own file)"
             )
+        if restarts := max((series.restarts for series in run), default=0):
+            found.append(
+                f"the trainer went back to a checkpoint {counted(restarts, 'time')}; "
+                "a step that it repeated has its first time"
+            )
+        if left_out := max((series.left_out for series in run), default=0):
+            found.append(
+                f"left out {counted(left_out, 'step')} whose numbers start over: an evaluation, or a shorter rerun"
+            )
+        return found
+
+    def warnings(self, printed: list[RankSteps]) -> list[str]:
+        found = self.notes()
+        if self._evaluations:
+            found.append(f"left out {counted(self._evaluations, 'evaluation line')} that the step pattern matches too")
         if self.started_again:
             found.append("a later run starts in it and prints no steps; the steps are those of the run before")
         if damaged := self._damaged + sum(each.cut for each in printed):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rcclab_analysis.logs.prefixes import Clock
 from rcclab_analysis.results.records import Step
@@ -24,6 +25,15 @@ class StepLine(Struct, frozen=True, gc=False):
     clock: Clock | None = None
     open_ended: bool = False
     """The line ends in the time's digits, so it may have lost some."""
+    evaluation: int = 0
+    """How many words like `eval` a line of the user's pattern has. Training lines are those with the fewest."""
+    misread: str | None = None
+    """The error to show if the user's pattern caught only part of a number. The step then has no time."""
+    after_break: bool = False
+    """A new epoch, a restart or an evaluation lies between this line and the one before."""
+    batch: float | None = None
+    tokens: float | None = None
+    """The step's samples and tokens, over all devices."""
 
 
 class Format(NamedTuple):
@@ -37,6 +47,14 @@ class Format(NamedTuple):
     """For a format that prints no times: work them out from one rank's steps, in order."""
     accepts: Callable[[str], object] | None = None
     """For a format without literals: whether a line is a step line."""
+    pytorch: bool = False
+    """Only PyTorch trainers print it."""
+    note: str = ""
+    """What a reader of its times must know."""
+
+
+def timed(line: StepLine, seconds: float | None, resolution: float | None) -> StepLine:
+    return replace(line, step=replace(line.step, seconds=seconds), resolution=resolution)
 
 
 def number(text: str | float | None) -> float | None:

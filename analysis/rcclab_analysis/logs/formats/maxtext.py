@@ -37,7 +37,8 @@ def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
         )
         remaining = int(setup["steps"]) - 1 - step.step if "steps" in setup else None
         resolution, open_ended = (last_place(timed[1]), timed[2] is not None) if timed else (None, False)
-        yield StepLine(step, resolution, is_nan(fields.get("loss")), remaining, open_ended=open_ended)
+        nan, tokens = is_nan(fields.get("loss")), number(fields.get("total_weights"))
+        yield StepLine(step, resolution, nan, remaining, open_ended=open_ended, tokens=tokens)
 
 
 FORMAT = Format(

@@ -1,5 +1,6 @@
-"""Megatron-LM and Megatron-Bridge: `iteration 10/ 50 | ... | elapsed time per iteration (ms): 1460.8 | ... |`.
+"""Megatron-LM and its forks: `iteration 10/ 50 | ... | elapsed time per iteration (ms): 1460.8 | ... |`.
 
+Megatron-Bridge, Megatron-DeepSpeed and GPT-NeoX differ in their fields, and BigScience's fork times in seconds.
 Primus prints `a/b` or `a (avg b)`, for this iteration and a running average. Only `a` is read.
 """
 
@@ -17,6 +18,8 @@ _VALUE = re.compile(
 )
 _TIMES = {"elapsed time per iteration (ms)": 1000, "elapsed time per iteration (s)": 1}
 _TFLOPS = ("throughput per GPU (TFLOP/s/GPU)", "compute per GPU (TFLOP/s/GPU)", "TFLOPs")
+_NEOX_FLOPS = re.compile(r"approx flops per GPU: (\d{1,3}\.\d)([GTP])FLOPS \|")
+_LOSSES = ("lm loss", "lm_loss", "loss")
 _TOKENS = ("tokens per GPU (tokens/s/GPU)", "tokens/s/GPU inst/harmonic mean", "tokens per gpu per second (tgs)")
 
 
@@ -27,6 +30,8 @@ def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
             if value := _VALUE.fullmatch(field[2]):
                 fields[field[1]] = value[1]
             at = field.end()
+        if flops := _NEOX_FLOPS.search(text, start.end(), at):
+            fields["TFLOPs"] = f"{flops[1]}e{3 * 'GTP'.index(flops[2]) - 3}"
         yield _step(int(start[1]), int(start[2]), fields, setup)
 
 
@@ -41,9 +46,10 @@ def _step(counted: int, planned: int, fields: dict[str, str], setup: Setup) -> S
         seconds,
         tokens_per_second=_first(fields, _TOKENS),
         tflops=_first(fields, _TFLOPS) or _bridge_tflops(seconds, setup),
-        loss=_first(fields, ("lm loss", "loss")),
+        loss=_first(fields, _LOSSES),
     )
-    return StepLine(step, round(last_place(fields[key]) / _TIMES[key], 12), _diverged(fields), planned - counted)
+    resolution, batch = round(last_place(fields[key]) / _TIMES[key], 12), number(fields.get("global batch size"))
+    return StepLine(step, resolution, _diverged(fields), planned - counted, batch=batch)
 
 
 def _first(fields: dict[str, str], keys: tuple[str, ...]) -> float | None:
@@ -57,16 +63,18 @@ def _bridge_tflops(seconds: float, setup: Setup) -> float | None:
 
 
 def _diverged(fields: dict[str, str]) -> bool:
-    if is_nan(fields.get("lm loss")) or number(fields.get("number of nan iterations")):
+    if any(is_nan(fields.get(key)) for key in _LOSSES) or number(fields.get("number of nan iterations")):
         return True
     # Megatron leaves a NaN loss out of the line. A step that the FP16 loss scaler skipped looks alike, and is healthy.
     skipped = number(fields.get("number of skipped iterations"))
-    return "lm loss" not in fields and is_nan(fields.get("grad norm")) and skipped == 0
+    norm = fields.get("grad norm", "")
+    return skipped == 0 and (is_nan(norm) if "lm loss" not in fields else "nan" in norm.lower())
 
 
 FORMAT = Format(
     name=lambda setup: "megatron-bridge" if "bridge_seconds" in setup else "megatron",
-    title="Megatron-LM, Megatron-Bridge",
+    title="Megatron-LM and its forks",
     literals=("consumed samples", "elapsed time per"),
     parse=_parse,
+    pytorch=True,
 )

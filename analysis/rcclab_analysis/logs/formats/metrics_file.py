@@ -31,7 +31,8 @@ def _parse(text: str, _setup: Setup) -> Iterator[StepLine | None]:
         frames_per_second=values.get("perf/frames_per_second_per_device"),
         loss=values.get("learning/loss"),
     )
-    yield StepLine(step, _RESOLUTION, is_nan(str(record.get("learning/loss"))))
+    nan = is_nan(str(record.get("learning/loss")))
+    yield StepLine(step, _RESOLUTION, nan, tokens=values.get("learning/total_weights"))
 
 
 FORMAT = Format(name=lambda _: "metrics-file", title="their metrics_file", literals=(f'{_SECONDS}"',), parse=_parse)

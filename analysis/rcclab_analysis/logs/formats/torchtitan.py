@@ -9,9 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import median_low
 
-from msgspec.structs import replace
-
-from rcclab_analysis.logs.formats.base import Format, Setup, StepLine, is_nan, number
+from rcclab_analysis.logs.formats.base import Format, Setup, StepLine, is_nan, number, timed
 from rcclab_analysis.logs.prefixes import clock
 from rcclab_analysis.results.records import Step
 
@@ -29,11 +27,12 @@ def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
             fields[field[1]], end = field[2], field.end()
         if match[1]:
             continue
-        if "mfu" not in fields:  # The last field. With it, those before are whole.
+        # With the last field, those before are whole. In early 2024 that was `wps`, which may then be cut.
+        if "mfu" not in fields and not _RATE.fullmatch(fields.get("wps", "")):
             yield None
             continue
         rates = {key: number(value) for key, value in fields.items() if _RATE.fullmatch(value)}
-        mfu = _PERCENT.match(fields["mfu"])
+        mfu = _PERCENT.match(fields.get("mfu", ""))
         step = Step(
             int(match[2]),
             None,
@@ -43,7 +42,8 @@ def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
             mfu_percent=number(mfu[0]) if mfu else None,
         )
         remaining = int(setup["steps"]) - step.step if "steps" in setup else None
-        yield StepLine(step, nan=is_nan(match[3]), remaining=remaining, clock=clock(prefix[-300:]))
+        nan = is_nan(match[3]) or "nan" in fields.get("grad_norm", "")
+        yield StepLine(step, nan=nan, remaining=remaining, clock=clock(prefix[-300:]), open_ended="mfu" not in fields)
 
 
 def _add_times(lines: Sequence[StepLine], setup: Setup) -> Sequence[StepLine]:
@@ -64,7 +64,7 @@ def _since(before: StepLine, line: StepLine) -> StepLine:
         return line
     steps = line.step.step - before.step.step
     seconds = round((line.clock.seconds - before.clock.seconds) / steps, 6)
-    return _timed(line, seconds, line.clock.resolution / steps) if seconds > 0 else line
+    return timed(line, seconds, line.clock.resolution / steps) if seconds > 0 else line
 
 
 def _checked(lines: list[StepLine]) -> list[StepLine]:
@@ -74,7 +74,10 @@ def _checked(lines: list[StepLine]) -> list[StepLine]:
     odd = {line for line, product in products.items() if abs(product - tokens) > _slack(line, tokens)}
     if len(odd) > len(lines) / 3:  # Then the tokens of a step vary, and only the stamps can be trusted.
         return lines
-    return [_from_rate(line, tokens, 0) if line in odd else line for line in lines]
+    return [
+        line if line not in odd else timed(line, None, None) if line.open_ended else _from_rate(line, tokens, 0)
+        for line in lines
+    ]
 
 
 def _slack(line: StepLine, tokens: float) -> float:
@@ -87,11 +90,7 @@ def _from_rate(line: StepLine, tokens: float, error: float) -> StepLine:
     if not rate or not tokens:
         return line
     seconds = tokens / rate
-    return _timed(line, round(seconds, 6), seconds * max(1 / rate, error))  # The rate is rounded to a whole token.
-
-
-def _timed(line: StepLine, seconds: float, resolution: float) -> StepLine:
-    return replace(line, step=replace(line.step, seconds=seconds), resolution=resolution)
+    return timed(line, round(seconds, 6), seconds * max(1 / rate, error))  # The rate is rounded to a whole token.
 
 
 def _stated_tokens(setup: Setup) -> float:
@@ -122,5 +121,10 @@ def _measured_tokens(lines: Sequence[StepLine]) -> tuple[float, float]:
 
 
 FORMAT = Format(
-    name=lambda _: "torchtitan", title="TorchTitan", literals=("tps: ", "wps: "), parse=_parse, add_times=_add_times
+    name=lambda _: "torchtitan",
+    title="TorchTitan",
+    literals=("tps: ", "wps: "),
+    parse=_parse,
+    add_times=_add_times,
+    pytorch=True,
 )

@@ -1,0 +1,145 @@
+"""Make one series of steps from a log whose step numbers fall back.
+
+A pass is a stretch of rising numbers. The next one may be a new epoch, a restart from a checkpoint, an evaluation that
+prints like training, or another run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rcclab_analysis.logs.formats.base import StepLine
+
+Copies = list[StepLine]
+"""The lines that report one step."""
+
+
+class Context(NamedTuple):
+    """What the log had said when a pass began."""
+
+    epoch: int = -1
+    """The last epoch number that it printed."""
+    starts: int = 0
+    """How many lines had shown that a process started or crashed."""
+
+
+class Expected(NamedTuple):
+    """What the caller knows of the log."""
+
+    one_run: bool = False
+    """It holds one run, so no pass is a rerun that was appended."""
+    steps: int | None = None
+
+
+@dataclass
+class Pass:
+    context: Context
+    started: int
+    """The offset of its first line."""
+    lines: dict[int, Copies] = field(default_factory=dict)
+
+
+@dataclass
+class Series:
+    """The steps that count, with unique and rising numbers."""
+
+    steps: list[Copies]
+    started: int
+    epochs: int = 1
+    restarts: int = 0
+    """From a checkpoint."""
+    runs: int = 1
+    """How many separate runs came before it, and itself."""
+    left_out: int = 0
+    """How many steps came in later passes that are not training, or that did not get as far."""
+
+
+def join(passes: Sequence[Pass], expected: Expected, *, own_pattern: bool) -> Series:
+    """Join the passes. With `own_pattern`, lines of an evaluation may have matched too."""
+    joiner = _Joiner(passes[0])
+    for each in passes[1:]:
+        joiner.add(each, expected, own_pattern)
+    return joiner.series
+
+
+class _Joiner:
+    def __init__(self, first: Pass) -> None:
+        self.series = Series([], first.started)
+        self._begin(first, shift=0)
+
+    def _begin(self, first: Pass, shift: int) -> None:
+        self._context, self._shift = first.context, shift
+        self._numbers: list[int] = []
+        """Those of the current epoch, as printed."""
+        self._append(first, sorted(first.lines))
+
+    def _append(self, source: Pass, numbers: list[int]) -> None:
+        for index, number in enumerate(numbers):
+            copies = source.lines[number]
+            if self._shift or (not index and self.series.steps):
+                step = number + self._shift
+                copies = [replace(each, step=replace(each.step, step=step), after_break=not index) for each in copies]
+            self.series.steps.append(copies)
+        self._numbers += numbers
+
+    @property
+    def _stride(self) -> int:
+        return self._numbers[-1] - self._numbers[-2] if len(self._numbers) > 1 else 1
+
+    def add(self, later: Pass, expected: Expected, own_pattern: bool) -> None:
+        numbers, series = sorted(later.lines), self.series
+        first, last = self._numbers[0], self._numbers[-1]
+        beyond = [number for number in numbers if number > last]
+        from_checkpoint = numbers[0] > first and later.context.epoch >= self._context.epoch
+        if self._is_new_epoch(later, numbers, expected):
+            series.epochs += 1
+            self._begin(later, self._shift + last + self._stride - numbers[0])
+        elif self._resumes(numbers, beyond):
+            series.left_out += len(numbers) - len(beyond)
+            self._append(later, beyond)
+        elif from_checkpoint and (beyond or expected.one_run):
+            # The first times of the repeated steps stay: the second ones hold the new process's compilation.
+            series.restarts += 1
+            self._append(later, beyond)
+        elif self._is_lesser(numbers, expected, own_pattern):
+            series.left_out += len(numbers)
+        else:
+            self.series = Series([], later.started, runs=series.runs + 1)
+            self._begin(later, shift=0)
+
+    def _is_new_epoch(self, later: Pass, numbers: list[int], expected: Expected) -> bool:
+        if later.context.starts != self._context.starts or numbers[0] > self._numbers[0] + self._stride:
+            return False
+        if later.context.epoch != self._context.epoch:
+            return later.context.epoch > self._context.epoch
+        # With no epoch number to go by, it takes a run that still owes steps, and an epoch no longer than the last.
+        return self._owes_steps(expected) and numbers[-1] <= self._numbers[-1] and not self._is_short(numbers, expected)
+
+    def _is_short(self, numbers: list[int], expected: Expected) -> bool:
+        """A last epoch may be cut short, but only by reaching the planned steps."""
+        made = self._made + numbers[-1] - numbers[0] + self._stride
+        return numbers[-1] < self._numbers[-1] and made + self._stride * self.series.epochs <= (expected.steps or 0)
+
+    @property
+    def _made(self) -> int:
+        steps = self.series.steps
+        return steps[-1][0].step.step - steps[0][0].step.step + self._stride
+
+    def _owes_steps(self, expected: Expected) -> bool:
+        return expected.one_run and self._made + self._stride - 1 < (expected.steps or 0)
+
+    def _resumes(self, numbers: list[int], beyond: list[int]) -> bool:
+        """Whether the numbers jump back to where training was, as after an evaluation with numbers of its own."""
+        if not beyond or len(beyond) == len(numbers) or beyond[0] != self._numbers[-1] + self._stride:
+            return False
+        head = numbers[: -len(beyond)]
+        gaps = [after - before for before, after in pairwise(head)]
+        return beyond[0] - head[-1] > max([*gaps, self._stride])
+
+    def _is_lesser(self, numbers: list[int], expected: Expected, own_pattern: bool) -> bool:
+        if expected.one_run and expected.steps and not self._owes_steps(expected):
+            return True
+        return (expected.one_run or own_pattern) and len(numbers) < len(self._numbers)

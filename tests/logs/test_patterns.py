@@ -1,0 +1,104 @@
+"""A user's own step pattern: whole numbers, rates and clocks, and the pattern that rcclab suggests."""
+
+import pytest
+
+from rcclab_analysis.errors import InputError
+
+MS = r"step (?P<step>\d+) .*?(?P<ms>[\d.]+) ms"
+
+
+def times(run):
+    return [step.seconds for step in run.steps]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "whole"),
+    [
+        (MS, "step 1 | 1,020.0 ms", "1,020.0"),
+        (MS, "step 1 | 1,5 ms", "1,5"),
+        (MS, "step 1 | 1.2e+03 ms", "1.2e+03"),
+        (r"step (?P<step>\d+).*(?P<seconds>[\d.]+) s", "step 1 took 1.253 s", "1.253"),
+        (r"step (?P<step>\d+).*?(?P<seconds>[\d.]+)s", "step 1 took 1m 2.5s", "1m 2.5"),
+        (r"step (?P<step>\d+).*?(?P<seconds>[\d.]+)$", "step 1 took 0:01:02.5", "0:01:02.5"),
+        (r"step (?P<step>\d+) took (?P<ms>\d+)", "step 1 took 990.5 ms", "990.5"),
+        (r"step (?P<step>\d+) took (?P<ms>[\d.]+)", "step 1 took 1,020.0 ms", "1,020.0"),
+        (r"step (?P<step>\d+) took (?P<seconds>[\d.]+)", "step 1 took 9.5e-02", "9.5e-02"),
+        (r".*(?P<step>\d+) took (?P<ms>[\d.]+)", "step 12 took 5.0 ms", "12"),
+        (r"step (?P<step>\d+).* (?P<ms>[\d.]+) ms", "step 1,200 took 5.0 ms", "1,200"),
+        (MS + r" loss (?P<loss>[\d.]+)", "step 1 | 5.0 ms loss 2.5e-03", "2.5e-03"),
+        (MS + r" loss .*?(?P<loss>[\d.]+)", "step 1 | 5.0 ms loss -0.5", "-0.5"),
+    ],
+)
+def test_part_of_a_number_is_an_error_that_shows_the_line(read, pattern, line, whole):
+    with pytest.raises(InputError) as error:
+        read([line], step_pattern=pattern)
+    assert f" of {whole} in this line: {line}" in str(error.value)
+    in_a_sweep = read([line], step_pattern=pattern, one_run=True)
+    assert (line in in_a_sweep.pattern_error, times(in_a_sweep)) == (True, [None])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "seconds"),
+    [
+        (r"step (?P<step>\d+) .*?(?P<ms>[\d.,]+) ms", "step 3 | 1,020 ms", 1.02),
+        (r"(?P<step>\d+),(?P<ms>[\d.]+)", "3,990.0,2.5", 0.99),
+        (r"(?P<step>\d+),[\d.]+,(?P<ms>[\d.]+)", "3,0.52,990.0", 0.99),
+        (r"(?P<step>\d+):(?P<seconds>[\d.]+)", "3:1.25", 1.25),
+        (r"step 0*(?P<step>\d+)/\d+ t=(?P<seconds>[\d.,]+)", "step 003/100 t=1.25, lr=1", 1.25),
+        (r"step (?P<step>\d+) took (?P<seconds>[\d.]+)", "10:00:01 step 3 took 1.25.", 1.25),
+        (r"step (?P<step>\d+): (?P<steps_per_second>[\d.]+) it/s", "step 3: 4.00 it/s", 0.25),
+    ],
+)
+def test_whole_number_is_read(read, pattern, line, seconds):
+    (step,) = read([line], step_pattern=pattern).steps
+    assert (step.step, step.seconds) == (3, seconds)
+
+
+def test_spliced_line_is_no_fault_of_the_pattern(read):
+    lines = ["step 1 took 1.25", "step 2 took 1.22026-01-05 10:00:00 another line"]
+    assert times(read(lines, step_pattern=r"step (?P<step>\d+) took (?P<seconds>[\d.]+)")) == [1.25]
+
+
+@pytest.mark.parametrize("clocks", [("10.0", "30.0", "70.0"), ("59:50", "1:00:10", "1:00:50")])
+def test_cumulative_time_gives_the_gaps(read, clocks):
+    lines = [f"step {10 * index} at {clock} |" for index, clock in enumerate(clocks)]
+    assert times(read(lines, step_pattern=r"step (?P<step>\d+) at (?P<elapsed>[\d.:]+)")) == [None, 2, 4]
+
+
+def test_cumulative_time_does_not_span_an_epoch_break(read):
+    lines = [f"epoch {epoch} step {step} at {100 * epoch + step} s" for epoch in range(2) for step in range(3)]
+    assert times(read(lines, step_pattern=r"step (?P<step>\d+) at (?P<elapsed>\d+) s")) == [None, 1, 1, None, 1, 1]
+
+
+def test_rate_of_tokens_says_what_its_times_are(read):
+    run = read(["step 1 tok/s 500,000"], step_pattern=r"step (?P<step>\d+) tok/s (?P<tokens_per_second>[\d,]+)")
+    assert (times(run), "seconds for a million tokens" in run.notes[0]) == ([2], True)
+
+
+@pytest.mark.parametrize(
+    ("line", "seconds"),
+    [
+        ("iter {n}: loss 2.{n}, time 50.0ms, mfu 3.{n}%", 0.05),
+        ("2026-01-05 10:00:0{n},123 - step {n:4d} | loss: 3.1 | lr 1.0e-04 | dt: 1,250.00ms | tok/sec: 900", 1.25),
+        ("Epoch: [0][{n}/500]\tData 0.001 (0.002)\tTime 0.250 (0.3{n})\tLoss 6.9", 0.25),
+        ("{{'step': {n}, 'loss': 1.5, 'step_time': 0.5}}", 0.5),
+        (" {n}%|██        | {n}/100 [00:{double:02d}<14:41,  2.00s/it]", 2),
+        ("[rank0] step={n} loss=1.25 speed=4.0 it/s", 0.25),
+        ("step {n} elapsed {double}.0 s", 2),
+        ("Step {n}, 2000 samples/s", 0.5),
+    ],
+)
+def test_suggested_pattern_reads_the_lines_that_it_shows(read, line, seconds):
+    lines = [f"loading shard {n}" for n in range(20)] + [line.format(n=n, double=2 * n) for n in range(1, 9)]
+    suggestion = read(lines).suggestion
+    assert suggestion.lines[-1] == lines[-1].strip()
+    run = read(lines, step_pattern=suggestion.pattern)
+    assert ([step.step for step in run.steps], set(times(run)[1:])) == (list(range(1, 9)), {seconds})
+    assert run.suggestion is None
+
+
+def test_lines_with_no_time_are_shown_without_a_pattern(read):
+    run = read([f"{{'loss': 1.{n}, 'epoch': 0.{n}}}" for n in range(5)], step_pattern=MS)
+    assert (len(run.suggestion.lines), run.suggestion.pattern) == (3, None)
+    assert "{'loss': 1.4" in run.warnings[1]
+    assert read([f"loading shard {n}" for n in range(20)]).suggestion is None
