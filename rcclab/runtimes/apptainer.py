@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -44,7 +43,7 @@ class Apptainer(Runtime):
         return unapplied_privileges("apptainer", container)
 
     def prepare(self, assignment: Assignment, host_env: Mapping[str, str]) -> Image:
-        image = image_file(assignment, "sif", partial(_convert, assignment))
+        image = image_file(assignment, "sif", _convert)
         return replace(image, workdir=assignment.program.workdir or _own_workdir(image.reference))
 
     def invocation(self, task: Task, host_env: Mapping[str, str]) -> Invocation:
@@ -54,7 +53,7 @@ class Apptainer(Runtime):
         # PMIx keeps files in the host's /tmp.
         argv += ["--no-mount=home,cwd" if task.mpi else "--no-mount=home,cwd,tmp", f"--workdir={task.scratch}-private"]
         argv += [f"--scratch={_HOME}" if task.mpi else f"--scratch={_HOME},/tmp,/var/tmp"]
-        mounts = [Mount(source=task.scratch, target=SCRATCH_INSIDE), *task.container.mounts]
+        mounts = [Mount(source=task.scratch, target=SCRATCH_INSIDE), *task.image.mounts, *task.container.mounts]
         if task.mpi and (server := host_env.get("PMIX_SERVER_TMPDIR")):
             mounts.append(Mount(source=server, target=server))
         argv += map(mount_option, mounts)
@@ -81,11 +80,14 @@ def _inside(task: Task, host_env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _convert(assignment: Assignment, target: Path) -> None:
-    archive = Path(assignment.build.archive) if assignment.build and assignment.build.archive else None
-    # By its bare name, since a colon in the path would be read as the start of a tag.
-    source = f"docker-archive:{archive.name}" if archive else registry_address(assignment.image or "")
+    from rcclab.overlay.images import whole_archive
+
     unpacked = make_scratch(assignment.site.scratch, owner_name() or "")  # The next job removes it if we are killed.
     try:
+        build = assignment.build
+        archive = whole_archive(Path(build.archive), unpacked) if build and build.archive else None
+        # By its bare name, since a colon in the path would be read as the start of a tag.
+        source = f"docker-archive:{archive.name}" if archive else registry_address(assignment.image or "")
         # --fix-perms, or a folder that its owner cannot enter could not be removed afterwards.
         options = ["--disable-cache", "--fix-perms", f"--tmpdir={unpacked}"]
         run_runtime(["apptainer", "build", *options, str(target), source], None, archive.parent if archive else None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rcclab.host import commands
+from rcclab.host import commands, logins
 from rcclab.launch import Container, Mount
 from rcclab.protocol import Assignment
 from rcclab_analysis.errors import CheckError
@@ -21,8 +21,12 @@ class Image(Struct, frozen=True, kw_only=True):
 
     reference: str = ""
     id: str | None = None
+    lasting_names: tuple[str, ...] = ()
+    """Names that still mean this image after its tag or link has moved."""
     env: dict[str, str] = {}
     """The image's own variables. Appended path variables start from these."""
+    mounts: tuple[Mount, ...] = ()
+    """The files in which a built arm differs from the image file that it shares with the others."""
     workdir: str | None = None
     """The image's WORKDIR, for a runtime that would not start there by itself."""
     hard_limits: dict[str, int] = {}
@@ -125,6 +129,8 @@ def mount_option(mount: Mount) -> str:
 def run_runtime(argv: Sequence[str], timeout: float | None = 60, cwd: Path | None = None) -> str:
     """Return the output of one of a runtime's commands, or raise CheckError."""
     try:
-        return commands.output(argv, timeout=timeout, cwd=cwd)
+        return commands.output([logins.reveal(word) for word in argv], timeout=timeout, cwd=cwd)
+    except commands.CommandError as error:
+        raise type(error)(logins.hidden(str(error))) from None
     except commands.CommandNotFoundError:
         raise CheckError(f"{argv[0]} is not on this node's PATH. Install it, or choose another `runtime`.") from None

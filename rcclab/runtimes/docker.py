@@ -32,6 +32,8 @@ class Docker(Runtime):
 
             return self._inspect(ensure_loaded(assignment.build, self.engine))
         name = (assignment.image or "").removeprefix("docker://")
+        if name.startswith("sha256:"):  # An id, which no registry knows.
+            return self._inspect(name)
         with suppress(CheckError):
             return self._inspect(name)
         run_runtime([self.engine, "pull", "--quiet", "--", name], timeout=None)
@@ -114,7 +116,10 @@ class Docker(Runtime):
         variables = (entry.partition("=") for entry in (facts.get("Config") or {}).get("Env") or ())
         # By id, since a tag can move between this inspection and the container's start.
         whole = f"sha256:{facts['Id'].removeprefix('sha256:')}"  # podman leaves the prefix out.
-        return Image(reference=whole, id=whole, env={name: value for name, _, value in variables})
+        lasting = (whole, *(facts.get("RepoDigests") or ()))  # By the latter, another node can pull it.
+        return Image(
+            reference=whole, id=whole, lasting_names=lasting, env={name: value for name, _, value in variables}
+        )
 
     def _state(self, task: Task, field: str) -> str | None:
         with suppress(CheckError):

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from rcclab.host.placement import is_local
+
 # One variable for each vendor: HIP applies CUDA_VISIBLE_DEVICES to what ROCR_VISIBLE_DEVICES has left, so both at once
 # would hide GPUs.
 VISIBLE = {"amd": "ROCR_VISIBLE_DEVICES", "nvidia": "CUDA_VISIBLE_DEVICES"}
@@ -12,7 +14,10 @@ GPU_OPTIONS = ("--gpus", "--device=nvidia.com/")
 def on_node(host_env: Mapping[str, str]) -> tuple[str, ...]:
     """The granted GPUs, numbered among all of the node's. Empty where the job asked for none."""
     # Not SLURM_JOB_GPUS, which every node inherits from the first.
-    return tuple(filter(None, host_env.get("SLURM_STEP_GPUS", "").split(",")))
+    numbers = host_env.get("SLURM_STEP_GPUS")
+    if not numbers and is_local(host_env):  # The shell that started the sweep may have been given some.
+        numbers = next(filter(None, map(host_env.get, (*VISIBLE.values(), "HIP_VISIBLE_DEVICES"))), None)
+    return tuple(filter(None, (numbers or "").split(",")))
 
 
 def visible(vendor: str | None, host_env: Mapping[str, str], *, in_job: bool) -> dict[str, str]:

@@ -3,7 +3,10 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from rcclab.host.lock import locked
 from rcclab.overlay.cache import Cache, filling, lock_file, mark_used
@@ -15,25 +18,27 @@ _HEAD_BYTES = 1 << 16
 _LOCAL_SCHEMES = ("docker-archive:", "docker-daemon:", "oci-archive:", "oci:")
 
 
-def image_file(assignment: Assignment, suffix: str, make: Callable[[Path], None]) -> Image:
+def image_file(assignment: Assignment, suffix: str, make: Callable[[Assignment, Path], None]) -> Image:
     """Return the arm's image as a file. `make` writes it to the path that it is given, unless it is cached."""
     build, name = assignment.build, assignment.image or ""
     if build and build.archive:
-        archive = Path(build.archive)
-        if not archive.is_file():
-            raise CheckError(f"this node cannot see {archive}. Put the cache on a file system that all nodes share.")
-        mark_used(archive.parent)
+        from rcclab.overlay.images import parent_and_mounts
+
+        parent, mounts = parent_and_mounts(build)
         # Inside the build's own entry, so that `overlay prune` keeps and drops the two together.
-        return Image(reference=str(_cached(archive.parent / suffix, suffix, make)), id=build.image_id)
+        entry = Path(parent.archive or "").parent / suffix
+        file = _cached(entry, suffix, partial(make, replace(assignment, build=parent)))
+        return Image(reference=str(file), id=build.image_id, mounts=mounts)
     if name.startswith("/"):
         file = Path(name)
         if not file.exists():
             raise CheckError(f"this node cannot see the image {file}. Put it on a file system that all nodes share.")
-    else:
-        entry = Cache(Path(assignment.site.cache)).base(hashlib.sha256(f"{suffix} {name}".encode()).hexdigest())
-        file = _cached(entry, suffix, make)
-        mark_used(entry)
-    return Image(reference=str(file), id=_identity(file) if file.is_file() else None)
+        target = str(file.resolve())
+        return Image(reference=target, id=_identity(file) if file.is_file() else None, lasting_names=(target,))
+    entry = Cache(Path(assignment.site.cache)).base(hashlib.sha256(f"{suffix} {name}".encode()).hexdigest())
+    file = _cached(entry, suffix, partial(make, assignment))
+    mark_used(entry)
+    return Image(reference=str(file), id=_identity(file))
 
 
 def registry_address(name: str) -> str:

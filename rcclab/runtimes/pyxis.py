@@ -6,7 +6,6 @@ The workload is then a child of slurmstepd, and no descendant of the agent.
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from os import environ
 from pathlib import Path
 
@@ -61,7 +60,7 @@ class Pyxis(Runtime):
     def prepare(self, assignment: Assignment, host_env: Mapping[str, str]) -> Image:
         self.check(host_env)
         self.caveats(assignment.container)
-        return image_file(assignment, "sqsh", partial(_import, assignment))
+        return image_file(assignment, "sqsh", _import)
 
     def invocation(self, task: Task, host_env: Mapping[str, str]) -> Invocation:
         # enroot's hooks read these before the workload starts. Without these two, they do not mount the driver.
@@ -70,7 +69,7 @@ class Pyxis(Runtime):
         for_hooks |= {name: value for name, value in task.env.items() if name.startswith(_HOOK_SETTINGS)}
         for_enroot = [name for name in host_env if name == "USER" or name.startswith(("ENROOT_", "XDG_"))]
         exported = dict.fromkeys(["HOME", *task.secrets, *for_hooks, *for_enroot])
-        mounts = [Mount(source=task.scratch, target=SCRATCH_INSIDE), *task.container.mounts]
+        mounts = [Mount(source=task.scratch, target=SCRATCH_INSIDE), *task.image.mounts, *task.container.mounts]
         argv = [
             "srun",
             "--overlap",
@@ -124,7 +123,8 @@ def _import(assignment: Assignment, target: Path) -> None:
             archive = Path(assignment.build.archive or "")
             raise CheckError(
                 "enroot imports a built arm only through docker or podman, and this node has neither. Where one is, "
-                f"load {archive}, and `enroot import` it to sqsh/{target.name} in the same folder."
+                f"load {archive} (after its parent's, if layering.json beside it names one), and `enroot import` it "
+                f"to sqsh/{target.name} in the same folder."
             )
         source = f"{'dockerd' if engine == 'docker' else engine}://{ensure_loaded(assignment.build, engine)}"
     run_runtime(["enroot", "import", "--output", str(target), source], timeout=None)
