@@ -6,13 +6,18 @@ container that runs as root an ordinary user has to read them from inside.
 
 import os
 import re
+import stat as modes
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
+from rcclab.host.owner import owner_name
+
 RunInside = Callable[[Sequence[str], float], bytes | None]
+T = TypeVar("T")
 
 
 class Stat(Struct, frozen=True):
@@ -24,6 +29,16 @@ class Stat(Struct, frozen=True):
     parent: int
     cpu_seconds: float
     resident_pages: int
+    children_faults: int = 0
+    """The page faults of the children that it has reaped, so it rises with each of them."""
+
+
+class Descriptor(Struct, frozen=True):
+    number: int
+    name: str
+    """A path, or such as `pipe:[12]`."""
+    readable: bool
+    writable: bool
 
 
 def read_stats(folder: str) -> list[Stat]:
@@ -34,11 +49,12 @@ def read_stats(folder: str) -> list[Stat]:
             head, _, tail = Path(f"{folder}/{number}/stat").read_text(errors="replace").rpartition(")")
             fields = tail.split()
             cpu = (int(fields[11]) + int(fields[12])) / ticks
-            stats.append(Stat(number, head.partition("(")[2], fields[0], int(fields[1]), cpu, int(fields[21])))
+            name = head.partition("(")[2]
+            stats.append(Stat(number, name, fields[0], int(fields[1]), cpu, int(fields[21]), int(fields[8])))
     return stats
 
 
-def family(root: int) -> list[Stat]:
+def family(root: int, *, zombies: bool = False) -> list[Stat]:
     """Return a process and its living descendants."""
     stats = read_stats("/proc")
     children: dict[int, list[Stat]] = {}
@@ -47,7 +63,11 @@ def family(root: int) -> list[Stat]:
     found = [stat for stat in stats if stat.id == root]
     for stat in found:
         found += children.pop(stat.id, [])
-    return [stat for stat in found if stat.state != "Z"]
+    return [stat for stat in found if zombies or stat.state != "Z"]
+
+
+def is_alive(pid: int) -> bool:
+    return owner_name(pid) is not None
 
 
 def trainers(processes: Sequence[Stat]) -> list[Stat]:
@@ -77,6 +97,31 @@ class ProcessReader:
         except OSError:
             return None
 
+    def counters(self, pids: Sequence[int]) -> dict[int, bytes]:
+        """Return the text of each process's `io` file, followed by that of its main thread."""
+        return self._each(pids, _counters, 'cat "/proc/$pid/io" "/proc/$pid/task/$pid/io"', bytes)
+
+    def descriptors(self, pids: Sequence[int]) -> dict[int, list[Descriptor]]:
+        return self._each(pids, _descriptors, 'ls -l "/proc/$pid/fd"', _listed_descriptors)
+
+    def _each(
+        self, pids: Sequence[int], on_host: Callable[[int], T], inside: str, parse: Callable[[bytes], T]
+    ) -> dict[int, T]:
+        """Read each process from the host, and all that it refuses with one command inside, since each is slow."""
+        found, refused = {}, []
+        for pid in pids:
+            try:
+                found[pid] = on_host(pid)
+            except PermissionError:
+                refused.append(pid)
+            except OSError:
+                continue
+        if refused:
+            script = f"for pid; do {inside} 2>/dev/null; printf '\\0'; done"
+            printed = self.run_inside(["sh", "-c", script, "sh", *(str(pid_inside(pid)) for pid in refused)], 10)
+            found |= {pid: parse(part) for pid, part in zip(refused, (printed or b"").split(b"\0"), strict=False)}
+        return found
+
     def open_files(self, pid: int) -> int | None:
         folder = Path(f"/proc/{pid}/fd")
         try:
@@ -95,6 +140,25 @@ def pid_inside(pid: int) -> int:
         if match := re.search(rb"^NSpid:.*\s(\d+)$", status, re.MULTILINE):
             return int(match[1])
     return pid
+
+
+def _counters(pid: int) -> bytes:
+    return Path(f"/proc/{pid}/io").read_bytes() + Path(f"/proc/{pid}/task/{pid}/io").read_bytes()
+
+
+def _descriptors(pid: int) -> list[Descriptor]:
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            mode = link.lstat().st_mode  # The link's own mode says how the file was opened.
+            access = bool(mode & modes.S_IRUSR), bool(mode & modes.S_IWUSR)
+            found.append(Descriptor(int(link.name), str(link.readlink()), *access))
+    return found
+
+
+def _listed_descriptors(listing: bytes) -> list[Descriptor]:
+    rows = re.findall(r"(?m)^l(.)(.).*? (\d+) -> (.*)$", os.fsdecode(listing))
+    return [Descriptor(int(number), name, read == "r", write == "w") for read, write, number, name in rows]
 
 
 def _numbers(folder: str) -> Iterable[int]:

@@ -3,13 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from rcclab.proof.observations import Finding, RankObservation, RunObservations
-from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.records import Build
-
-_SOURCE_KEYS = ("overlay.repo", "overlay.commit", "overlay.cmake", "overlay.gpu_targets")
-_SAME_ADVICE = (
-    "Check each arm's library with `rcclab overlay inspect`. If they are meant to be one, set `same_library: true`."
-)
+from rcclab_analysis.verdict.libraries import SAME_LIBRARY_ADVICE, Identity, claim, distinct, identity, short_digest
 
 
 def findings(run: RunObservations) -> Iterator[Finding]:
@@ -17,23 +12,7 @@ def findings(run: RunObservations) -> Iterator[Finding]:
     yield _mapped(run)
     if run.build and run.build.commit:
         yield _banner(run.build.commit, run.ranks)
-    if not run.launch.same_library:
-        claims = [claim(arm) for arm in run.plan.arms]
-        for other in (other for other in run.others if claims[other] != claims[run.arm]):
-            finding = _distinct(run, other)
-            # A row shows its two arms' checks, so with more arms a run keeps only the one that is about its row.
-            if finding.outcome == "failed" or other == 0 or len(claims) == 2:
-                yield finding
-
-
-def claim(arm: Arm) -> tuple[str | None, ...]:
-    """Return the library that an arm names. Arms that differ only in env, rdma-core or Primus name the same one."""
-    settings = arm.settings
-    if settings.get("library", "stock") != "stock":
-        return ("file", settings["library"])
-    if "overlay.commit" in settings and "library" not in settings:
-        return ("built", *(settings.get(key) for key in _SOURCE_KEYS))
-    return ("stock", settings.get("image"))
+    yield from _distinct(run)
 
 
 def wrapper_note(run: RunObservations) -> str | None:
@@ -53,7 +32,9 @@ def wrapper_note(run: RunObservations) -> str | None:
 def _one_image(ranks: Sequence[RankObservation]) -> Iterator[Finding]:
     first = ranks[0]
     if odd := next((rank for rank in ranks if rank.image_id != first.image_id), None):
-        detail = f"{first.name} ran image {_short(first.image_id)}, and {odd.name} ran {_short(odd.image_id)}"
+        detail = (
+            f"{first.name} ran image {short_digest(first.image_id)}, and {odd.name} ran {short_digest(odd.image_id)}"
+        )
         advice = "The tag means different images on these nodes. Name the image by digest, or pull it again on each."
         yield Finding("image", "failed", detail, "wrong-library", odd.rank, advice)
 
@@ -61,13 +42,13 @@ def _one_image(ranks: Sequence[RankObservation]) -> Iterator[Finding]:
 def _mapped(run: RunObservations) -> Finding:
     name, expected = run.launch.library_name, run.build.sha256s if run.build else ()
     for rank in run.ranks:
-        if fault := _mapping_fault(run, rank, expected):
+        if run.build and expected and (fault := _mapping_fault(run, run.build, rank)):
             return Finding("library", "failed", f"{rank.name} {fault}", "wrong-library", rank.rank)
-    contents = [{library.sha256 for library in rank.probe.libraries} for rank in run.ranks]
-    if unseen := next((rank for rank, own in zip(run.ranks, contents, strict=True) if not own or None in own), None):
-        why = f"it mapped no {name}" if unseen.probe.training and not unseen.probe.libraries else "it could not be read"
-        return Finding("library", "unchecked", f"no library was seen on {unseen.name}: {why}")
-    hashes = ", ".join(sorted(_short(digest) for digest in set().union(*contents)))
+    for rank in run.ranks:
+        if why := _why_unseen(rank, name):
+            return Finding("library", "unchecked", f"no library was seen on {rank.name}: {why}")
+    contents = [{library.sha256 for library in rank.libraries} for rank in run.ranks]
+    hashes = ", ".join(sorted(short_digest(digest) for digest in set().union(*contents)))
     if expected:
         return Finding("library", "proved", f"every rank mapped the arm's own {name} (sha256 {hashes})")
     if odd := next((rank for rank, own in zip(run.ranks, contents, strict=True) if not own & contents[0]), None):
@@ -76,14 +57,27 @@ def _mapped(run: RunObservations) -> Finding:
     return Finding("library", "proved", f"every rank mapped the same stock {name} (sha256 {hashes})")
 
 
-def _mapping_fault(run: RunObservations, rank: RankObservation, expected: Sequence[str]) -> str | None:
-    if not expected or not run.build:
-        return None
-    probe, name = rank.probe, run.launch.library_name
-    for library in probe.libraries:
-        if library.sha256 and library.sha256 not in expected:
-            return f"mapped {library.path} (sha256 {_short(library.sha256)}), not the arm's {_short(expected[0])}"
-    preloaded = run.build.library and not run.build.image
+def _why_unseen(rank: RankObservation, name: str) -> str | None:
+    probe, logged = rank.probe, rank.logged_library
+    if not probe.training:
+        return probe.doubt
+    if not probe.libraries:
+        return f"its trainer mapped no {name}"
+    if logged and not any(library.sha256 == logged.sha256 for library in probe.libraries):
+        return f"its log names {logged.path}, which its trainer was not seen to map"
+    return None if all(library.sha256 for library in rank.libraries) else "the file could not be read"
+
+
+def _mapping_fault(run: RunObservations, build: Build, rank: RankObservation) -> str | None:
+    probe, name, logged = rank.probe, run.launch.library_name, rank.logged_library
+    own = f"the arm's {short_digest(build.sha256s[0])}"
+    preloaded = build.library and not build.image
+    # In an image, a path that could not be read may still be a link to the arm's file.
+    if logged and logged.sha256 not in build.sha256s and (logged.sha256 or preloaded) and logged.path != build.library:
+        return f"ran {logged.path} by its own log, which is not {own}"
+    for library in rank.libraries:
+        if library.sha256 and library.sha256 not in build.sha256s:
+            return f"mapped {library.path} (sha256 {short_digest(library.sha256)}), not {own}"
     if preloaded and probe.trainer_without_library:
         return f"trained without the arm's {name}: a launcher dropped LD_PRELOAD, or the file cannot be loaded"
     communicates = run.cell.nodes > 1 or run.launch.site.gpus > 1
@@ -101,39 +95,26 @@ def _banner(commit: str, ranks: Sequence[RankObservation]) -> Finding:
     if len(printed) < len(ranks):
         detail = f"{len(printed)} of {len(ranks)} ranks printed a version banner; all do at NCCL_DEBUG=INFO"
         return Finding("banner", "unchecked", detail)
+    if bare := next((rank for rank in ranks if rank.probe.training and not rank.probe.libraries), None):
+        return Finding("banner", "unchecked", f"the banner on {bare.name} is not its trainer's, which had no library")
     return Finding("banner", "proved", f"every rank's banner names commit {commit[:12]}")
 
 
-def _distinct(run: RunObservations, other: int) -> Finding:
-    arms = f"{run.plan.arms[min(other, run.arm)].name} and {run.plan.arms[max(other, run.arm)].name}"
-    theirs = run.others[other]
-    seen = _identities(run.ranks), _identities(theirs)
-    built = _built_identities(run.build), _built_identities(run.builds[other])
-    one_image = run.ranks[0].image_id is not None and run.ranks[0].image_id == theirs[0].image_id
-    if shared := (seen[0] or built[0]) & (seen[1] or built[1]):
-        detail = f"{arms} claim different libraries, and have the same one ({max(shared)})"
-    elif one_image and not all(seen):
-        detail = f"{arms} claim different libraries, and ran the same image ({_short(theirs[0].image_id)})"
-    elif all(seen):
-        return Finding("distinct", "proved", f"{arms} mapped different libraries")
-    else:
-        return Finding("distinct", "unchecked", f"{arms} were not both seen to map a library")
-    return Finding("distinct", "failed", detail, "wrong-library", advice=_SAME_ADVICE)
+def _distinct(run: RunObservations) -> Iterator[Finding]:
+    """With more than two arms, a run may be good in one row and not in another, so only the row is judged."""
+    arms = run.plan.arms
+    other = 1 - run.arm if len(arms) == 2 else 0 if run.plan.format == 1 else None  # Format 1 judged each run.
+    if (
+        run.launch.same_library
+        or other is None
+        or other not in run.others
+        or claim(arms[other]) == claim(arms[run.arm])
+    ):
+        return
+    names = f"{arms[min(other, run.arm)].name} and {arms[max(other, run.arm)].name}"
+    check = distinct(names, _identity(run.ranks, run.build), _identity(run.others[other], run.builds[other]))
+    yield Finding(check.name, check.outcome, check.detail, "wrong-library", advice=SAME_LIBRARY_ADVICE)
 
 
-def _identities(ranks: Sequence[RankObservation]) -> set[str]:
-    """The swap changes a file's hash and keeps its build id, so either one makes two files the same library."""
-    libraries = [library for rank in ranks for library in rank.probe.libraries]
-    return _named([library.sha256 for library in libraries], [library.build_id for library in libraries])
-
-
-def _built_identities(build: Build | None) -> set[str]:
-    return _named(build.sha256s, [build.build_id]) if build else set()
-
-
-def _named(hashes: Sequence[str | None], build_ids: Sequence[str | None]) -> set[str]:
-    return {f"sha256 {_short(one)}" for one in hashes if one} | {f"build id {_short(one)}" for one in build_ids if one}
-
-
-def _short(digest: str | None) -> str:
-    return (digest or "?").removeprefix("sha256:")[:12]
+def _identity(ranks: Sequence[RankObservation], build: Build | None) -> Identity:
+    return identity((library for rank in ranks for library in rank.libraries), ranks[0].image_id, build)

@@ -24,21 +24,41 @@ def _peers(run: RunObservations) -> Finding:
         processes = rank.facts.jax_processes
         if processes is not None and processes < nodes:
             detail = f"{rank.name} trained in a world of size {processes}, not across {nodes} nodes"
-            return Finding("peers", "failed", detail, rank=rank.rank, advice=_ALONE_ADVICE)
+            return Finding("peers", "failed", detail, "ranks-alone", rank.rank, _ALONE_ADVICE)
     facts = [rank.facts for rank in run.ranks]
     joined = any(fact.jax_processes for fact in facts)
     # JAX's own list comes first: a mesh's largest communicator can be smaller than its world.
     size = max(fact.jax_devices or 0 for fact in facts) or (0 if joined else max(fact.nranks or 0 for fact in facts))
+    if not (joined or any(fact.jax_devices for fact in facts)) and (mesh := _mesh(run, size)):
+        return mesh
     if size and expected and size != expected:
         detail = f"the run had {counted(size, 'rank')}, not {expected}"
-        return Finding("peers", "failed", detail, advice=_ALONE_ADVICE)
+        return Finding("peers", "failed", detail, "ranks-alone", advice=_ALONE_ADVICE)
     on_one_node = size <= run.launch.site.gpus and not joined and not any(fact.transport for fact in facts)
     if size and nodes > 1 and (size < nodes or on_one_node):
         detail = f"the run had {counted(size, 'rank')} in one world, which does not span its {nodes} nodes"
-        return Finding("peers", "failed", detail, advice=_ALONE_ADVICE)
+        return Finding("peers", "failed", detail, "ranks-alone", advice=_ALONE_ADVICE)
     if joined or (size and (expected or size > run.launch.site.gpus > 0)):
         return Finding("peers", "proved", f"{counted(size or nodes, 'rank')} formed one world")
     return Finding("peers", "unchecked", "the logs do not show that the ranks formed one world")
+
+
+def _mesh(run: RunObservations, largest: int) -> Finding | None:
+    """Judge a run whose communicators are all smaller than its world, as those of a device mesh or a pipeline are."""
+    nodes, gpus, expected = run.cell.nodes, run.launch.site.gpus, run.spec.gpu_ranks
+    shapes = {shape for rank in run.ranks for shape in rank.facts.communicators if shape.ranks > 1}
+    if largest >= (expected or max(nodes, gpus + 1)):
+        return None
+    fills_a_node = any(shape.nodes == 1 and shape.ranks == gpus for shape in shapes)
+    if nodes > 1 and any(shape.nodes == nodes for shape in shapes) and (fills_a_node or not expected):
+        return Finding("peers", "proved", f"a communicator joined all {nodes} nodes")
+    crosses = any((shape.nodes or 1) > 1 for shape in shapes) or any(rank.facts.transport for rank in run.ranks)
+    sizes = sorted({shape.ranks for shape in shapes})
+    several = len(sizes) > 1 or len({shape for shape in shapes if shape.nodes}) > 1
+    if several and (crosses or nodes == 1) and not any((expected or 0) % size for size in sizes):
+        detail = f"its communicators, of {' and '.join(map(str, sizes))} ranks, are each only a part of the world"
+        return Finding("peers", "unchecked", detail)
+    return None
 
 
 def _transport(run: RunObservations) -> Finding:

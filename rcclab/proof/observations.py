@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, convert
+from msgspec.structs import force_setattr
 
 from rcclab.launch import CellLaunch, Launch, Program
-from rcclab.protocol import Probe
+from rcclab.proof.probes import Probe
 from rcclab_analysis.logs.facts import LibraryFacts
 from rcclab_analysis.results.plan import Cell, Plan
-from rcclab_analysis.results.records import Build, Check
+from rcclab_analysis.results.records import Build, Check, Library
 
 
 class RankObservation(Struct, frozen=True, kw_only=True):
@@ -20,6 +21,23 @@ class RankObservation(Struct, frozen=True, kw_only=True):
     facts: LibraryFacts
     probe: Probe = Probe()
     image_id: str | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "probe", convert(self.probe, Probe, from_attributes=True))
+
+    @property
+    def logged_library(self) -> Library | None:
+        """The file that the library's banner gives as its own. Its hash is None if it could not be read."""
+        if (path := self.facts.library_path) is None:
+            return None
+        known = (self.probe.logged.get(path), *(one for one in self.probe.libraries if one.path == path))
+        return next((one for one in known if one and one.sha256), Library(path=path))
+
+    @property
+    def libraries(self) -> tuple[Library, ...]:
+        """Those that the trainer had mapped. A mapped file need not be used, so the banner's word picks among them."""
+        mapped, logged = self.probe.libraries, self.logged_library
+        return tuple(one for one in mapped if logged and logged.sha256 and one.sha256 == logged.sha256) or mapped
 
 
 class RunObservations(Struct, frozen=True, kw_only=True):

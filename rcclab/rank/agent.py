@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from rcclab import protocol
-from rcclab.host import scratch
+from rcclab.host import logins, scratch
 from rcclab.host.owner import is_dead, owner_name
 from rcclab.host.placement import own_node
 from rcclab.host.processes import family
@@ -23,14 +23,16 @@ from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Note, Troubl
 from rcclab.rank import network
 from rcclab.rank.leftovers import REMOVED, kill_family, remove_leftovers
 from rcclab.rank.output import Pump, Redactor, unwritable
+from rcclab.rank.probe import Prober
 from rcclab.rank.task import rank_task
 from rcclab.rank.watcher import Watcher
 from rcclab.rank.workload import Workload
 from rcclab.runtimes import runtime_named
 from rcclab.runtimes.base import Image
+from rcclab.runtimes.pins import prepare_pinned
 from rcclab_analysis.errors import RcclabError
 from rcclab_analysis.results.files import read_record, write_record, write_whole
-from rcclab_analysis.results.layout import RunFolder
+from rcclab_analysis.results.layout import Folder, RunFolder
 
 
 def send(event: Event) -> None:
@@ -105,7 +107,10 @@ class Agent:
     def _prepare(self) -> None:
         assignment, cause = self._assignment, "container-error"
         try:
-            self._image = self._runtime.prepare(assignment, os.environ)
+            results = Folder(self._folder.path.parents[2])
+            self._image, note = prepare_pinned(self._runtime, assignment, os.environ, results, may_pin=self._rank == 0)
+            if note:
+                send(Note(self._rank, note))
             if assignment.remove_leftovers:
                 self._remove_leftovers()
             cause = "unknown"
@@ -158,9 +163,12 @@ class Agent:
             text = f"cannot start the workload: {error.filename}: {error.strerror}. Check its `command` and `workdir`"
             send(Trouble(self._rank, "unknown", text, recurs=True))
             return
+        except RcclabError as error:
+            send(Trouble(self._rank, "unknown", str(error), recurs=True))
+            return
         for note in workload.notes:
             send(Note(self._rank, note))
-        self._watcher = Watcher(assignment, self._rank, workload, send)
+        self._watcher = Watcher(self._rank, workload, Prober(assignment, workload.reader, log, task.variables), send)
         pump.start()
         self._in_background(lambda: self._await_exit(workload, pump))
 
@@ -185,6 +193,7 @@ class Agent:
                 title, self._workload.processes(), self._workload.reader, self._folder.log(self._rank)
             )
             redactor = Redactor(os.environ.get(name, "") for name in self._assignment.secrets)
+            text = logins.hidden(text)
             with suppress(OSError):
                 write_whole(self._folder.evidence(self._rank), redactor.feed(text.encode(errors="replace"), last=True))
         send(protocol.EvidenceSaved(self._rank))
@@ -192,6 +201,7 @@ class Agent:
     def _shut_down(self) -> None:
         self._shutting_down = True
         if self._workload and self._watcher:
+            self._watcher.stop()
             self._workload.end()  # If this raises, no `Done` is sent, so the driver cleans up instead.
             self._exited.wait(10)
             with suppress(OSError):

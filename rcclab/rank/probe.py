@@ -1,93 +1,152 @@
-"""See which library a workload has mapped, and what its trainer's environment holds.
+"""Find the processes that make a rank's steps, and see which library they have mapped and which variables they have."""
 
-Probing ends with the first step. A mapped file is only opened then, and is hashed once the run is over.
-"""
-
-import hashlib
 import os
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path, PurePath
-from typing import BinaryIO, NamedTuple
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
-from rcclab.host.processes import ProcessReader, Stat, trainers
-from rcclab.protocol import Assignment, Probe
-from rcclab_analysis.results.records import Library
+from msgspec.structs import replace
+
+from rcclab.host import logins
+from rcclab.host.commands import for_exec
+from rcclab.host.processes import ProcessReader, Stat, is_alive
+from rcclab.proof.printers import Printer, Process, ancestors, printers
+from rcclab.proof.probes import Probe, Role, agreed
+from rcclab.protocol import Assignment
+from rcclab.rank.mapped import MappedFiles
+from rcclab.rank.snapshot import snapshot
+from rcclab_analysis.logs.facts import Facts
+from rcclab_analysis.logs.scan import Scan
 
 _SETTLE_SECONDS = 0.1
 """A process that is starting or exiting seems to lack libraries and variables, so it is read again after this long."""
+_MOST_LOOKS = 6
+_LOOKS_FOR_A_LATE_LIBRARY = 3
+_MOST_PROCESSES = 32
+_MOST_LOG_MEGABYTES = 32
+_ENDED = "the process that made the steps ended before it could be read"
 
 
-class _ProcessState(NamedTuple):
+class _State(NamedTuple):
     env: dict[str, str] | None
-    has_library: bool
+    libraries: list[str]
+
+
+class _Group(NamedTuple):
+    """The processes of one role, as they were read. A relay has no states: what it has proves nothing."""
+
+    name: str
+    role: Role
+    pids: list[int]
+    states: list[_State]
 
 
 class Prober:
-    def __init__(self, assignment: Assignment, reader: ProcessReader) -> None:
-        self._reader, self._watched, self._build = reader, assignment.watched, assignment.build
-        self._passed = {*assignment.program.env, *assignment.program.append} & set(assignment.watched)
-        own = assignment.build and assignment.build.library
-        self._names = (assignment.library_name, *([PurePath(own).name] if own else []))
-        self._files: dict[str, BinaryIO | str | None] = {}  # An open file, a hash made inside, or nothing.
-        self._seen = Probe()
+    def __init__(self, assignment: Assignment, reader: ProcessReader, log: Path, variables: dict[str, str]) -> None:
+        self._reader, self._watched, self._log = reader, assignment.watched, log
+        self._variables, self._port = variables, None if assignment.mpi else int(variables["MASTER_PORT"])
+        self._needs_library = assignment.build is not None
+        given = assignment.program.append | assignment.program.env
+        self._passed = {name: value for name, value in given.items() if name in assignment.watched}
+        self._files = MappedFiles(assignment, reader)
+        self._logged: dict[str, None] = {}
+        self._trainers: list[_Group] = []
+        self._others: list[_Group] = []
+        self._doubt = Probe().doubt
+        self._before: dict[int, Process] = {}
+        self._before_time: float | None = None
+        self._looks = 0
+        self.settled = False
+        """Whether another look would add nothing."""
 
-    def look(self, processes: Sequence[Stat], *, training: bool) -> None:
-        """Note the libraries that are mapped now and, once steps are being made, the trainer's state."""
-        mapped = {process.id: self._mapped(process.id) for process in processes}
-        if not training:
-            return
-        self._seen = Probe()
-        read = [process.id for process in trainers(processes) if mapped[process.id] is not None]
-        states = {pid: _ProcessState(self._environment(pid), bool(mapped[pid])) for pid in read}
-        if doubtful := [pid for pid, state in states.items() if self._lacks_something(state)]:
-            time.sleep(_SETTLE_SECONDS)
-            for pid in doubtful:
-                env, libraries = self._environment(pid), self._mapped(pid)  # The maps last: they show that it lives.
-                if libraries is None:
-                    del states[pid]
-                else:
-                    states[pid] = _ProcessState(env, bool(libraries))
-        environments = [state.env for state in states.values() if state.env is not None]
-        values = {name: tuple(dict.fromkeys(env.get(name) for env in environments)) for name in self._watched}
-        bare = not all(state.has_library for state in states.values())
-        self._seen = Probe(training=bool(states), trainer_without_library=bare, env=values if environments else {})
+    def look_at_own_step(self, stats: Sequence[Stat], *, any_ended: bool) -> None:
+        """Look just after this rank printed a step. `any_ended` says whether a process ended shortly before."""
+        now = snapshot([stat for stat in stats if stat.state != "Z"], self._reader, self._port)
+        before, then = self._before, self._before_time
+        self._before, self._before_time = {process.id: process for process in now}, time.monotonic()
+        self._doubt, self._looks = _ENDED, self._looks + 1
+        if then is not None:
+            any_ended = any(process.may_train and pid not in self._before for pid, process in before.items())
+        # If a process has ended, the step may be its last, and whatever else has written is not the trainer.
+        found = [] if any_ended else printers(now, before, then and self._before_time - then)
+        if stats and not now:
+            self._doubt = "the workload's processes could not be read"
+        elif not any_ended and not found and now:
+            self._doubt = "none of the workload's processes was seen to print the steps"
+        if found:
+            self._hold_logged(found[0].process.id)
+        groups = self._read_printers(found, now)
+        self._trainers = groups or self._trainers
+        certain = bool(groups) and (all(one.process.has_gpu for one in found) or (bool(then) and len(groups) == 1))
+        has_library = any(state.libraries for group in groups for state in group.states)
+        complete = has_library or self._looks >= _LOOKS_FOR_A_LATE_LIBRARY
+        self.settled = (certain and complete) or self._looks >= _MOST_LOOKS
+
+    def look_at_peers_step(self, stats: Sequence[Stat]) -> None:
+        """Read every process that could be a trainer, since this rank may never print a step."""
+        largest = sorted(stats, key=lambda stat: -stat.resident_pages)[:_MOST_PROCESSES]
+        now = snapshot([stat for stat in stats if stat.state != "Z"], self._reader, self._port)
+        chosen = [process for process in now if process.may_train and process.id in {stat.id for stat in largest}]
+        if chosen:
+            self._hold_logged(chosen[-1].id)
+        self._others, self._doubt = self._read(chosen), _ENDED
+
+    def trainer_has_ended(self) -> bool:
+        return bool(self._trainers) and not any(is_alive(pid) for group in self._trainers for pid in group.pids)
+
+    def start_over(self) -> None:
+        """Forget the trainer, since another process makes the steps now."""
+        self._trainers, self._others, self._doubt, self._looks, self.settled = [], [], _ENDED, 0, False
 
     def finish(self) -> Probe:
-        libraries = tuple(self._identify(path, file) for path, file in list(self._files.items()))
-        seen = self._seen
-        return Probe(
-            libraries=libraries,
-            training=seen.training,
-            trainer_without_library=seen.trainer_without_library,
-            env=seen.env,
-        )
+        probe = agreed([self._probe(group) for group in self._trainers] or [Probe(doubt=self._doubt)])
+        logged = {path: self._files.library(path) for path in self._logged}
+        others = tuple(map(self._probe, self._others))
+        probe = replace(probe, logged=logged, variables=self._variables, others=others)
+        self._files.close()
+        return probe
 
-    def _lacks_something(self, state: _ProcessState) -> bool:
-        lacks_variable = state.env is not None and not (state.env and self._passed <= state.env.keys())
-        return lacks_variable or (self._build is not None and not state.has_library)
+    def _read_printers(self, found: Sequence[Printer], now: Sequence[Process]) -> list[_Group]:
+        """Return a group for each role that may have made the steps, or none if one of them ended meanwhile."""
+        roles = {printer.process.role for printer in found if not printer.relays}
+        groups = self._read([process for process in now if process.role in roles])
+        if len(groups) < len(roles):
+            return []
+        if not any(state.libraries for group in groups for state in group.states):
+            # The printer may have handed the work to a child, so a library there leaves the question open.
+            parents, pids = {one.id: one.parent for one in now}, {pid for group in groups for pid in group.pids}
+            below = [one for one in now if one.may_train and pids.intersection(ancestors(one.id, parents))]
+            groups += [group for group in self._read(below) if any(state.libraries for state in group.states)]
+        relays = (printer.process for printer in found if printer.relays)
+        return groups + [_Group(process.name, process.role, [process.id], []) for process in relays]
 
-    def _mapped(self, pid: int) -> list[str] | None:
-        maps = self._reader.read(pid, "maps")
-        if not maps:
-            return None
-        names = [b"/" + os.fsencode(name) for name in self._names]
-        rows = (os.fsdecode(row).split(maxsplit=5) for row in maps.splitlines() if any(name in row for name in names))
-        found = {path: span for span, *_, path in rows if PurePath(path).name.startswith(self._names)}
-        for path, span in found.items():
-            if self._files.get(path) is None:
-                self._files[path] = self._open_mapped(pid, path, span)
-        return list(found)
+    def _read(self, processes: Sequence[Process]) -> list[_Group]:
+        states = {process.id: self._state(process.id) for process in processes[:_MOST_PROCESSES]}
+        if doubtful := [pid for pid, state in states.items() if state and self._lacks_something(state)]:
+            time.sleep(_SETTLE_SECONDS)
+            states |= {pid: self._state(pid) for pid in doubtful}
+        by_role = defaultdict(list)
+        for process in processes:
+            if state := states.get(process.id):
+                by_role[process.role].append((process, state))
+        return [
+            _Group(read[0][0].name, role, [process.id for process, _ in read], [state for _, state in read])
+            for role, read in by_role.items()
+        ]
 
-    def _open_mapped(self, pid: int, path: str, span: str) -> BinaryIO | str | None:
-        # map_files is the very file that is mapped, but needs privilege. A replaced file's path ends in " (deleted)",
-        # so the other two ways never hash its successor.
-        for candidate in (f"/proc/{pid}/map_files/{span}", f"/proc/{pid}/root{path}"):
-            with suppress(OSError):
-                return Path(candidate).open("rb")
-        printed = self._reader.run_inside(["nice", "sha256sum", "--", path], 60)
-        return printed.split()[0].decode().lstrip("\\") if printed else None
+    def _state(self, pid: int) -> _State | None:
+        env = self._environment(pid)
+        libraries = self._files.mapped_by(pid)  # The maps last: they show that the process still lives.
+        return None if libraries is None else _State(env, libraries)
+
+    def _lacks_something(self, state: _State) -> bool:
+        lacks_variable = state.env is not None and not (state.env and self._passed.keys() <= state.env.keys())
+        return lacks_variable or (self._needs_library and not state.libraries)
 
     def _environment(self, pid: int) -> dict[str, str] | None:
         block = self._reader.read(pid, "environ") if self._watched else None
@@ -95,25 +154,38 @@ class Prober:
         if block is None or b"\0\0" in block or (block and b"=" not in block):
             return None
         entries = (os.fsdecode(entry).partition("=") for entry in block.split(b"\0"))
-        return {name: value for name, _, value in entries}
+        return {name: self._as_typed(name, value) if name in self._watched else "" for name, _, value in entries}
 
-    def _identify(self, path: str, file: BinaryIO | str | None) -> Library:
-        path = path.encode(errors="replace").decode()
-        if file is None or isinstance(file, str):
-            return Library(path=path, sha256=file, build_id=self._recorded_build_id(file))
-        with file:
-            digest = hashlib.sha256()
-            while block := file.read(1 << 20):
-                digest.update(block)
-            sha256 = digest.hexdigest()
-            return Library(path=path, sha256=sha256, build_id=self._recorded_build_id(sha256) or _build_id(file))
+    def _as_typed(self, name: str, value: str) -> str:
+        """Undo what the start did to the sweep's own text, and keep any other password out of the record."""
+        if typed := self._passed.get(name):
+            value = value.replace(for_exec(logins.reveal(typed)), typed)
+        return logins.hidden(value).encode(errors="replace").decode()
 
-    def _recorded_build_id(self, sha256: str | None) -> str | None:
-        return self._build.build_id if self._build and sha256 in self._build.sha256s else None
+    def _hold_logged(self, pid: int) -> None:
+        """The banner's path is one inside the container, so it has to be opened while that exists."""
+        facts = Facts()
+        scan = Scan(facts.topics())
+        with suppress(OSError), self._log.open("rb") as log:
+            for chunk in islice(iter(partial(log.read, 1 << 20), b""), _MOST_LOG_MEGABYTES):
+                scan.feed(chunk)
+        if path := facts.result(0).library_path:
+            self._logged[path] = None
+            self._files.hold_named(pid, path)
 
-
-def _build_id(file: BinaryIO) -> str | None:
-    from rcclab.overlay import elf
-
-    file.seek(0)
-    return elf.build_id(file)
+    def _probe(self, group: _Group) -> Probe:
+        if not group.states:
+            doubt = f"{group.name} seems to pass on the steps of a process elsewhere, such as in another container"
+            return Probe(name=group.name, doubt=doubt)
+        environments = [state.env for state in group.states if state.env is not None]
+        values = {name: tuple(dict.fromkeys(env.get(name) for env in environments)) for name in self._watched}
+        paths = dict.fromkeys(path for state in group.states for path in state.libraries)
+        return Probe(
+            name=group.name,
+            roles=(group.role,),
+            training=True,
+            libraries=tuple(map(self._files.library, paths)),
+            trainer_without_library=not all(state.libraries for state in group.states),
+            env=values if environments else {},
+            doubt="the trainer has written over its environment block, as setproctitle does",
+        )

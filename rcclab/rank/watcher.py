@@ -1,75 +1,113 @@
-"""Decide when to look at a workload's processes: while it starts, at its first step, and when it has gone quiet."""
+"""Decide when to look at a workload's processes: at its first steps, when its trainer changes, and when it is quiet."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 
-from rcclab.protocol import Assignment, Event, LibraryOutput, Probe, Progress, Sample, Stuck, Unstuck
+from rcclab.host.processes import Stat
+from rcclab.proof.probes import Probe
+from rcclab.protocol import Event, Progress, Relaunched, Sample, Stuck, Unstuck
 from rcclab.rank.probe import Prober
 from rcclab.rank.sampling import Sampler
 from rcclab.rank.workload import Workload
 
-_PROBE_SECONDS = 5
-"""A program may be gone by the time that its only result line is read, so it is probed early too."""
+_FRESH_SECONDS = 0.2
+"""A step that arrives this long after a look was printed after it, and had not been waiting in the pipe."""
+_LAST_LINES_SECONDS = 1.0
+"""How long after its end a trainer's last steps may still arrive."""
 
 
 class Watcher:
-    def __init__(self, assignment: Assignment, rank: int, workload: Workload, send: Callable[[Event], None]) -> None:
-        self._workload, self._send = workload, send
-        self._prober = Prober(assignment, workload.reader)
+    def __init__(self, rank: int, workload: Workload, prober: Prober, send: Callable[[Event], None]) -> None:
+        self._rank, self._workload, self._prober, self._send = rank, workload, prober, send
         self._sampler = Sampler(rank, workload.reader)
         self._wake = threading.Event()
         self._busy = threading.Lock()
-        self._training = self._stepped = self._look_due = self._ended = False
+        self._training = self._peer_stepped = self._ended = False
         self._waits = 0
+        self._latest: tuple[Progress, float] | None = None
+        """The newest progress of this rank's own, and when it came."""
+        self._handled: Progress | None = None
         self._began = time.monotonic()
-        self._probe_until = self._began + _PROBE_SECONDS
+        self._looked_at = float("-inf")
+        self._trainer_ended_at: float | None = None
+        self._early: deque[Sequence[Stat]] = deque([(), ()], maxlen=2)
+        """The processes at the last two polls before the first step, which may have been printed between them."""
         threading.Thread(target=self._watch, daemon=True).start()
 
     def notice(self, event: Event) -> None:
         """Take note of an event that the workload's output gave."""
         if isinstance(event, Progress):
-            self._waits = 0
-            self.training_began(own_step=event.done > 0)
+            self._waits, self._training = 0, True
+            if not (event.marker and event.done):  # After the steps, it may be a wrapper's.
+                self._latest = (event, time.monotonic())
+            self._wake.set()
         elif isinstance(event, Stuck):
             self._waits += 1
         elif isinstance(event, Unstuck):
-            self._waits = max(self._waits - 1, 0)  # Or a rank that prints no steps is sampled for the whole run.
-        elif isinstance(event, LibraryOutput):
-            self._probe_until = time.monotonic() + _PROBE_SECONDS
+            self._waits = max(self._waits - 1, 0)  # A rank that prints no steps must not be sampled through them all.
 
-    def training_began(self, *, own_step: bool = False) -> None:
-        """At a peer's first step this rank may still be in its launcher, so probe again at its own first step."""
-        if not self._training or (own_step and not self._stepped):
-            self._training = self._look_due = True
-            self._stepped |= own_step
-            self._wake.set()
+    def training_began(self) -> None:
+        """Some rank has made a step. This one may still be in its launcher, so its own steps have the last word."""
+        self._training = self._peer_stepped = True
+        self._wake.set()
 
     def sample(self) -> Sample:
         return self._sampler.sample(self._workload.processes())
 
-    def finish(self) -> Probe:
+    def stop(self) -> None:
+        """Make the look that is due, if any. Call it before the workload is killed."""
         self._ended = True
-        self._busy.acquire(timeout=5)
-        if self._look_due:  # The trainer exited before it was probed, and an earlier probe may not be of it.
-            self._prober.look([], training=True)
+        if self._busy.acquire(timeout=10):
+            self._look()
+
+    def finish(self) -> Probe:
         return self._prober.finish()
 
     def _watch(self) -> None:
         while not self._ended:
-            # Look often at first, to catch a short run. Then slow down, because reading all of /proc costs CPU.
-            self._wake.wait(min(max(time.monotonic() - self._began, 0.5), 2))
+            # Often at first, so that a short run is seen at all. Reading all of /proc is not free, so then seldom.
+            self._wake.wait(0.5 if self._training else min(max(time.monotonic() - self._began, 0.5), 2))
             self._wake.clear()
             with self._busy:
-                if not self._ended and (self._waits or self._look_due or not self._training):
+                if not self._ended:
                     self._look()
 
     def _look(self) -> None:
-        if due := self._look_due:
-            self._look_due = False
-        training = self._training
-        processes = self._workload.processes()
-        if due or (not training and time.monotonic() < self._probe_until):
-            self._prober.look(processes, training=due)
-        if self._waits or not training:
-            self._send(self._sampler.sample(processes))
+        if self._trainer_ended_at is None and self._prober.trainer_has_ended():
+            self._trainer_ended_at = time.monotonic()
+        if self._latest and self._latest[0] is not self._handled:
+            self._follow(*self._latest)
+        elif self._peer_stepped and not self._latest:
+            self._peer_stepped = False
+            self._prober.look_at_peers_step(self._workload.processes())
+        if not self._training:
+            self._early.append(self._workload.processes())
+            self._send(self._sampler.sample(self._early[-1]))
+        elif self._waits:
+            self._send(self.sample())
+
+    def _follow(self, progress: Progress, came: float) -> None:
+        earlier, self._handled = self._handled, progress
+        restarted = earlier is not None and progress.restarts > earlier.restarts
+        ended = self._trainer_ended_at
+        if ended is not None and restarted:
+            self._send(Relaunched(self._rank))
+        first_step = progress.done > 0 and not (earlier and earlier.done)  # It beats a marker, and a peer's step.
+        if first_step or (ended is not None and (restarted or came - ended > _LAST_LINES_SECONDS)):
+            self._prober.start_over()
+            self._trainer_ended_at, self._looked_at = None, float("-inf") if first_step else self._looked_at
+        if (not self._prober.settled or ended is not None) and came - self._looked_at >= _FRESH_SECONDS:
+            processes = self._workload.processes(zombies=True)
+            self._prober.look_at_own_step(processes, any_ended=_any_ended(self._early[0], processes))
+            self._looked_at = time.monotonic()
+            if not self._prober.trainer_has_ended():
+                self._trainer_ended_at = None
+
+
+def _any_ended(before: Sequence[Stat], now: Sequence[Stat]) -> bool:
+    """Whether a process has ended since `before`, even one that came and went unseen."""
+    reaped = {stat.id: stat.children_faults for stat in before}
+    gone = reaped.keys() - {stat.id for stat in now}
+    return bool(gone) or any(stat.state == "Z" or stat.children_faults != reaped.get(stat.id, 0) for stat in now)

@@ -8,6 +8,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
+from rcclab.host import logins
+from rcclab.host.commands import for_exec
 from rcclab.host.owner import OWNER_VARIABLE
 from rcclab.host.processes import ProcessReader, Stat, family
 from rcclab.rank.leftovers import kill_family, kill_owned
@@ -24,7 +28,7 @@ class Workload:
         self._runtime, self._task = runtime_named(runtime), task
         self._root: int | None = None
         self.reader = ProcessReader(self._run_inside)
-        invocation = self._runtime.invocation(task, os.environ)
+        invocation = self._runtime.invocation(_with_logins(task), os.environ)
         limits, self.notes = _allowed_limits(invocation.ulimits)
         clean_up = [sys.executable, "-P", "-m", "rcclab.rank.leftovers", runtime, task.owner]
         self._guard = subprocess.Popen(
@@ -35,9 +39,9 @@ class Workload:
             start_new_session=True,
         )
         self._process = subprocess.Popen(
-            invocation.argv,
-            env=invocation.env | {OWNER_VARIABLE: task.owner},
-            cwd=invocation.cwd,
+            [for_exec(word) for word in invocation.argv],
+            env={name: for_exec(value) for name, value in invocation.env.items()} | {OWNER_VARIABLE: task.owner},
+            cwd=invocation.cwd and for_exec(invocation.cwd),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -52,11 +56,11 @@ class Workload:
     def ran_out_of_memory(self) -> bool:
         return self._process.returncode == 128 + signal.SIGKILL and self._runtime.ran_out_of_memory(self._task)
 
-    def processes(self) -> list[Stat]:
+    def processes(self, *, zombies: bool = False) -> list[Stat]:
         if self._process.returncode is not None:
             return []
         self._root = self._root or self._runtime.root_pid(self._task, self._process.pid)
-        return family(self._root) if self._root else []
+        return family(self._root, zombies=zombies) if self._root else []
 
     def end(self) -> None:
         """Kill every process, with no TERM first: JAX catches TERM, and a timing run has nothing to save."""
@@ -70,6 +74,13 @@ class Workload:
 
     def _run_inside(self, argv: Sequence[str], timeout: float) -> bytes | None:
         return self._runtime.run_inside(self._task, argv, timeout)
+
+
+def _with_logins(task: Task) -> Task:
+    """Put back the passwords of addresses, which no file holds."""
+    env, append = ({name: logins.reveal(text) for name, text in one.items()} for one in (task.env, task.append))
+    container = replace(task.container, args=tuple(map(logins.reveal, task.container.args)))
+    return replace(task, argv=tuple(map(logins.reveal, task.argv)), env=env, append=append, container=container)
 
 
 def _allowed_limits(wanted: dict[str, int]) -> tuple[dict[int, tuple[int, int]], list[str]]:

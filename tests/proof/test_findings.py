@@ -5,8 +5,8 @@ import pytest
 from rcclab.launch import CellLaunch, Launch, Program, Site
 from rcclab.proof import prove
 from rcclab.proof.observations import RankObservation, RunObservations
-from rcclab.protocol import Probe
-from rcclab_analysis.logs.facts import LibraryFacts
+from rcclab.proof.probes import Probe
+from rcclab_analysis.logs.facts import Communicator, LibraryFacts
 from rcclab_analysis.results.plan import Arm, Cell, Plan
 from rcclab_analysis.results.records import Build, Library
 
@@ -83,11 +83,11 @@ def test_a_tag_that_differs_between_nodes_is_the_wrong_library():
     assert outcomes([{}] * 2, images=("sha256:aa", "sha256:bb"))["image"] == ("failed", "wrong-library", 1)
 
 
-def of_arms(arms, programs, arm, probes):
+def of_arms(arms, programs, arm, probes, facts=None):
     """The findings of one arm's run on one node, after a run of each other arm."""
     cell = Cell(index=0, name="c", nodes=1)
     seen = {
-        index: (RankObservation(rank=0, name="rank 0", facts=LibraryFacts(), probe=one),)
+        index: (RankObservation(rank=0, name="rank 0", facts=facts or LibraryFacts(), probe=one),)
         for index, one in enumerate(probes)
     }
     run = RunObservations(
@@ -103,20 +103,84 @@ def of_arms(arms, programs, arm, probes):
 
 
 @pytest.mark.parametrize(
-    ("third", "expected"),
-    [(None, [[], ["proved"], ["unchecked"]]), ("bb", [[], ["proved", "failed"], ["proved", "failed"]])],
-)
-def test_a_third_arm_touches_anothers_proof_only_by_failing_it(third, expected):
-    arms = tuple(Arm(name=name, settings={"library": f"/{name}.so"}) for name in "ABC")
-    probes = [Probe(libraries=(Library(path="/l", sha256=one),) if one else ()) for one in ("aa", "bb", third)]
-    found = [of_arms(arms, (Program(argv=()),) * 3, arm, probes) for arm in range(3)]
-    assert [[outcome for _, outcome in findings] for findings in found] == expected
-
-
-@pytest.mark.parametrize(
     ("arm", "seen", "outcome"), [(0, "--a --b", "failed"), (0, "--a --c", "proved"), (1, "--a --b --c", "proved")]
 )
 def test_a_launcher_may_not_add_the_very_flag_that_is_compared(arm, seen, outcome):
     programs = tuple(Program(argv=(), env={"XLA_FLAGS": own}, varied=("XLA_FLAGS",)) for own in ("--a", "--a --b"))
     probes = [Probe(env={"XLA_FLAGS": (seen,)})] * 2
     assert of_arms((Arm(name="A"), Arm(name="B")), programs, arm, probes) == [("setting XLA_FLAGS", outcome)]
+
+
+def setting(values, arm, seen, **facts):
+    """The outcome for a variable X. Each of `values` is an arm's env and its appended text."""
+    programs = tuple(Program(argv=(), varied=("X",), **keys) for keys in values)
+    probe = Probe(env={"X": (seen,)}, variables={"NODE_RANK": "3"})
+    [(_, outcome)] = of_arms((Arm(name="A"), Arm(name="B")), programs, arm, [probe] * 2, LibraryFacts(**facts))
+    return outcome
+
+
+@pytest.mark.parametrize(
+    ("tails", "seen", "outcome"),
+    [
+        (("/a", "/b"), "/image:/a", "proved"),
+        (("/a", "/b"), "/b:/a", "proved"),
+        (("/a", "/b"), "/image:/ab", "failed"),
+        (("/a", "/b"), None, "failed"),
+        (("/a", "/a:/b"), "/b:/a", "failed"),
+        ((None, "/b"), "/image", "proved"),
+        ((None, "/b"), "/image:/b", "failed"),
+    ],
+)
+def test_an_appended_value_is_proved_like_any_other(tails, seen, outcome):
+    assert setting([{"append": {"X": tail} if tail else {}} for tail in tails], 0, seen) == outcome
+
+
+@pytest.mark.parametrize(
+    ("seen", "said", "outcome"), [("1", "2", "failed"), ("1", "1", "proved"), (None, "1", "proved")]
+)
+def test_the_trainers_word_on_a_variable_beats_the_probe(seen, said, outcome):
+    assert setting([{"env": {"X": "1"}}, {"env": {"X": "8"}}], 0, seen, overrides={"X": said}) == outcome
+
+
+@pytest.mark.parametrize(("seen", "outcome"), [("a3", "proved"), ("a$NODE_RANK", "failed")])
+def test_an_expanded_value_is_proved_as_its_rank_got_it(seen, outcome):
+    values = [{"env": {"X": text}, "expanded": (text,)} for text in ("a$NODE_RANK", "b$NODE_RANK")]
+    assert setting(values, 0, seen) == outcome
+
+
+@pytest.mark.parametrize(
+    ("shapes", "outcome"),
+    [
+        ([(8, 1), (2, 2)], "proved"),
+        ([(4, 1), (4, 2)], "unchecked"),
+        ([(2, 1), (2, 2)], "unchecked"),
+        ([(8, 1), (4, 1)], "failed"),
+        ([(2, 2)], "failed"),
+        ([(7, 1), (14, 2)], "failed"),
+    ],
+)
+def test_a_mesh_has_small_communicators_and_is_one_world(shapes, outcome):
+    facts = {"nranks": max(shapes)[0], "communicators": tuple(Communicator(*shape) for shape in shapes)}
+    found = outcomes([facts] * 2, gpu_ranks=16)["peers"]
+    assert (found[0], found[1] == "ranks-alone") == (outcome, outcome == "failed")
+
+
+OWN, COPY = Library(path="/librccl.so.1.0", sha256="aa"), Library(path="/torch/librccl.so", sha256="bb")
+
+
+@pytest.mark.parametrize(
+    ("mapped", "logged", "built", "outcome"),
+    [
+        ([OWN], OWN, True, "proved"),
+        ([OWN], COPY, True, "failed"),
+        ([OWN], None, True, "failed"),
+        ([OWN, COPY], OWN, True, "proved"),
+        ([COPY], OWN, True, "failed"),
+        ([OWN], COPY, False, "unchecked"),
+    ],
+    ids=["link", "copy-works", "unreadable", "copy-idles", "preflights-banner", "stock"],
+)
+def test_the_file_that_the_banner_names_must_be_the_proved_one(mapped, logged, built, outcome):
+    build = Build(key="k", library=OWN.path, sha256s=("aa",)) if built else None
+    probe = Probe(training=True, libraries=tuple(mapped), logged={"/said": logged} if logged else {})
+    assert outcomes([{"library_path": "/said"}] * 2, build=build, probes=[probe] * 2)["library"][0] == outcome

@@ -21,6 +21,10 @@ _SEARCH_KEY = re.compile(
 """Settings that can choose a library without naming it."""
 _NAMES_A_LIBRARY = re.compile(r"[^\s:]*lib[rn]ccl\.so[.\d]*")
 
+_NAMES_A_BUILD = re.compile(
+    r"(?i)[^\s:]*/[rn]ccl(?![-_]?(?:net|tests|tuner|anp))[^\s:]*(?<!\.xml|\.csv|\.log|\.txt)(?![^\s:])"
+)
+
 
 class LibraryComparison(Struct, frozen=True):
     check: Check | None = None
@@ -133,7 +137,7 @@ def _choosing_keys(baseline: Arm, candidate: Arm) -> list[str]:
     for key in sorted(baseline.settings.keys() | candidate.settings.keys()):
         old, new = (arm.settings.get(key, "") for arm in (baseline, candidate))
         names_one = _NAMES_A_LIBRARY.findall(old) != _NAMES_A_LIBRARY.findall(new)
-        names_a_build = all("/" in value for value in (old, new) if value) and "ccl" in (old + new).lower()
+        names_a_build = _NAMES_A_BUILD.findall(old) != _NAMES_A_BUILD.findall(new)
         if old != new and (names_one or names_a_build or _SEARCH_KEY.fullmatch(key)):
             keys.append(key.removeprefix("env."))
     return keys

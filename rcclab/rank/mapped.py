@@ -1,0 +1,106 @@
+"""The collectives libraries that processes have mapped. A file is opened when it is seen, and hashed after the run."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+from rcclab.host.processes import ProcessReader
+from rcclab.protocol import Assignment
+from rcclab_analysis.results.records import Library
+
+_MOST_LINKS = 40
+
+Held = BinaryIO | str | None
+"""An open file, a hash that was made inside the container, or nothing."""
+
+
+class MappedFiles:
+    def __init__(self, assignment: Assignment, reader: ProcessReader) -> None:
+        self._reader, self._build = reader, assignment.build
+        own = assignment.build and assignment.build.library
+        stem = re.escape(assignment.library_name.partition(".so")[0])
+        bundled = rf"{stem}-[0-9a-f]{{8}}\.so"  # As a wheel renames the copy that it carries.
+        self._names = {bundled, re.escape(assignment.library_name), *([re.escape(PurePath(own).name)] if own else [])}
+        self._held: dict[str, Held] = {}
+        self._identified: dict[str, Library] = {}
+
+    def mapped_by(self, pid: int) -> list[str] | None:
+        """Return the paths of the libraries that a process has mapped, or None if it cannot be read."""
+        if not (maps := self._reader.read(pid, "maps")):
+            return None
+        hits = re.finditer(os.fsencode(f"(?m)/(?:{'|'.join(sorted(self._names))})[^/\n]*$"), maps)
+        rows = (maps[maps.rfind(b"\n", 0, hit.start()) + 1 : hit.end()] for hit in hits)
+        found = {path: span for span, *_, path in (os.fsdecode(row).split(maxsplit=5) for row in rows)}
+        for path, span in found.items():
+            # map_files is the very file that is mapped, but needs privilege. A replaced file's path ends in
+            # " (deleted)", so the other ways never hash its successor.
+            self._hold(path, f"/proc/{pid}/map_files/{span}", f"/proc/{pid}/root{path}")
+        return list(found)
+
+    def hold_named(self, pid: int, path: str) -> None:
+        """Open the file that a process knows by `path`, which may be relative, or lead through links.
+
+        From now on a mapped file of that name counts as the library, whatever the name is.
+        """
+        on_host = []
+        with suppress(OSError):
+            on_host.append(_resolved(f"/proc/{pid}/root", PurePath(Path(f"/proc/{pid}/cwd").readlink(), path)))
+        self._names |= {re.escape(name) for one in (path, *on_host) if ".so" in (name := PurePath(one).name)}
+        self._hold(path, *on_host)
+
+    def library(self, path: str) -> Library:
+        if path not in self._identified:
+            self._identified[path] = self._identify(path.encode(errors="replace").decode(), self._held.get(path))
+        return self._identified[path]
+
+    def close(self) -> None:
+        for file in self._held.values():
+            if file and not isinstance(file, str):
+                file.close()
+
+    def _hold(self, path: str, *on_host: str) -> None:
+        if self._held.get(path) is None:
+            self._held[path] = self._open(path, on_host)
+
+    def _open(self, path: str, on_host: tuple[str, ...]) -> Held:
+        for candidate in on_host:
+            with suppress(OSError):
+                if Path(candidate).is_file():
+                    return Path(candidate).open("rb")
+        printed = self._reader.run_inside(["nice", "sha256sum", "--", path], 60)
+        return printed.split()[0].decode().lstrip("\\") if printed else None
+
+    def _identify(self, path: str, file: Held) -> Library:
+        if file is None or isinstance(file, str):
+            return Library(path=path, sha256=file, build_id=self._recorded_build_id(file))
+        digest = hashlib.sha256()
+        while block := file.read(1 << 20):
+            digest.update(block)
+        sha256 = digest.hexdigest()
+        return Library(path=path, sha256=sha256, build_id=self._recorded_build_id(sha256) or _build_id(file))
+
+    def _recorded_build_id(self, sha256: str | None) -> str | None:
+        return self._build.build_id if self._build and sha256 in self._build.sha256s else None
+
+
+def _resolved(root: str, path: PurePath) -> str:
+    """Follow links as a process whose root is `root` would. The kernel would take an absolute one to the host's."""
+    done, rest, links = PurePath("/"), list(path.parts), 0
+    while rest and links < _MOST_LINKS:
+        part = rest.pop(0)
+        here = done.parent if part == ".." else done / part
+        if part != "/" and (link := Path(f"{root}{here}")).is_symlink() and here.name:
+            rest, links = [*link.readlink().parts, *rest], links + 1
+        else:
+            done = here
+    return f"{root}{done}"
+
+
+def _build_id(file: BinaryIO) -> str | None:
+    from rcclab.overlay import elf
+
+    file.seek(0)
+    return elf.build_id(file)

@@ -1,0 +1,74 @@
+"""What a row makes of the libraries that its two arms mapped."""
+
+import pytest
+
+from rcclab_analysis.results.plan import Arm, Plan
+from rcclab_analysis.results.records import Library, Rank, Run
+from rcclab_analysis.verdict.libraries import compare_libraries
+
+
+def run_of(arm, sha256, number=1, **keys):
+    ranks = (Rank(rank=0, libraries=(Library(path="/l", sha256=sha256),) if sha256 else ()),)
+    return Run(number=number, arm=arm, pair=1, allocation="a", status="ok", ranks=ranks, **keys)
+
+
+def compared(settings, runs, first=0, second=1, **keys):
+    arms = tuple(Arm(name=name, settings=own) for name, own in zip("ABC", settings, strict=False))
+    return compare_libraries(Plan(name="p", arms=arms, cells=(), **keys), arms[first], arms[second], runs)
+
+
+@pytest.mark.parametrize(
+    ("third", "expected"), [(None, ["proved", "unchecked", "unchecked"]), ("bb", ["proved", "proved", "failed"])]
+)
+def test_only_the_two_arms_of_a_row_count_whichever_is_the_baseline(third, expected):
+    settings = [{"library": f"/{name}.so"} for name in "ABC"]
+    runs = [run_of("A", "aa"), run_of("B", "bb"), run_of("C", third)]
+    for pair, outcome in zip([(0, 1), (0, 2), (1, 2)], expected, strict=True):
+        for order in (pair, pair[::-1]):
+            found = compared(settings, runs, *order)
+            assert (found.check.outcome, bool(found.invalid)) == (outcome, outcome == "failed")
+
+
+@pytest.mark.parametrize("keys", [{"same_library": True}, {"format": 1}])
+def test_a_declared_a_a_test_may_map_one_file(keys):
+    found = compared([{"library": "/a"}, {"library": "/b"}], [run_of("A", "aa"), run_of("B", "aa")], **keys)
+    assert (found.check, found.invalid, found.doubts) == (None, (), ())
+
+
+def test_two_tags_of_one_image_fail_though_no_library_was_seen():
+    runs = [run_of(arm, None, inputs={f"image {arm}": "sha256:1"}) for arm in "AB"]
+    assert "ran the same image" in compared([{"image": "A"}, {"image": "B"}, {}], runs).invalid[0]
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "second", "doubted"),
+    [
+        ("env.LD_LIBRARY_PATH", ("/off", "/on"), "aa", True),
+        ("env.LD_LIBRARY_PATH", ("/off", "/on"), "bb", False),
+        ("env.MY_BUILD", ("/rccl-1", "/rccl-2"), "aa", True),
+        ("workload.command", ("run librccl.so.1", "run"), "aa", True),
+        ("env.NCCL_PROTO", ("LL", "Simple"), "aa", False),
+        ("env.NCCL_TOPO_FILE", ("/rccl/a.xml", "/rccl/b.xml"), "aa", False),
+        ("env.NCCL_PROTO", ("LL", "Simple"), "bb", True),
+    ],
+)
+def test_arms_that_choose_by_env_are_told_what_they_mapped(key, values, second, doubted):
+    found = compared([{key: value} for value in values], [run_of("A", "aa"), run_of("B", second)])
+    assert (bool(found.doubts), found.invalid) == (doubted, ())
+
+
+@pytest.mark.parametrize(("image", "invalid"), [("1", True), ("2", False)])
+def test_a_library_that_is_replaced_between_runs_is_not_pooled(image, invalid):
+    runs = [
+        run_of("A", "aa", inputs={"image i": "1"}),
+        run_of("B", "bb"),
+        run_of("A", "cc", 3, inputs={"image i": image}),
+    ]
+    assert bool(compared([{"library": "/a"}, {"library": "/b"}], runs).invalid) == invalid
+
+
+def test_a_change_of_network_or_tuning_table_is_noted():
+    old = run_of("A", "aa", network="IB", tuning="/t.csv")
+    assert compared([{}, {}], [old, run_of("B", "aa", network="IB", tuning="/t.csv")]).notes == ()
+    network, tuning = compared([{}, {}], [old, run_of("B", "aa", network="IB-CAST")]).notes
+    assert ("A: IB; B: IB-CAST" in network, "B: none logged" in tuning) == (True, True)
