@@ -1,12 +1,13 @@
 """Causes, from lines worded as the real programs word them."""
 
-import re
+import os
 from pathlib import Path
 
 import pytest
 
 from rcclab_analysis.diagnosis import diagnose
-from rcclab_analysis.diagnosis.signatures import SIGNATURES
+from rcclab_analysis.diagnosis.signatures import SIGNATURES, SOURCES
+from rcclab_analysis.diagnosis.signatures.base import Depth
 from rcclab_analysis.results.causes import CAUSES
 from support.logs import TABLE_FOOTER, maxtext, megatron, table_row, write
 
@@ -26,6 +27,15 @@ HEARTBEAT = "UNAVAILABLE: Task /job:jax_worker/replica:0/task:2 heartbeat timeou
 COMPLETION = WARN + "NET/IB : Got completion from peer 192.0.2.1<33092> with status=12 opcode=0 len=0 vendor err 129"
 CANCELLED = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-05T10:00:00 {}***"
 PROBE = "E cuda_platform.cc:51] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected"
+
+JAX_ON_CPU = "An NVIDIA GPU may be present, but a CUDA-enabled jaxlib is not installed. Falling back to cpu."
+COMMUNICATOR = INFO + "ncclCommInitRank comm 0x55 rank 0 nranks 16 cudaDev 0 - Init COMPLETE"
+TORCHRUN = [
+    "E0105 10:00:09.1 7 api.py:988] failed (exitcode: 1) local_rank: 6 (pid: 8) of binary: python3",
+    "  rank      : 8 (local_rank: 0)",
+    "Root Cause (first observed failure):",
+    "  rank      : 14 (local_rank: 6)",
+]
 
 SHOWN = [
     ("clique-stall", STUCK.format(1)),
@@ -110,7 +120,7 @@ SHOWN = [
     ("unknown", "run.sh: line 28:  8156 Killed                  python3 train.py"),
     ("unknown", "failed (exitcode: -9) local_rank: 0 (pid: 7) of binary: python3"),
     ("unknown", CANCELLED.format("DUE TO TASK FAILURE ")),
-    ("unknown", "F0105 parse_flags_from_env.cc:224] Unknown flags in XLA_FLAGS: --xla_gpu_absent=0"),
+    ("bad-setting", "F0105 parse_flags_from_env.cc:224] Unknown flags in XLA_FLAGS: --xla_gpu_absent=0"),
     ("unknown", "/usr/bin/python3: No module named maxtext"),
     ("unknown", "Fatal Python error: Segmentation fault"),
     ("unknown", "srun: error: n1: task 0: Exited with exit code 1"),
@@ -138,6 +148,19 @@ QUIET = {
     "after the table": [table_row(1024, 30.0), *TABLE_FOOTER, "srun: error: n1: task 0: Exited with exit code 1"],
     "ignored at exit": [*STEPS, "Exception ignored in: <function __del__>", *TRACEBACK, "TypeError: no"],
     "shutdown barrier": [*STEPS, "Shutdown barrier in coordination service has failed:", HEARTBEAT],
+    "store retries": ["[W506 00:43:56.2 TCPStore.cpp:125] [c10d] recvValue failed: Connection reset by peer"],
+    "connect retries": [WARN + "Call to connect returned No route to host, retrying"],
+    "no errors counted": ["amdgpu 0000:05:00.0: amdgpu: 0 uncorrectable hardware errors detected in umc block"],
+    "errors that end nothing": [
+        "ERROR: pip is old",
+        WARN + "Could not find a path for pattern 4",
+        "a: command not found",
+    ],
+    "monitoring port taken": ["n1:7:7 [0] ras/client_support.cc:181 NCCL WARN Call to bind failed: Address in use"],
+    "JAX in a loader": [JAX_ON_CPU, COMMUNICATOR, *STEPS],
+    "JAX in a loader that starts late": [COMMUNICATOR, JAX_ON_CPU, *STEPS],
+    "JAX in Megatron's loader": [JAX_ON_CPU, megatron(1)],
+    "skipped fp16 step": ["{'loss': 1.5, 'grad_norm': nan}", "{'loss': 1.4, 'grad_norm': 2.5}"],
     "fixed by a rerun": [INFO + "via NET/Socket/0", *STEPS, *TRACEBACK, OOM, INFO + "via NET/IB/0", STEPS[0]],
 }
 
@@ -164,6 +187,35 @@ FIRST = {
     "rerun died early": ([*FINISHED, "Config param steps: 5", OOM], "device-oom", None),
     "script says done anyway": ([*STEPS, OOM, "Training completed"], "device-oom", None),
     "after a preflight test": ([table_row(1024, 30.0), *TABLE_FOOTER, *STEPS, WATCHDOG], "collective-timeout", None),
+    "hidden worker": (TORCHRUN, "unknown", 14),
+    "bystander of a hidden worker": ([f"[rank8]: {RESET}", *TORCHRUN], "peer-lost", 14),
+    "error in the summary": ([*TORCHRUN, "  torch.OutOfMemoryError: HIP out of memory."], "device-oom", 14),
+    "relayed in the summary": (
+        [f"[rank0]:{COMPLETION}", *TORCHRUN, f"  traceback : {TRACEBACK[0]}", "  torch.DistBackendError: NCCL error"],
+        "ib-error",
+        0,
+    ),
+    "spliced ranks": ([f"[rank1]: {RESET}[rank3]: {OOM}"], "device-oom", 3),
+    "RCCL bystander": (
+        [*(f"0: {line}" for line in [*TRACEBACK, "XlaRuntimeError: RCCL operation failed"]), f"1: {COMPLETION}"],
+        "ib-error",
+        1,
+    ),
+    "wrong values": (
+        [table_row(1024, 30.0, 4), *TABLE_FOOTER, "srun: error: n1: tasks 0-1: Exited"],
+        "wrong-values",
+        None,
+    ),
+    "nan of another trainer": (
+        ["{'loss': 1.4, 'grad_norm': nan}", "{'loss': 0.0, 'grad_norm': nan}"],
+        "nan-loss",
+        None,
+    ),
+    "JAX on the CPU after a network test": (
+        [COMMUNICATOR, table_row(1024, 30.0), *TABLE_FOOTER, JAX_ON_CPU, *STEPS],
+        "no-gpu",
+        None,
+    ),
     "after an ignored one": (
         ["Exception ignored in: x", *TRACEBACK, "SystemExit: 1", *TRACEBACK, OOM],
         "device-oom",
@@ -186,13 +238,30 @@ def of(tmp_path):
 @pytest.mark.parametrize(("cause", "line"), SHOWN)
 def test_cause_with_its_evidence_and_fix(of, cause, line):
     found = of([*STEPS, line])
-    assert (found.cause, found.evidence, found.advice) == (cause, (line.strip(),), CAUSES[cause].advice)
+    assert (found.cause, found.evidence) == (cause, (line.strip(),))
+    assert found.advice in (CAUSES[cause].advice, *(each.advice for each in SIGNATURES if each.cause == cause))
+    assert found.advice
 
 
-def test_every_signature_has_an_example():
-    for signature in SIGNATURES:
-        lines = [line for cause, line in SHOWN if cause == signature.cause]
-        assert any(text in line and re.search(signature.pattern, line) for text in signature.literals for line in lines)
+@pytest.mark.parametrize("signature", SIGNATURES, ids=lambda signature: signature.example[:40])
+def test_every_signature_matches_its_example(of, signature):
+    found = of([*STEPS, signature.example], failed=True)
+    assert (found.cause, found.evidence) == (signature.cause, (signature.example.strip(),))
+    assert found.advice == (signature.advice or CAUSES[signature.cause].advice)
+    assert (of([*STEPS, signature.example]).cause is None) == (signature.depth == Depth.HINT)
+
+
+def test_evidence_of_an_unknown_cause_is_the_first_error_and_not_the_launchers(of):
+    error = WARN + "Error : ring 0 does not contain rank 3"
+    found = of([WARN + 'Missing "iommu=pt" from kernel command line', error, *TORCHRUN])
+    assert (found.cause, found.evidence) == ("unknown", (error, TORCHRUN[0]))
+
+
+def test_advice_fits_the_vendor_and_names_both_reasons_for_a_missing_queue(of):
+    assert "/dev/kfd" not in of(["RuntimeError: Found no NVIDIA driver on your system."]).advice
+    assert "/dev/kfd" in of(["RuntimeError: No HIP GPUs are available"]).advice
+    advice = of([WARN + "Call to ibv_create_qp failed with error Cannot allocate memory"]).advice
+    assert ("memlock" in advice, "queue pairs" in advice) == (True, True)
 
 
 @pytest.mark.parametrize("name", QUIET)
@@ -243,8 +312,14 @@ def test_flood_of_errors_hides_no_deeper_cause(of):
     assert (found.cause, found.evidence) == ("device-oom", (OOM,))
 
 
-def test_manual_has_every_cause_and_its_fix():
-    page = " ".join((Path(__file__).parents[2] / "docs" / "causes.md").read_text().replace("`", "").split())
-    assert re.findall(r"### (\S+)", page) == list(CAUSES)
-    assert [name for name, cause in CAUSES.items() if cause.advice not in page] == []
+def test_manual_lists_the_table_of_causes_and_the_sources():
+    """After a change to the table, RCCLAB_UPDATE_GOLDEN=1 writes the list again."""
+    page = Path(__file__).parents[2] / "docs" / "causes.md"
+    prose = page.read_text().partition("| Cause |")[0]
+    rows = [f"| `{name}`{' †' * cause.recurs} | {cause.advice} |\n" for name, cause in CAUSES.items()]
+    expected = "".join([prose, "| Cause | Meaning and fix |\n|---|---|\n", *rows])
+    if os.environ.get("RCCLAB_UPDATE_GOLDEN"):
+        page.write_text(expected)
+    assert page.read_text() == expected
+    assert [source for source in SOURCES if source not in " ".join(prose.split())] == []
     assert {signature.cause for signature in SIGNATURES} <= set(CAUSES)

@@ -1,12 +1,13 @@
 """Choose the root cause of a failure from the findings of all ranks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from rcclab_analysis.diagnosis.findings import Finding, LogFindings
-from rcclab_analysis.diagnosis.signatures import Depth
+from rcclab_analysis.diagnosis.signatures.base import Depth
 from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank, run_logs, scan_log
@@ -54,13 +55,17 @@ def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None 
             _Log(log_name(path), named_rank(path), position if by_position else None, collected, collected.findings())
         )
     transport = slowest_transport(log.collected.transport for log in logs)
-    blamed = _first(logs) if failed else _first(_before_shutdown(logs)) or _socket_fallback(logs)
+    blamed = _first(logs if failed else _before_shutdown(logs))
+    if blamed and blamed[1].depth == Depth.HINT and not failed:
+        blamed = None
+    if not blamed and not failed:
+        blamed = _socket_fallback(logs)
     if blamed:
         log, finding = blamed
         steps = log.collected.steps
         if not failed and steps.progress and not steps.planned and finding.depth > Depth.NODE:
             warnings.append("the log does not say how many steps were planned. If all were done, this came at shutdown")
-        rank, advice = _rank(logs, log, finding), cause_named(finding.cause).advice
+        rank, advice = _rank(logs, log, finding), finding.advice or cause_named(finding.cause).advice
         return Diagnosis(finding.cause, rank, tuple(finding.evidence), advice, transport, log.name, tuple(warnings))
     cause = "unknown" if failed else None
     return Diagnosis(
@@ -103,13 +108,23 @@ def _first_in_log(found: list[Finding]) -> Finding:
 
     def order(finding: Finding) -> tuple[Depth, int]:
         if finding.depth == Depth.CRASH and any(
-            each.rank == finding.rank and each.offset < finding.offset for each in errors
+            finding.rank in (each.rank, None) and each.offset < finding.offset for each in errors
         ):
             return Depth.EXIT, finding.offset  # The rank crashed because of the earlier error.
         # A timeout can cause a lost peer, or be caused by one. The earlier line is the cause.
         return Depth.WAIT if finding.depth == Depth.LOSS else finding.depth, finding.offset
 
-    return min(found, key=order)
+    first = min(found, key=order)
+    return _explained(first, found) if first.depth == Depth.EXIT else first
+
+
+def _explained(ending: Finding, found: list[Finding]) -> Finding:
+    """Put the first real error in front of a line that only says that the process died."""
+    hint = next((each for each in found if each.depth == Depth.HINT and each.offset < ending.offset), None)
+    if not hint:
+        return ending
+    cause = ending.cause if hint.cause == "unknown" else hint.cause
+    return replace(ending, cause=cause, evidence=[*hint.evidence, *ending.evidence])
 
 
 def _first(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
@@ -127,12 +142,15 @@ def _first(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
 def _rank(logs: Sequence[_Log], log: _Log, finding: Finding) -> int | None:
     # A rank that was killed prints no error, though its shell or launcher may report the exit.
     silent = [
-        other.rank for other in logs if other.rank is not None and all(each.depth == Depth.EXIT for each in other.found)
+        other.rank for other in logs if other.rank is not None and all(each.depth >= Depth.EXIT for each in other.found)
     ]
     missing = silent[0] if cause_named(finding.cause).about_another_rank and len(silent) == 1 else None
     # A file named for its rank holds one node's output. The prefixes inside it number that node's GPUs.
+    first_exit = None if finding.depth in (Depth.SCHEDULER, Depth.STOP) else log.collected.first_exit.rank
+    only_noticed = finding.depth in (Depth.LOSS, Depth.EXIT)
+    inside = (first_exit, finding.rank) if only_noticed else (finding.rank, log.position, first_exit)
     return next(
-        (rank for rank in (finding.accused, missing, log.rank, finding.rank, log.position) if rank is not None), None
+        (rank for rank in (finding.accused, missing, log.rank, *inside, log.position) if rank is not None), None
     )
 
 
@@ -142,8 +160,6 @@ def _socket_fallback(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:
 
 def _health_warnings(logs: Sequence[_Log]) -> list[str]:
     """Why logs that show no cause may still not be those of a good run."""
-    if any(log.collected.table.wrong_values for log in logs):
-        return ["the test found wrong values, so the library or the network corrupts data"]
     if _trained_to_end(logs) or _tested_to_end(logs):
         return []
     if not any(log.collected.progress for log in logs):

@@ -2,16 +2,19 @@
 
 import re
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from rcclab_analysis.diagnosis import tracebacks
-from rcclab_analysis.diagnosis.signatures import HARMLESS, RELAYED, SIGNATURES, Depth, Signature
+from rcclab_analysis.diagnosis.launcher import FirstExit
+from rcclab_analysis.diagnosis.signatures import HARMLESS, RELAYED, RETRIED, SIGNATURES
+from rcclab_analysis.diagnosis.signatures.base import Depth, Signature
+from rcclab_analysis.diagnosis.signatures.frameworks import CPU_FALLBACK
 from rcclab_analysis.logs import waits
 from rcclab_analysis.logs.facts import Transport
 from rcclab_analysis.logs.formats.base import Format
 from rcclab_analysis.logs.lines import Line, excerpt
-from rcclab_analysis.logs.prefixes import Origin, clock, origin
+from rcclab_analysis.logs.prefixes import Origin, clock, origin, rank_at
 from rcclab_analysis.logs.scan import Topic
 from rcclab_analysis.logs.steps import StepLog
 from rcclab_analysis.logs.tables import Table
@@ -21,7 +24,7 @@ _MOST_WAITS = 4096
 _MOST_EVIDENCE = 3
 _EVIDENCE_LENGTH = 500
 _CONTEXT = 1000
-_ENDINGS = ("Training complete", "after training is done", "Shutdown barrier", "Shutdown::")
+_ENDINGS = ("Training complete", "after training is done", "Shutdown barrier", "Shutdown::", 'run_stop"')
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Finding:
     lasting: bool = False
     warning: bool = False
     """It is a warning that a wait goes on, not an error."""
+    advice: str | None = None
 
 
 class LogFindings:
@@ -50,6 +54,9 @@ class LogFindings:
         self._found: dict[tuple[str, Depth, bool], deque[Finding]] = {}
         self._waits: dict[tuple[Origin, str | None], Finding] = {}
         self._tracebacks = tracebacks.Tracebacks()
+        self.first_exit = FirstExit()
+        self._communicator_at = -1
+        """Offset of the last line in which the library finished a communicator, which takes a GPU."""
         self._matched_offset = -1
         self._ending: tuple[int, int] | None = None
         """The progress and the offset at which the program said that it was ending."""
@@ -61,9 +68,18 @@ class LogFindings:
             *self._transport.topics(),
             Topic(_ENDINGS, self._ends, repetitive=True),
             Topic(waits.LITERALS, self._wait),
-            *(Topic(each.literals, partial(self._signature, each), repetitive=True) for each in SIGNATURES),
+            *self.first_exit.topics(),
+            Topic(("Init COMPLETE",), self._communicator, repetitive=True),
+            *(self._topic(each) for each in SIGNATURES if each.depth < Depth.HINT),
             Topic(tracebacks.LITERALS, self._python, repetitive=True),
+            *(self._topic(each) for each in SIGNATURES if each.depth == Depth.HINT),
         ]
+
+    def _topic(self, signature: Signature) -> Topic:
+        return Topic(signature.literals, partial(self._signature, signature), repetitive=True)
+
+    def _communicator(self, line: Line) -> None:
+        self._communicator_at = line.offset
 
     @property
     def progress(self) -> int:
@@ -88,7 +104,7 @@ class LogFindings:
         line, stamp = lines[-1], clock(lines[-1].text[:120])
         evidence = [excerpt(each.text, at, _EVIDENCE_LENGTH) for each in lines]
         return Finding(
-            cause, depth, line.offset, self.progress, origin(line.text).rank, stamp and stamp.seconds, evidence
+            cause, depth, line.offset, self.progress, rank_at(line.text, at), stamp and stamp.seconds, evidence
         )
 
     def _keep(self, finding: Finding) -> None:
@@ -109,17 +125,21 @@ class LogFindings:
             first.evidence += finding.evidence
 
     def _signature(self, signature: Signature, line: Line) -> None:
+        if self._matched_offset == line.offset:
+            return
         at = min(found for literal in signature.literals if (found := line.text.find(literal)) >= 0)
         start = max(at - _CONTEXT, 0)
         match = re.search(signature.pattern, line.text[start : at + _CONTEXT])
         # Another rank's INFO line is often spliced onto the end of an error, so only the text before the match counts.
         before = line.text[start:at]
-        if not match or self._matched_offset == line.offset or (HARMLESS.search(before) and "CCL WARN" not in before):
+        if not match or (HARMLESS.search(before) and "CCL WARN" not in line.text[start : at + len("CCL WARN")]):
+            return
+        if RETRIED.search(line.text, start, at + _CONTEXT) and "CCL INFO" not in line.text[at:]:
             return
         self._matched_offset = line.offset
         if not self._tracebacks.ignores(line):
             finding = self._finding(signature.cause, signature.depth, [line], at)
-            finding.lasting = signature.lasting
+            finding.lasting, finding.advice = signature.lasting, signature.advice
             finding.accused = int(accused) if (accused := match.groupdict().get("accused")) else None
             self._keep(finding)
 
@@ -142,6 +162,7 @@ class LogFindings:
     def _python(self, line: Line) -> None:
         lines = self._tracebacks.take(line)
         if lines and self._matched_offset != line.offset:
+            self._matched_offset = line.offset
             self._keep(
                 self._finding("python-exception", Depth.EXIT if RELAYED.search(lines[-1].text) else Depth.CRASH, lines)
             )
@@ -162,6 +183,9 @@ class LogFindings:
         found += self._unfinished(found)
         if nan := self.steps.first_nan():
             found.append(self._finding("nan-loss", Depth.ROOT, [nan]))
+        if self.table.wrong_lines:
+            found.append(replace(self._finding("wrong-values", Depth.ROOT, self.table.wrong_lines), lasting=True))
+        found = [finding for finding in found if not self._is_another_librarys_fallback(finding)]
         earlier, rerun = self.steps.earlier_runs_end, self.steps.rerun_start
         unrecovered = [
             finding
@@ -173,6 +197,15 @@ class LogFindings:
             )
         ]
         return sorted(unrecovered, key=lambda finding: finding.offset)
+
+    def _is_another_librarys_fallback(self, finding: Finding) -> bool:
+        """JAX says that it falls back to the CPU, but the trainer is not JAX, and does have its GPUs."""
+        if (finding.cause, finding.lasting) != (CPU_FALLBACK.cause, CPU_FALLBACK.lasting):
+            return False
+        form = self.steps.format
+        # A communicator before the warning may be that of a network test, or of MaxText's launcher.
+        own_before = self._communicator_at >= 0 and not self.table.rows_seen and "dtype" not in self.steps.setup
+        return bool(form and form.pytorch) or self._communicator_at > finding.offset or own_before
 
     def _recovered_from(self, finding: Finding) -> bool:
         return self.progress - finding.progress > (_LATE_STEPS if finding.progress and not finding.warning else 0)

@@ -9,7 +9,8 @@ from rcclab_analysis.logs.prefixes import Origin, origin
 LITERALS = ("Traceback (most", "Exception", "Error", 'File "', "--- Logging error")
 
 _IGNORED = re.compile(r"Exception ignored|Error in atexit|--- Logging error")
-_RAISED = re.compile(r"(?:^|[:\])] ?)(?:\w{1,40}\.){0,8}(?:\w{0,60}(?:Error|Exception))(?:: |:?$)")
+# torchrun's summary indents the tracebacks that it repeats by two spaces.
+_RAISED = re.compile(r"(?:^(?:  )?|[:\])] ?|^ *\d+:   )(?:\w{1,40}\.){0,8}(?:\w{0,60}(?:Error|Exception))(?:: |:?$)")
 # An exception with no traceback. A plain "Error: " does not count, since any program may print that.
 _BARE = re.compile(r"(?: *\d+: )?(?:\[\w+\]: ?){0,2}(?:[\w.]{1,200}Error|[\w.]{0,200}Exception): ")
 _LONGEST_IGNORED = 16_384

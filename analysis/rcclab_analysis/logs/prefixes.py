@@ -11,6 +11,7 @@ _RANK = re.compile(
     r"|\[rank-(\d{1,6})/\d+\]"  # Primus
     r"|^\[\d+, ?(\d{1,6})\] ?<std(?:out|err)>"  # mpirun --tag-output
 )
+_SPLICED = re.compile(r"\[(?:rank|default)(\d{1,6})\]: ?(?:\[rank\d{1,6}\]:)?")
 _HOST = re.compile(r"pid=\d+, ip=([\w.:]+)\)")  # Ray. Its pid changes with each rerun, so it cannot name a rank.
 _TIME = re.compile(
     r"(?:(?<!\d)(?P<year>20\d\d)[-/]?|\b[IWEF])(?P<month>\d\d)[-/]?(?P<day>\d\d)[ T]"
@@ -40,6 +41,12 @@ def origin(text: str) -> Origin:
     ranks = tuple(int(match[match.lastindex or 0]) for match in _RANK.finditer(text, 0, _PREFIX_LENGTH))
     host = _HOST.search(text, 0, _PREFIX_LENGTH)
     return Origin(ranks, host[1] if host else "")
+
+
+def rank_at(text: str, position: int) -> int | None:
+    """The rank that printed the text at `position`. One rank's line may be spliced into the middle of another's."""
+    starts = list(_SPLICED.finditer(text, 0, position))
+    return int(starts[-1][1]) if len(starts) > 1 and not starts[0].start() else origin(text).rank
 
 
 def clock(prefix: str) -> Clock | None:

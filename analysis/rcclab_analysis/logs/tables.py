@@ -79,12 +79,17 @@ class Table:
         self._kind = ""
         self._other_kinds = False
         self._damaged = 0
-        self.wrong_values = False
+        self.wrong_lines: list[Line] = []
+        """The first row with wrong values, and the footer that reports them."""
         self.bus_bandwidth: float | None = None
+
+    @property
+    def wrong_values(self) -> bool:
+        return bool(self.wrong_lines)
 
     def topics(self) -> list[Topic]:
         return [
-            Topic(("nThread ",), self._header),
+            Topic(("nThread",), self._header),
             Topic(ROW_LITERALS, self._row),
             Topic(("Avg bus bandwidth", "Out of bounds values"), self._footer),
         ]
@@ -105,13 +110,15 @@ class Table:
             self._rows, self._other_kinds = {}, True
         self._kind = row.kind
         self.rows_seen += 1
-        self.wrong_values |= bool(row.transfer.wrong)
+        if row.transfer.wrong and not self.wrong_lines:
+            self.wrong_lines.append(line)
         repeats = self._rows.setdefault(row.transfer.size, [])
         if len(repeats) < _MOST_REPEATS:
             repeats.append(row)
 
     def _footer(self, line: Line) -> None:
-        self.wrong_values |= bool(_BOUNDS.search(line.text))
+        if _BOUNDS.search(line.text):
+            self.wrong_lines[1:] = [line]
         if (average := _AVERAGE.search(line.text)) and (average[2] or line.ended or "." in average[1][:-3]):
             self.bus_bandwidth = number(average[1])
 

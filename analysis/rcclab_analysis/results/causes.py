@@ -123,8 +123,8 @@ CAUSES: dict[str, Cause] = {
         behind_stall=True,
     ),
     "no-gpu": Cause(
-        "The program found no usable GPU. Pass /dev/kfd and /dev/dri into the container with the video and render "
-        "groups, and check the job's GPU request and HIP_VISIBLE_DEVICES.",
+        "The program found no usable GPU. Check the job's GPU request and which devices are visible. A container "
+        "needs /dev/kfd, /dev/dri and the video and render groups for AMD, and --gpus all for NVIDIA.",
         recurs=True,
     ),
     "missing-library": Cause(
