@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rcclab.launch import Container, Launch, Program, Runtime, Site
 from rcclab.profiling.switches import profiled
 from rcclab_analysis.results.plan import Cell
-from rcclab_analysis.results.records import Build, Library, Purpose
+from rcclab_analysis.results.records import Build, Purpose
 
 BEAT_SECONDS = 1.0
 TEXT_LIMIT = 400
@@ -36,17 +36,6 @@ class Assignment(Struct, frozen=True, kw_only=True):
     remove_leftovers: bool = False
     step_times: int = 0
     """For how many of the first step lines the driver wants a `StepTime`."""
-
-
-class Probe(Struct, frozen=True, kw_only=True):
-    """What an agent saw of its workload's processes."""
-
-    libraries: tuple[Library, ...] = ()
-    training: bool = False
-    """Whether the processes could still be read once the run made steps. The two fields below need that."""
-    trainer_without_library: bool = False
-    env: dict[str, tuple[str | None, ...]] = {}
-    """Each watched variable's distinct values among the trainer's processes. None is unset."""
 
 
 class Start(Struct, frozen=True, tag=True):
@@ -100,6 +89,8 @@ class Progress(_Event, frozen=True):
     seconds: float | None = None
     """The time that the last of them gave."""
     marker: bool = False
+    maybe_evaluation: bool = False
+    """The lines have a word like `eval`, and none without one has come yet. The count starts again if one does."""
 
 
 class StepTime(_Event, frozen=True):

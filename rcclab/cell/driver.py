@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
-from rcclab.cell.mistakes import mistake_in
+from rcclab.cell.mistakes import mistake_in, would_repeat
 from rcclab.cell.node_checks import UnfitNodesError, check_cell_nodes
 from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
@@ -17,6 +17,7 @@ from rcclab.proof.inputs import InputTracker
 from rcclab.proof.observations import RunObservations
 from rcclab.rank import leftovers
 from rcclab.scheduler.fanout import Fanout
+from rcclab.scheduler.stopping import stop_cells
 from rcclab_analysis.errors import CheckError, RcclabError
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.files import read_record
@@ -24,6 +25,7 @@ from rcclab_analysis.results.jobs import START_MARK, job_log
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.pairs import complete_pairs
 from rcclab_analysis.results.plan import Cell, Plan
+from rcclab_analysis.results.reading import read_cell
 from rcclab_analysis.results.records import Allocation, Build, Run
 from rcclab_analysis.verdict.schedule import Round, next_round, round_seconds, tries_again
 from rcclab_analysis.wording import duration
@@ -81,6 +83,7 @@ class Driver:
                 return end
             first = False
         if run := self._fatal_run():
+            self._stop_alike_cells(run)
             return End("failed", run.cause, f"{run.arm}: {run.detail}")
         return End("done")
 
@@ -113,6 +116,17 @@ class Driver:
         if out.keys() >= set(candidates) or not complete_pairs(self._plan, runs):
             return next((run for run in reversed(runs) if run.final or run.status == "invalid"), None)
         return None
+
+    def _stop_alike_cells(self, run: Run) -> None:
+        """Keep other cells from waiting for nodes only to find the same mistake."""
+        if not (mistake := mistake_in(run)):
+            return
+        arm = [arm.name for arm in self._plan.arms].index(run.arm)
+        alike = list(filter(would_repeat(self._launch, self._cell, arm, mistake), self._plan.cells))
+        others = (other for cell in alike for other in read_cell(self._folder, cell).runs)
+        if not any(other.arm == run.arm and other.status == "ok" for other in others):
+            detail = f"not run, since it would fail like {self._cell.name}: {run.arm}: {run.detail}"
+            stop_cells(self._folder, self._plan, [one for one in alike if one != self._cell], run.cause or "", detail)
 
     def _check_nodes(self) -> list[str]:
         """Return warnings about the nodes. Our own killed job may still hold a GPU, so clean up and check again."""

@@ -13,6 +13,7 @@ from rcclab.launch import ENGINES
 from rcclab.proof.observations import Finding, RunObservations
 from rcclab_analysis.diagnosis import Diagnosis
 from rcclab_analysis.logs.reading import RunReading
+from rcclab_analysis.logs.step_count import StepCount
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.records import Status
 from rcclab_analysis.verdict.metrics import METRICS
@@ -57,7 +58,7 @@ def failure(observations: RunObservations, reports: AgentReports, logs: Logs, *,
 def silent_rank(reports: AgentReports, reading: RunReading, findings: list[Finding]) -> Fault | None:
     """Fail a rank that printed no step and ended badly, unless something shows that it joined the others."""
     joined = any(finding.name == "peers" and finding.outcome == "proved" for finding in findings)
-    if joined or reports.ending.stopped_after or any(name in (reading.format or "") for name in _ONE_RANK_PRINTS):
+    if joined or reports.stopped_by_us or any(name in (reading.format or "") for name in _ONE_RANK_PRINTS):
         return None
     for rank, read in enumerate(reading.ranks):
         if not read.steps and (code := reports.exit_codes.get(rank)) != 0:
@@ -118,6 +119,8 @@ def _by_ending(reports: AgentReports, logs: Logs) -> Fault:
         return replace(fault, detail=detail, evidence=(*found.evidence, *fault.evidence))
     if logs.reading.steps or logs.reading.transfers or fault.evidence:
         return fault
+    if ending.still_printing and logs.reading.suggestion:
+        return _no_step_lines(logs, "it kept printing lines that look like steps, and none matched")
     return replace(fault, evidence=logs.last_lines(ending.rank or 0))
 
 
@@ -140,19 +143,30 @@ def _missing_output(observations: RunObservations, reports: AgentReports, logs: 
     metric = METRICS[cell.measure]
     if nan := [index for index, read in enumerate(reading.ranks) if read.nan_loss]:
         return Fault("failed", "nan-loss", "the loss is not a number", nan[0])
-    counts = [rank.done for rank in reports.ranks if rank.progress]
+    if reading.pattern_error:
+        return Fault("failed", "no-step-lines", reading.pattern_error)
     if lacking := metric.missing(reading.steps, reading.transfers):
         printed = metric.has_steps and logs.last_lines(0)
         fault = _no_step_lines(logs, lacking) if printed else Fault("failed", "too-few-steps", lacking)
     elif whole and markers and not any(read.markers for read in reading.ranks):
         fault = _no_marker(reports.ending, f"no rank printed {' or '.join(map(repr, markers))}")
-    elif whole and metric.has_steps and cell.steps is None and counts and min(counts) < max(counts):
-        # Without `steps`, the rank that got furthest sets the count that the others must reach.
-        fault = Fault("failed", "too-few-steps", f"a rank made {min(counts)} of {max(counts)} steps")
+    elif whole and metric.has_steps and (lacking := _too_few_steps(cell.steps, reading)):
+        fault = Fault("failed", "too-few-steps", lacking)
     else:
         return None
     found = logs.diagnose(True)  # A pipe or a wrapper may have hidden a crash's exit code.
     return fault if cause_named(found.cause).fallout else _diagnosed(fault, found)
+
+
+def _too_few_steps(steps: int | None, reading: RunReading) -> str | None:
+    """The watchdog has counted the steps, but only the whole log shows that a restart threw some of them away."""
+    counts = [StepCount(step.step for step in read.steps) for read in reading.ranks if read.steps]
+    if not counts or (steps and not reading.restarts):
+        return None
+    # Without `steps`, the rank that got furthest sets the count that the others must reach.
+    wanted = steps or max(count.done for count in counts)
+    short = [count.done for count in counts if count.done + count.unprinted * reading.epochs < wanted]
+    return f"{'its last attempt' if steps else 'a rank'} made {min(short)} of {wanted} steps" if short else None
 
 
 def _no_marker(ending: Ending, lacking: str) -> Fault:
@@ -164,6 +178,8 @@ def _no_marker(ending: Ending, lacking: str) -> Fault:
 
 
 def _no_step_lines(logs: Logs, detail: str) -> Fault:
+    if suggestion := logs.reading.suggestion:
+        return Fault("failed", "no-step-lines", detail, None, suggestion.lines, suggestion.advice)
     return Fault("failed", "no-step-lines", detail, None, logs.last_lines(0))
 
 

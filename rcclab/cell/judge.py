@@ -34,6 +34,9 @@ def judge(run: Run, observations: RunObservations, reports: AgentReports, logs: 
         log_format=reading.format,
         resolution=reading.resolution,
         transport=slowest_transport(seen.facts.transport for seen in observations.ranks),
+        network=reading.network,
+        tuning=reading.tuning,
+        work=reading.work,
         ranks=_ranks(observations, reports, reading),
     )
     if run.status == "ok":
@@ -51,14 +54,15 @@ def judge(run: Run, observations: RunObservations, reports: AgentReports, logs: 
 
 
 def _ranks(observations: RunObservations, reports: AgentReports, reading: RunReading) -> tuple[Rank, ...]:
+    kept = reports.steps if reports.ending.kind == "overshoot" else reports.ending.stopped_after
     return tuple(
         Rank(
             rank=seen.rank,
             node=reports.hellos[seen.rank].node if seen.rank in reports.hellos else "",
             exit_code=reports.exit_codes.get(seen.rank),
-            steps=read.steps[: reports.ending.stopped_after],
+            steps=read.steps[:kept],
             transfers=read.transfers,
-            libraries=seen.probe.libraries,
+            libraries=seen.libraries,
         )
         for seen, read in zip(observations.ranks, reading.ranks, strict=True)
     )
@@ -74,5 +78,5 @@ def _notes(observations: RunObservations, reports: AgentReports, reading: RunRea
             f"it began at step {reading.steps[0].step}, as from a checkpoint, so made fewer than {steps} steps"
         )
     if METRICS[observations.cell.measure].has_times:
-        notes += reading.warnings
+        notes += reading.notes if reports.stopped_by_us else reading.warnings  # A killed run's logs end untidily.
     return [*notes, *filter(None, [wrapper_note(observations)])]

@@ -46,7 +46,7 @@ class RankState:
         if steps is not None:
             self.printed_last = progress.done + progress.unprinted >= steps
             self.made_all = progress.done >= steps
-            self.may_go_on = progress.done > steps or progress.restarts > 0
+            self.may_go_on = progress.done > steps or progress.restarts > 0 or progress.maybe_evaluation
         if progress.highest > self.furthest:
             self.furthest, self.relaunches = progress.highest, 0
         self.waits.clear()

@@ -40,10 +40,11 @@ def read_logs(files: RunFolder, assignment: Assignment, reports: AgentReports) -
 
     def survived() -> Diagnosis:
         found = diagnosis(True)
-        ended_by_us = reports.ending.kind in ("stopped", "overshoot")
-        return found if found.evidence and found.cause != "no-gpu" and not ended_by_us else Diagnosis()
+        return found if found.evidence and found.cause != "no-gpu" and not reports.stopped_by_us else Diagnosis()
 
-    reading = read_run(paths, step_pattern=pattern, markers=assignment.success_markers)
+    reading = read_run(
+        paths, step_pattern=pattern, markers=assignment.success_markers, one_run=True, planned=reports.steps
+    )
     return Logs(reading, diagnosis, survived, partial(_last_lines, files))
 
 

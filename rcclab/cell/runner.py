@@ -1,7 +1,6 @@
 """Make one run of one arm, and judge it."""
 
 import time
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,12 +15,13 @@ from rcclab.cell.supervisor import AgentReports, Supervisor
 from rcclab.cell.watchdog import Watchdog
 from rcclab.proof.inputs import InputTracker
 from rcclab.proof.observations import RankObservation, RunObservations
-from rcclab.protocol import Assignment, Probe, assignment_for
+from rcclab.proof.probes import read_probes
+from rcclab.protocol import Assignment, assignment_for
 from rcclab.scheduler.ending import controller_was_silent
 from rcclab.scheduler.fanout import Fanout
 from rcclab_analysis.logs.reading import RunReading
 from rcclab_analysis.results.causes import cause_named
-from rcclab_analysis.results.files import DamagedRecordError, read_record, write_record
+from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.jobs import cause_in_messages
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Run
@@ -130,19 +130,14 @@ class Runner:
 
 
 def _rank_observations(files: RunFolder, reports: AgentReports, reading: RunReading) -> tuple[RankObservation, ...]:
+    probes = read_probes(files, len(reading.ranks))
     return tuple(
         RankObservation(
             rank=rank,
             name=reports.named([rank]),
             facts=read.facts,
-            probe=_probe(files, rank),
+            probe=probes[rank],
             image_id=reports.readies[rank].image_id if rank in reports.readies else None,
         )
         for rank, read in enumerate(reading.ranks)
     )
-
-
-def _probe(files: RunFolder, rank: int) -> Probe:
-    with suppress(DamagedRecordError):
-        return read_record(files.probe(rank), Probe) or Probe()
-    return Probe()

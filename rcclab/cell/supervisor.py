@@ -55,6 +55,11 @@ class AgentReports:
         kind = self.ending.kind
         return kind in ("exited", "stopped", "overshoot", "shutdown-hang") or (kind == "lost" and self.finished)
 
+    @property
+    def stopped_by_us(self) -> bool:
+        """Whether it was killed while it trained well. Its ranks may then complain of each other."""
+        return self.ending.kind in ("stopped", "overshoot")
+
     def named(self, ranks: list[int]) -> str:
         return ranks_named([(rank, self.hellos[rank].node if rank in self.hellos else "") for rank in sorted(ranks)])
 

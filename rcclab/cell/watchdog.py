@@ -199,10 +199,13 @@ class Watchdog:
         """One restart from the very start looks like a second epoch, so it may take nearly twice the steps."""
         if self.steps is None:
             return
+        if event.done < self.steps:  # The count falls when the first lines turn out to have been an evaluation.
+            self._due_to_end, self._one_epoch_sufficed = None, False
+        patient = self._awaits_marker or event.maybe_evaluation
         self._one_epoch_sufficed |= event.done - event.in_earlier_epochs >= self.steps
         if self._due_to_end is None:
             self._due_to_end = now if self._one_epoch_sufficed or event.done >= 2 * self.steps else None
-        elif now - self._due_to_end > self._budgets.shutdown * (BUSY_FACTOR if self._awaits_marker else 1):
+        elif now - self._due_to_end > self._budgets.shutdown * (BUSY_FACTOR if patient else 1):
             if self._one_epoch_sufficed:
                 self._end(Ending("overshoot", detail=f"it had made {event.done} steps, not {self.steps}"))
             else:

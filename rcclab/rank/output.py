@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rcclab.host import logins
 from rcclab.protocol import (
     Assignment,
     Event,
@@ -52,12 +53,16 @@ class Redactor:
         return text[:cut]
 
 
+def redactor_for(assignment: Assignment) -> Redactor:
+    return Redactor([*(os.environ.get(name, "") for name in assignment.secrets), *logins.secret_values(os.environ)])
+
+
 class Reporter:
     """Choose the events that the driver needs. Many lines in one read give few events."""
 
     def __init__(self, rank: int, step_times: int = 0) -> None:
         self._rank, self._step_times_left = rank, step_times
-        self._timed = 0
+        self._timed = self._eval_words = 0
         self._counts: dict[Origin, StepCount] = {}
         self._leader = StepCount()
         """The count of the process that is furthest, where several print their steps here."""
@@ -70,7 +75,7 @@ class Reporter:
         for sign in signs:
             event = self._event(sign)
             if isinstance(event, Progress) and not event.marker:
-                if event.done > self._timed and self._step_times_left > 0:
+                if event.done > self._timed and self._step_times_left > 0 and not event.maybe_evaluation:
                     self._timed, self._step_times_left = event.done, self._step_times_left - 1
                     times.append(StepTime(self._rank, event.done, sign.seconds))
                 if events and isinstance(last := events[-1], Progress) and not last.marker:
@@ -82,6 +87,9 @@ class Reporter:
 
     def _progress(self, sign: Sign) -> Progress | None:
         if sign.step is not None:
+            if sign.evaluation < self._eval_words:  # The run began with an evaluation.
+                self._counts, self._leader = {}, StepCount()
+            self._eval_words = sign.evaluation
             who = sign.origin if sign.origin in self._counts or len(self._counts) < _MOST_ORIGINS else Origin()
             count = self._counts.setdefault(who, StepCount())
             if not count.add(sign.step) or (count is not self._leader and count.done <= self._leader.done):
@@ -98,6 +106,7 @@ class Reporter:
             count.in_earlier_epochs,
             seconds=sign.seconds,
             marker=sign.kind == "marker",
+            maybe_evaluation=self._eval_words > 0,
         )
 
     def _event(self, sign: Sign) -> Event | None:
@@ -110,11 +119,13 @@ class Reporter:
         if sign.kind == "unstuck" and self._waits:
             self._waits.discard(key)
             return Unstuck(self._rank, key)
-        if sign.kind not in ("nccl", "nan") or sign.kind in self._sent_once:
+        if sign.kind not in ("nccl", "nan", "misread") or sign.kind in self._sent_once:
             return None
         self._sent_once.add(sign.kind)
         if sign.kind == "nan":
             return Trouble(self._rank, "nan-loss", f"the loss is not a number: {sign.line}", recurs=True)
+        if sign.kind == "misread":
+            return Trouble(self._rank, "no-step-lines", sign.line, recurs=True)
         return LibraryOutput(self._rank)
 
 
@@ -126,8 +137,8 @@ class Pump:
         self._log = log.open("wb", buffering=0)
         self._scanner = LiveScanner(assignment.step_pattern, assignment.success_markers)
         self._reporter = Reporter(rank, assignment.step_times)
-        self._size, self._output_sent = 0, 0.0
-        self._redactor = Redactor(os.environ.get(name, "") for name in assignment.secrets)
+        self._size, self._output_sent, self._evaluated = 0, 0.0, False
+        self._redactor = redactor_for(assignment)
         self._read_end, self.write_end = os.pipe()
         with suppress(OSError):
             fcntl.fcntl(self._read_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -168,9 +179,10 @@ class Pump:
         signs = self._scanner.feed(chunk)
         self._report(signs)
         kinds, now = {sign.kind for sign in signs}, time.monotonic()
+        self._evaluated |= "evaluation" in kinds
         if chunk and "step" not in kinds and now - self._output_sent > _OUTPUT_SECONDS:
-            self._output_sent = now
-            self._send(Output(self._rank, "evaluation" in kinds))
+            self._send(Output(self._rank, self._evaluated))
+            self._output_sent, self._evaluated = now, False
 
     def _write(self, chunk: bytes) -> None:
         while chunk:

@@ -108,6 +108,20 @@ def test_only_an_evaluation_holds_off_a_step_stall(evaluation, seconds):
     assert (ending.cause, clock.now - 10) == ("step-stall", seconds)
 
 
+def test_evaluation_lines_before_and_after_training_are_not_its_steps():
+    clock = Clock(1, steps=20, pattern=r"step (?P<step>\d+) took (?P<seconds>[\d.]+) s")
+    evaluation = [f"eval step {number} took 1.0 s" for number in range(30)]
+    for line in [*evaluation, *(f"step {number} took 9.0 s" for number in range(19)), *evaluation]:
+        assert (clock.wait(9), clock.prints(line)) == (None, None)
+    assert clock.tell(p.Exit(0, 0)).detail.endswith("it ended after 19 of 20 steps")
+
+
+@pytest.mark.parametrize(("time", "cause"), [("1,020.0", "no-step-lines"), ("990.0", None)])
+def test_a_pattern_that_catches_part_of_a_number_ends_the_run_at_once(time, cause):
+    ending = Clock(1, pattern=r"step (?P<step>\d+) .*?(?P<ms>[\d.]+) ms").prints(f"step 1 | {time} ms")
+    assert (ending and ending.cause) == cause
+
+
 def test_buffered_steps_may_come_after_a_silent_rank_has_left():
     clock = Clock()
     clock.tell(p.Exit(1, 0))

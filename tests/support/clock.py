@@ -12,10 +12,10 @@ MARKER = "TRAINING DONE"
 class Clock:
     """Its agents all send heartbeats."""
 
-    def __init__(self, ranks=2, steps=50, start=True, awaits_marker=False, **budgets):
+    def __init__(self, ranks=2, steps=50, start=True, awaits_marker=False, pattern=None, **budgets):
         self.dog = Watchdog(ranks, Budgets(**budgets), steps, awaits_marker=awaits_marker)
         self.now, self.ranks = 0.0, range(ranks)
-        self._scanner, self._reporter = LiveScanner(markers=[MARKER]), Reporter(0)
+        self._scanner, self._reporter = LiveScanner(pattern, markers=[MARKER]), Reporter(0)
         self.tell(*(p.Hello(rank, f"n{rank + 1}", "host") for rank in self.ranks))
         if start:
             self.tell(*(p.Ready(rank) for rank in self.ranks))

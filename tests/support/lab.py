@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,7 +45,7 @@ class Lab:
     def rcclab(self, *words, expect=0, prefix=()):
         done = subprocess.run([*prefix, *RCCLAB, *map(str, words)], capture_output=True, text=True, cwd=self.folder)
         assert done.returncode == expect, done.stdout + done.stderr + self.job_logs()
-        assert "Traceback" not in done.stderr
+        assert not re.search("^Traceback", done.stderr, re.MULTILINE)  # A workload's own is shown indented.
         return done
 
     def submit(self, *flags, **options):

@@ -13,6 +13,7 @@ from rcclab_analysis.logs.lines import Line, excerpt
 from rcclab_analysis.logs.patterns import step_formats
 from rcclab_analysis.logs.prefixes import Origin, origin
 from rcclab_analysis.logs.scan import Scan, Topic
+from rcclab_analysis.logs.setup import statement_topics
 
 _LIBRARY = re.compile(rb"CCL (?:INFO|WARN|version)")
 _OVERLAP = len("CCL version") - 1
@@ -21,7 +22,7 @@ _OVERLAP = len("CCL version") - 1
 class Sign(Struct, frozen=True, omit_defaults=True):
     """Something that a rank printed."""
 
-    kind: Literal["step", "evaluation", "transfer", "marker", "stuck", "unstuck", "nccl", "nan"]
+    kind: Literal["step", "evaluation", "transfer", "marker", "stuck", "unstuck", "nccl", "nan", "misread"]
     step: int | None = None
     seconds: float | None = None
     """None for a format that prints no time."""
@@ -30,6 +31,8 @@ class Sign(Struct, frozen=True, omit_defaults=True):
     line: str = ""
     origin: Origin = Origin()
     """Who printed a step, where a launcher's prefix says."""
+    evaluation: int = 0
+    """How many words like `eval` a step's line has. Lines with fewer, if any come, are the real steps."""
 
 
 class LiveScanner:
@@ -39,11 +42,14 @@ class LiveScanner:
         self._signs: list[Sign] = []
         self._unseen = set(filter(None, markers))
         self._tail = b""
+        self._setup: dict[str, str] = {}
+        self._fewest_eval_words: int | None = None
         steps = [
             Topic(form.literals, partial(self._step, form), also=form.accepts) for form in step_formats(step_pattern)
         ]
         marks = [Topic((marker,), partial(self._marker, marker), repetitive=True) for marker in self._unseen]
-        self._scan = Scan([*steps, Topic(tables.ROW_LITERALS, self._row), Topic(waits.LITERALS, self._wait), *marks])
+        others = [Topic(tables.ROW_LITERALS, self._row), Topic(waits.LITERALS, self._wait)]
+        self._scan = Scan([*statement_topics(self._setup), *steps, *others, *marks])
 
     def feed(self, chunk: bytes) -> list[Sign]:
         """The signs in the lines that `chunk` completes."""
@@ -65,9 +71,17 @@ class LiveScanner:
         return signs
 
     def _step(self, form: Format, line: Line) -> None:
-        for parsed in filter(None, form.parse(line.text, {})):
+        for parsed in filter(None, form.parse(line.text, self._setup)):
+            if self._fewest_eval_words is not None and parsed.evaluation > self._fewest_eval_words:
+                self._signs.append(Sign("evaluation"))
+                continue
+            self._fewest_eval_words = parsed.evaluation
+            if parsed.misread and line.ended and not parsed.evaluation:
+                self._signs.append(Sign("misread", line=parsed.misread))
             seconds = None if parsed.open_ended and not line.ended else parsed.step.seconds
-            self._signs.append(Sign("step", parsed.step.step, seconds, origin=origin(line.text)))
+            self._signs.append(
+                Sign("step", parsed.step.step, seconds, origin=origin(line.text), evaluation=parsed.evaluation)
+            )
             if parsed.nan:
                 self._signs.append(Sign("nan", parsed.step.step, line=excerpt(line.text)))
 
