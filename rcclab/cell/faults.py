@@ -1,5 +1,6 @@
 """Find what is wrong with a run, from how it ended, what its logs say and what was proved. This is pure."""
 
+import re
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from rcclab_analysis.results.records import Status
 from rcclab_analysis.verdict.metrics import METRICS
 
 _ONE_RANK_PRINTS = ("megatron", "torchtitan")
+_TRAINING_WORDS = re.compile(r"(?i)step|iter|(?<!/)\bit\b|batch|update|epoch|loss")
+"""A run that is stuck as it starts may also print a rising count and a time, of its retries or of shards."""
 _SLOW_SHUTDOWN = "If it evaluates or saves for that long without printing, raise watchdog.shutdown."
 
 
@@ -119,7 +122,8 @@ def _by_ending(reports: AgentReports, logs: Logs) -> Fault:
         return replace(fault, detail=detail, evidence=(*found.evidence, *fault.evidence))
     if logs.reading.steps or logs.reading.transfers or fault.evidence:
         return fault
-    if ending.still_printing and logs.reading.suggestion:
+    suggestion = logs.reading.suggestion
+    if ending.still_printing and suggestion and _TRAINING_WORDS.search(suggestion.lines[-1]):
         return _no_step_lines(logs, "it kept printing lines that look like steps, and none matched")
     return replace(fault, evidence=logs.last_lines(ending.rank or 0))
 
