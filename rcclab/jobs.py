@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rcclab.launch import read_launch
 from rcclab_analysis.results.endings import read_stop
+from rcclab_analysis.results.files import listed
 from rcclab_analysis.results.jobs import END_MARK
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.reading import read_plan
@@ -20,6 +21,7 @@ def run_cell(path: str, index: int, local_job: str | None = None) -> None:
 
     _log_in_utf8()
     folder = Folder(Path(path))
+    listed(folder.path)  # Or NFS may show this node the plan from before an `extend`.
     plan, launch = read_plan(folder), read_launch(folder)
     cell = plan.cells[index]
     if stop := read_stop(folder, cell):

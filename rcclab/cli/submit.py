@@ -79,9 +79,7 @@ def finish(handle: "SweepHandle") -> int:
     sys.stdout.flush()
     if lines := failures(state):
         say("\n".join(["", *lines]))
-    # In a race, an arm that dropped out is no failure. A cell fails only if it could compare none.
-    measured = {row.cell for row in report.rows if row.verdict != "invalid"}
-    excused = measured if state.recorded.plan.goal == "best" else set()
-    spoiled = any(row.verdict == "invalid" and row.cell not in excused for row in report.rows)
-    valid = all(cell.pairs for cell in state.cells) and not spoiled
+    # In a race, an arm that dropped out is no failure.
+    verdicts = [best.verdict for best in report.best] or [row.verdict for row in report.rows]
+    valid = all(cell.pairs for cell in state.cells) and "invalid" not in verdicts
     return 0 if valid else 3

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rcclab import jobs
 from rcclab.control.status import Survey, survey
 from rcclab.host import logins
+from rcclab.host.commands import for_exec
 from rcclab.host.lock import BusyError, holding
 from rcclab.launch import Launch, read_launch
 from rcclab.overlay.builds import follow_move, pin_arms, take_from_cache, unbuilt
@@ -58,7 +59,8 @@ def as_list(texts: Sequence[str]) -> Sequence[str]:
 
 
 def default_out(plan: Plan) -> Path:
-    name = os.fsdecode(job_name(plan).removeprefix("rcclab-").encode())  # The locale may lack its characters.
+    name = job_name(plan).removeprefix("rcclab-")
+    name = name if for_exec(name) == name else "sweep"  # This locale could not print the folder's name.
     return Path("results", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
 
 

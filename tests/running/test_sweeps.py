@@ -159,3 +159,10 @@ def test_a_program_without_steps_passes_by_its_success_marker(lab):
     lab.submit("--local", expect=3)
     assert [(run.status, run.notes) for run in lab.runs(0)] == [("ok", ())] * 2
     assert lab.runs(1)[0].detail == "no rank printed 'PASSED'"
+
+
+def test_a_local_sweep_inside_a_job_keeps_to_the_jobs_gpus(lab, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    lab.write(nodes=1, pairs=1, env={"DUMP": "1"}).submit("--local")
+    assert seen(lab, lab.runs()[0], 0)["env"]["CUDA_VISIBLE_DEVICES"] == "2,3"

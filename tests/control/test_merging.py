@@ -1,0 +1,67 @@
+"""What `extend` takes from a sweep file, and what it refuses."""
+
+import pytest
+import yaml
+
+from rcclab.control.merging import merged
+from rcclab.sweep import load
+from rcclab_analysis.errors import InputError
+
+BASE = {
+    "arms": {"a": {}, "t": {"env": {"N": [2, 4]}}},
+    "workload": {"command": ["train"], "steps": 20},
+    "env": {"SHARED": "1"},
+    "cells": [{"nodes": [1, 2]}],
+}
+
+
+@pytest.fixture
+def merge(tmp_path):
+    def sweep(keys):
+        (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(BASE | keys, sort_keys=False))
+        return load(tmp_path / "sweep.yaml")
+
+    first = sweep({})
+    return lambda **keys: merged(first.plan, first.launch, sweep(keys))
+
+
+def test_new_arms_and_cells_go_at_the_end_wherever_the_file_has_them(merge):
+    arms = {"a": {}, "own": {"env": {"SHARED": "2"}}, "t": {"env": {"N": [1, 2, 4]}}}
+    plan, launch, new_arms, new_cells = merge(arms=arms, cells=[{"nodes": [4, 2, 1]}])
+    assert [arm.name for arm in plan.arms] == ["a", "t-N=2", "t-N=4", "own", "t-N=1"]
+    assert [arm.name for arm in launch.arms] == [arm.name for arm in plan.arms]
+    assert [(cell.index, cell.nodes) for cell in plan.cells] == [(0, 1), (1, 2), (2, 4)]
+    assert (new_arms, new_cells) == ((3, 4), (2,))
+    for spec in launch.cells:
+        assert [program.env.get("N") for program in spec.programs] == [None, "2", "4", None, "1"]
+        assert "SHARED" in spec.programs[0].varied
+
+
+def test_a_file_may_hold_only_what_the_additions_need(merge):
+    assert merge(cells=[{"nodes": 4}]).new_cells == (2,)
+    assert merge(arms={"a": {}, "z": {"env": {"Z": "1"}}}).new_arms == (3,)
+
+
+def test_how_jobs_are_asked_for_may_change(merge):
+    whole = merge(time="3h", slurm={"partition": "other"})
+    assert (whole.new_arms, whole.new_cells) == ((), ())
+    assert {(spec.slurm.seconds, spec.slurm.partition) for spec in whole.launch.cells} == {(10800, "other")}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"env": {"SHARED": "2"}}, "env.SHARED of arm a in cell 1n was '1', and the file makes it '2'"),
+        ({"workload": {"command": ["train", "--big"], "steps": 20}}, "argv of arm a in cell 1n"),
+        ({"workload": {"command": ["train"], "steps": 30}}, "steps of cell 1n was 20"),
+        ({"arms": {"t": {"env": {"N": [2, 4]}}, "a": {}}}, "the baseline was 'a'"),
+        ({"arms": BASE["arms"] | {"a": {"env": {"X": "1"}}}, "cells": [{"nodes": 4}]}, "env.X of arm a was unset"),
+        ({"arms": BASE["arms"] | {"z": {"env": {"Z": "1"}}}, "cells": [{"nodes": 1}]}, "the file lacks 2n"),
+        ({"arms": {"a": {}, "t": {"env": {"N": [2, 8]}}}, "cells": [{"nodes": [1, 2, 4]}]}, "the file lacks t-N=4"),
+        ({"margin": "5%"}, "margin_percent of the sweep"),
+        ({"goal": "best"}, "goal of the sweep"),
+    ],
+)
+def test_a_change_to_what_was_measured_is_refused(merge, keys, message):
+    with pytest.raises(InputError, match=message):
+        merge(**keys)
