@@ -2,6 +2,7 @@
 
 A RUN is one log, or a folder of rank logs. The i-th runs of the two sides make a pair, so give them in the order run.
 One pair gives a delta, and two or more a verdict. A run that died does not count, and the table says so.
+The runs must do the same work, and their losses must agree.
 
 example:
   rcclab compare --baseline off-1.log off-2.log off-3.log --candidate on-1.log on-2.log on-3.log
@@ -24,7 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-pairs", metavar="N", type=int, help="if you look after each pair and stop early: the most you would run"
     )
     parser.add_argument(
-        "--step-pattern", metavar="REGEX", help="your own step line, with groups named step, and seconds or ms"
+        "--allow",
+        choices=("loss-differs", "work-differs"),
+        action="append",
+        default=[],
+        help="the two sides are meant to differ in loss, or in batch size, tokens, ranks or nodes (may be repeated)",
+    )
+    parser.add_argument(
+        "--step-pattern",
+        metavar="REGEX",
+        help="your own step line, with groups named step, and seconds, ms, elapsed or steps_per_second",
     )
 
 
@@ -34,6 +44,6 @@ def run(args: argparse.Namespace) -> int:
 
     options = read_options(args)
     arms = {side: [[path] for path in getattr(args, side)] for side in ("baseline", "candidate")}
-    recorded = read_loose(arms, step_pattern=args.step_pattern, max_pairs=args.max_pairs)
+    recorded = read_loose(arms, step_pattern=args.step_pattern, max_pairs=args.max_pairs, allow=args.allow)
     show(build_report(recorded, options), args.format, args.output)
     return 0

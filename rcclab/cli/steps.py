@@ -1,7 +1,8 @@
 """Read the step times, or the rccl-tests table, from any run's logs.
 
 Several files are the ranks of one run. The format is told by content: MaxText and its metrics_file, MaxDiffusion,
-Megatron-LM, Megatron-Bridge, TorchTitan, rccl-tests and nccl-tests.
+Megatron-LM and its forks, TorchTitan, NeMo, MLPerf's MLLOG, rccl-tests and nccl-tests. For any other, it suggests a
+--step-pattern.
 
 example:
   rcclab steps slurm-1234.out
@@ -22,7 +23,9 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
-        "--step-pattern", metavar="REGEX", help="your own step line, with groups named step, and seconds or ms"
+        "--step-pattern",
+        metavar="REGEX",
+        help="your own step line, with groups named step, and seconds, ms, elapsed or steps_per_second",
     )
 
 

@@ -195,6 +195,7 @@ FIRST = {
         "ib-error",
         0,
     ),
+    "PMIx after the start": ([*STEPS, "slurmstepd: error: mpi/pmix_v5: send failed"], "unknown", None),
     "spliced ranks": ([f"[rank1]: {RESET}[rank3]: {OOM}"], "device-oom", 3),
     "RCCL bystander": (
         [*(f"0: {line}" for line in [*TRACEBACK, "XlaRuntimeError: RCCL operation failed"]), f"1: {COMPLETION}"],
@@ -245,10 +246,10 @@ def test_cause_with_its_evidence_and_fix(of, cause, line):
 
 @pytest.mark.parametrize("signature", SIGNATURES, ids=lambda signature: signature.example[:40])
 def test_every_signature_matches_its_example(of, signature):
-    found = of([*STEPS, signature.example], failed=True)
+    found = of([signature.example], failed=True)
     assert (found.cause, found.evidence) == (signature.cause, (signature.example.strip(),))
     assert found.advice == (signature.advice or CAUSES[signature.cause].advice)
-    assert (of([*STEPS, signature.example]).cause is None) == (signature.depth == Depth.HINT)
+    assert (of([signature.example]).cause is None) == (signature.depth == Depth.HINT)
 
 
 def test_evidence_of_an_unknown_cause_is_the_first_error_and_not_the_launchers(of):
@@ -299,6 +300,13 @@ def test_last_rank_vouches_for_ranks_that_print_no_steps(of):
 def test_run_known_to_have_failed_always_has_a_cause(of):
     assert of([*FINISHED, *TRACEBACK, "KeyError: 'x'"], failed=True).cause == "python-exception"
     assert of([], [INFO + "via NET/Socket/0"], failed=True).cause == "unknown"
+
+
+def test_crash_before_a_restart_is_found_on_request(of):
+    again = [maxtext(step, 4.0) for step in range(3, 9)]
+    crashed = [*STEPS, *TRACEBACK, "KeyError: 'x'", *again]
+    assert (of(crashed).cause, of(crashed, earlier_attempts=True).cause) == (None, "python-exception")
+    assert of([*TRACEBACK, "KeyError: 'caught'", *STEPS, *again], earlier_attempts=True).cause is None
 
 
 def test_silence_is_not_called_health(of):

@@ -40,10 +40,13 @@ class _Log(NamedTuple):
     found: list[Finding]
 
 
-def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None = None) -> Diagnosis:
+def diagnose(
+    paths: LogPaths, *, failed: bool = False, step_pattern: str | None = None, earlier_attempts: bool = False
+) -> Diagnosis:
     """Diagnose files or folders as the ranks of one run. `-` is standard input.
 
     With `failed`, the caller knows that the run failed: errors after the last step count, and there is always a cause.
+    With `earlier_attempts`, only the errors just before a restart of the trainer count.
     """
     formats, sources = step_formats(step_pattern), run_logs(paths)
     by_position = len(sources) > 1 and all(named_rank(path) is None for _, path in sources)
@@ -52,13 +55,19 @@ def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None 
         collected = LogFindings(formats)
         warnings += [f"{log_name(path)}: {warning}" for warning in scan_log(path, collected.topics())]
         logs.append(
-            _Log(log_name(path), named_rank(path), position if by_position else None, collected, collected.findings())
+            _Log(
+                log_name(path),
+                named_rank(path),
+                position if by_position else None,
+                collected,
+                collected.before_restarts() if earlier_attempts else collected.findings(),
+            )
         )
     transport = slowest_transport(log.collected.transport for log in logs)
-    blamed = _first(logs if failed else _before_shutdown(logs))
+    blamed = _first(logs if failed or earlier_attempts else _before_shutdown(logs))
     if blamed and blamed[1].depth == Depth.HINT and not failed:
         blamed = None
-    if not blamed and not failed:
+    if not (blamed or failed or earlier_attempts):
         blamed = _socket_fallback(logs)
     if blamed:
         log, finding = blamed

@@ -137,6 +137,8 @@ class LogFindings:
         if RETRIED.search(line.text, start, at + _CONTEXT) and "CCL INFO" not in line.text[at:]:
             return
         self._matched_offset = line.offset
+        if signature.cause == "launch-failure" and signature.depth > Depth.ROOT and self.progress:
+            signature = signature._replace(cause="unknown", depth=Depth.EXIT)  # It did start, so MPI only lost a peer.
         if not self._tracebacks.ignores(line):
             finding = self._finding(signature.cause, signature.depth, [line], at)
             finding.lasting, finding.advice = signature.lasting, signature.advice
@@ -197,6 +199,16 @@ class LogFindings:
             )
         ]
         return sorted(unrecovered, key=lambda finding: finding.offset)
+
+    def before_restarts(self) -> list[Finding]:
+        """The errors that ended an attempt, after which a wrapper started the trainer again."""
+        found = [finding for kept in self._found.values() for finding in kept if not finding.lasting]
+        return [
+            finding
+            for finding in sorted(found, key=lambda finding: finding.offset)
+            for offset, progress in self.steps.restarts()
+            if finding.offset < offset and finding.progress and progress - finding.progress <= _LATE_STEPS
+        ]
 
     def _is_another_librarys_fallback(self, finding: Finding) -> bool:
         """JAX says that it falls back to the CPU, but the trainer is not JAX, and does have its GPUs."""

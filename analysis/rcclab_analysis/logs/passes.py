@@ -53,6 +53,8 @@ class Series:
     """From a checkpoint."""
     runs: int = 1
     """How many separate runs came before it, and itself."""
+    restarted_at: list[int] = field(default_factory=list)
+    """The offset of the first step line after each restart or rerun."""
     left_out: int = 0
     """How many steps came in later passes that are not training, or that did not get as far."""
 
@@ -103,11 +105,14 @@ class _Joiner:
         elif from_checkpoint and (beyond or expected.one_run):
             # The first times of the repeated steps stay: the second ones hold the new process's compilation.
             series.restarts += 1
+            series.restarted_at.append(later.started)
             self._append(later, beyond)
         elif self._is_lesser(numbers, expected, own_pattern):
             series.left_out += len(numbers)
         else:
-            self.series = Series([], later.started, runs=series.runs + 1)
+            self.series = Series(
+                [], later.started, runs=series.runs + 1, restarted_at=[*series.restarted_at, later.started]
+            )
             self._begin(later, shift=0)
 
     def _is_new_epoch(self, later: Pass, numbers: list[int], expected: Expected) -> bool:

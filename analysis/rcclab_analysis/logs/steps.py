@@ -43,6 +43,7 @@ class StepLog:
         self._found: dict[Format, dict[Origin, Attempts]] = {}
         self._joined: dict[Format, dict[Origin, Series]] | None = None
         self._context = Context()
+        self._progress_at: dict[int, int] = {}
         self._damaged = self._evaluations = 0
         self._planned_at = -1
         self._last: StepLine | None = None
@@ -100,6 +101,8 @@ class StepLog:
             who = Origin()
         attempts = origins.get(who) or origins.setdefault(who, Attempts())
         attempts.add(line.offset, parsed, self._context)
+        if attempts.passes[-1].started == line.offset:
+            self._progress_at[line.offset] = self.progress
         if parsed.nan and self._nans.get((form, who), (0,))[0] < len(attempts.passes):
             self._nans[form, who] = len(attempts.passes), Line(line.offset, excerpt(line.text, limit=500))
         self.progress += self._last is None or parsed.step.step != self._last.step.step
@@ -158,6 +161,11 @@ class StepLog:
         line = self._other_nans.first()
         has_own_loss = self._last and self._last.step.loss is not None and not self._formats[0].accepts
         return line if line and line.offset >= self.rerun_start and not has_own_loss else None
+
+    def restarts(self) -> list[tuple[int, int]]:
+        """The offset and the progress at which each restarted trainer printed its first step."""
+        offsets = {offset for series in self.last_run().values() for offset in series.restarted_at}
+        return [(offset, self._progress_at.get(offset, 0)) for offset in sorted(offsets)]
 
     def time_span(self) -> tuple[float, float] | None:
         """The time stamps of the first and last step lines, if they have any."""

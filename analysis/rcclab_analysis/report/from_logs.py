@@ -1,85 +1,107 @@
 """Make the records of a one-cell sweep from logs that rcclab did not run."""
 
-import re
 import shutil
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from msgspec.structs import replace
 
 from rcclab_analysis import wording
-from rcclab_analysis.diagnosis import Diagnosis, diagnose
+from rcclab_analysis.diagnosis import diagnose
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.logs.reading import RunReading, read_run
+from rcclab_analysis.logs.reading import read_run
 from rcclab_analysis.logs.sources import STDIN, log_name
+from rcclab_analysis.report.loose_runs import (
+    LoggedRun,
+    comparable_work,
+    group_ranks,
+    outliers,
+    repeats,
+    shared_between_arms,
+)
 from rcclab_analysis.results.pairs import complete_pairs
-from rcclab_analysis.results.plan import Arm, Cell, Plan
+from rcclab_analysis.results.plan import Allowance, Arm, Cell, Plan
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import CellRecord, Check, Rank, Run, Status
+
+__all__ = ["group_ranks", "read_loose"]
 
 RunLogs = Sequence[Path]
 """The files or the folder of one run."""
 
-_RANK = re.compile(r"[-_.]?(?<![a-z])rank[-_]?\d+", re.IGNORECASE)
 _LIBRARY = Check(name="library", outcome="unchecked", detail="a log does not show which build a process had mapped")
 
 
-@dataclass(frozen=True)
-class _LoggedRun:
-    arm: str
-    pair: int
-    name: str
-    reading: RunReading
-    diagnosis: Diagnosis
-
-
 def read_loose(
-    arms: Mapping[str, Sequence[RunLogs]], *, step_pattern: str | None = None, max_pairs: int | None = None
+    arms: Mapping[str, Sequence[RunLogs]],
+    *,
+    step_pattern: str | None = None,
+    max_pairs: int | None = None,
+    allow: Sequence[Allowance] = (),
 ) -> Recorded:
     """Read each arm's runs. The first arm is the baseline, and the i-th runs make a pair."""
+    if unknown := set(allow) - set(get_args(Allowance)):
+        raise InputError(f"cannot allow {min(unknown)!r}. Give a list of: {', '.join(get_args(Allowance))}.")
+    warnings = list(_pairing_warnings(arms))
+    arms = {arm: _with_ranks_joined(runs, warnings) for arm, runs in arms.items()}
     rounds = min(map(len, arms.values()), default=0)
     if not rounds:
         raise InputError("an arm has no logs. Give at least one run of each.")
     if max_pairs is not None and max_pairs < rounds:
         raise InputError(f"the cap is {max_pairs}, and there are {rounds} pairs. Give the cap that you fixed first.")
-    warnings = list(_pairing_warnings(arms))
+    warnings += _unpaired_warnings(arms)
     found = [_read(arm, pair, logs, step_pattern) for arm, runs in arms.items() for pair, logs in enumerate(runs, 1)]
     found.sort(key=lambda read: read.pair)
     tables, steps = ([read.name for read in found if getattr(read.reading, kind)] for kind in ("transfers", "steps"))
     if tables and steps and tables != steps:
         raise InputError(f"{tables[0]} is an rccl-tests table, and {steps[0]} has steps. Compare logs of one kind.")
+    repeated = {(read.arm, read.pair): why for read, why in repeats(found)}
+    runs = tuple(
+        _run(number, read, work, repeated.get((read.arm, read.pair)))
+        for number, (read, work) in enumerate(zip(found, comparable_work(found), strict=True), 1)
+    )
     cell = Cell(
         index=0,
         name="logs",
-        nodes=_nodes(found),
+        nodes=_nodes(runs),
         measure="bandwidth" if tables and not steps else "steps",
         min_pairs=2 if max_pairs else rounds,
         max_pairs=max_pairs or rounds,
     )
     plan = Plan(
-        name=" against ".join(reversed(list(arms))), arms=tuple(_arm(arm, found) for arm in arms), cells=(cell,)
+        name=" against ".join(reversed(list(arms))),
+        arms=tuple(_arm(arm, found) for arm in arms),
+        cells=(cell,),
+        method="sequential",
+        allow=tuple(allow),
     )
-    runs = tuple(_run(number, read) for number, read in enumerate(found, 1))
+    counted = [read for read, run in zip(found, runs, strict=True) if run.status == "ok"]
     warnings += [_left_out(run) for run in runs if run.status == "failed"]
     warnings += [f"{text.rstrip('.')}." for read in found for text in _warnings(read)]
+    warnings += [*shared_between_arms(counted), *outliers(counted)]
     record = CellRecord(state="done" if complete_pairs(plan, runs) else "failed")
     notes = tuple(map(wording.printable, (*warnings, *_unlike(found))))  # A file's name need not be valid UTF-8.
     results = CellResults(cell=cell, record=record, runs=runs, warnings=notes)
     return Recorded(plan=plan, cells=(results,))
 
 
-def group_ranks(paths: Sequence[Path]) -> dict[Path, list[Path]]:
-    """Group the files whose names differ only by a rank, such as `on-rank0.log` and `on-rank1.log`."""
-    groups: defaultdict[Path, list[Path]] = defaultdict(list)
-    for path in paths:
-        rest = _RANK.sub("", path.name)
-        groups[path.parent if rest != path.name and not rest.partition(".")[0] else path.parent / rest].append(path)
-    return dict(groups)
+def _with_ranks_joined(runs: Sequence[RunLogs], warnings: list[str]) -> list[RunLogs]:
+    """Rank files that count as separate runs would make the interval far too narrow."""
+    joined: list[RunLogs] = []
+    by_first = {logs[0]: logs for logs in runs}
+    for ranks in group_ranks(list(by_first)).values():
+        joined.append([path for first in ranks for path in by_first[first]])
+        if len(ranks) > 1:
+            warnings.append(
+                f"{wording.some([str(path) for path in ranks])} look like the ranks of one run, and were read as one. "
+                "If they are separate runs, take the rank out of their names."
+            )
+    return joined
 
 
 def _pairing_warnings(arms: Mapping[str, Sequence[RunLogs]]) -> Iterator[str]:
@@ -92,19 +114,16 @@ def _pairing_warnings(arms: Mapping[str, Sequence[RunLogs]]) -> Iterator[str]:
                 raise InputError(f"{log_name(path)} is given twice. One run cannot stand in for two, so give it once.")
             if owner:
                 yield f"{path} is on both sides, so a run is compared with itself."
-        for ranks in group_ranks(firsts).values():
-            if len(ranks) > 1:
-                yield (
-                    f"{wording.some([str(path) for path in ranks])} look like the ranks of one run, and were taken as "
-                    "separate runs, which makes the interval far too narrow. Give each run as a folder of its logs."
-                )
+
+
+def _unpaired_warnings(arms: Mapping[str, Sequence[RunLogs]]) -> Iterator[str]:
     rounds = min(map(len, arms.values()))
     if extra := [str(logs[0]) for runs in arms.values() for logs in runs[rounds:]]:
         counts = ", ".join(f"{arm} has {len(runs)}" for arm, runs in arms.items())
         yield f"Unequal numbers of runs: {counts}. The i-th runs make a pair. Left over: {wording.some(extra)}."
 
 
-def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> _LoggedRun:
+def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> LoggedRun:
     name = wording.some([log_name(path) for path in logs])
     is_stream = len(logs) == 1 and (logs[0] == STDIN or logs[0].is_fifo())
     with _copied_to_file(logs[0]) if is_stream else nullcontext(logs) as paths:
@@ -112,7 +131,7 @@ def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> _Logg
         diagnosis = diagnose(paths, step_pattern=step_pattern)
     if is_stream:
         reading = replace(reading, warnings=tuple(text.replace(str(paths[0]), name) for text in reading.warnings))
-    return _LoggedRun(arm, pair, name, reading, diagnosis)
+    return LoggedRun(arm, pair, name, reading, diagnosis)
 
 
 @contextmanager
@@ -125,9 +144,11 @@ def _copied_to_file(stream: Path) -> Iterator[RunLogs]:
         yield [Path(copy.name)]
 
 
-def _run(number: int, read: _LoggedRun) -> Run:
+def _run(number: int, read: LoggedRun, work: dict[str, str], repeated: str | None) -> Run:
     reading, diagnosis = read.reading, read.diagnosis
     status, cause, detail = _outcome(read)
+    if repeated and status == "ok":
+        status, detail = "failed", repeated
     transport = Check(name="transport", outcome="proved", detail=diagnosis.transport or "")
     unknown = replace(transport, outcome="unchecked", detail="the log names none; run with NCCL_DEBUG=INFO")
     return Run(
@@ -145,14 +166,17 @@ def _run(number: int, read: _LoggedRun) -> Run:
         log_format=reading.format,
         resolution=reading.resolution,
         transport=diagnosis.transport,
+        network=reading.network,
+        tuning=reading.tuning,
+        work=work,
         ranks=tuple(Rank(rank=rank.rank, steps=rank.steps, transfers=rank.transfers) for rank in reading.ranks),
     )
 
 
-def _outcome(read: _LoggedRun) -> tuple[Status, str | None, str]:
+def _outcome(read: LoggedRun) -> tuple[Status, str | None, str]:
     reading, cause = read.reading, read.diagnosis.cause
     if reading.wrong_values:
-        return "invalid", None, f"{read.name} reports wrong values"
+        return "invalid", "wrong-values", f"{read.name} reports wrong values"
     if cause not in (None, "socket-fallback"):  # Sockets may be all that the site has.
         return "failed", cause, f"{read.name} ends in an error"
     if any(rank.nan_loss for rank in reading.ranks):
@@ -164,23 +188,24 @@ def _outcome(read: _LoggedRun) -> tuple[Status, str | None, str]:
 
 def _left_out(run: Run) -> str:
     why = " `rcclab diagnose` shows the evidence." if run.evidence else ""
-    return f"{run.detail} ({run.cause}), so it does not count.{why}"
+    cause = f" ({run.cause})" if run.cause else ""
+    return f"{run.detail}{cause}, so it does not count.{why}"
 
 
-def _warnings(read: _LoggedRun) -> Iterator[str]:
+def _warnings(read: LoggedRun) -> Iterator[str]:
     if read.diagnosis.cause in (None, "socket-fallback") and not read.reading.wrong_values:
         yield from (text if text.startswith(read.name) else f"{read.name}: {text}" for text in read.reading.warnings)
     if read.diagnosis.transport == "socket":
         yield f"{read.arm} ran over sockets, which says little of a cluster with RDMA"
 
 
-def _nodes(found: Sequence[_LoggedRun]) -> int:
-    """JAX runs one process on each node. Other logs do not give the count, and 0 stands for that."""
-    counts = {rank.facts.jax_processes for read in found for rank in read.reading.ranks} - {None}
-    return (counts.pop() or 0) if len(counts) == 1 else 0
+def _nodes(runs: Sequence[Run]) -> int:
+    """Return 0 unless the logs give one count."""
+    counts = {run.work["nodes"] for run in runs if "nodes" in run.work}
+    return int(counts.pop()) if len(counts) == 1 else 0
 
 
-def _arm(name: str, found: Sequence[_LoggedRun]) -> Arm:
+def _arm(name: str, found: Sequence[LoggedRun]) -> Arm:
     """An arm's settings are what its logs state."""
     stated: defaultdict[str, set[str]] = defaultdict(set)
     for facts in (rank.facts for read in found if read.arm == name for rank in read.reading.ranks):
@@ -191,14 +216,12 @@ def _arm(name: str, found: Sequence[_LoggedRun]) -> Arm:
     return Arm(name=name, settings={key: ", ".join(sorted(values)) for key, values in stated.items()})
 
 
-def _unlike(found: Sequence[_LoggedRun]) -> Iterator[str]:
+def _unlike(found: Sequence[LoggedRun]) -> Iterator[str]:
     """Signs that the runs are not of one workload."""
     facts: dict[str, Sequence[object]] = {
         "log format": [read.reading.format for read in found],
         "precision": [read.reading.precision for read in found],
         "GPU": [read.reading.gpu for read in found],
-        "rank count": [max((rank.facts.nranks or 0 for rank in read.reading.ranks), default=0) for read in found],
-        "JAX process count": [read.reading.ranks[0].facts.jax_processes for read in found],
     }
     for name, values in facts.items():
         if len(seen := dict.fromkeys(str(value) for value in values if value)) > 1:

@@ -1,6 +1,6 @@
 """Signatures of JAX, PyTorch and the trainers on top of them."""
 
-from rcclab_analysis.diagnosis.signatures.base import HINT, LOSS, NETWORK, ROOT, WAIT, Signature
+from rcclab_analysis.diagnosis.signatures.base import EXIT, HINT, LOSS, NETWORK, ROOT, WAIT, Signature
 
 _PORT_TAKEN = (
     "The port that the ranks meet on is taken. End what an earlier run left on that node, start one launcher a node, "
@@ -47,6 +47,9 @@ SOURCES = {
         Signature("heartbeat-lost", LOSS, ("heartbeat timeout", "heartbeats)"),
                   r"Task \S*?(?P<accused>\d{1,6}) heartbeat timeout|stopped sending heartbeats",
                   "UNAVAILABLE: Task /job:jax_worker/replica:0/task:1 heartbeat timeout."),
+        Signature("unknown", EXIT, ("CCL operation ", "Execution of replica"),
+                  r"^(?!.{0,300}Error: ).*([NR]CCL operation .{0,400} failed|Execution of replica \d+ failed)",
+                  "INTERNAL: RCCL operation ncclGroupEnd() failed: unhandled system error"),
         Signature("peer-lost", LOSS, ("another task died",), "",
                   "Terminating process because the JAX distributed service detected that another task died"),
     ),

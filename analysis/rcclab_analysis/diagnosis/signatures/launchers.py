@@ -37,7 +37,7 @@ SOURCES = {
         Signature("launch-failure", ROOT, ("error: ",),
                   r"error: (execve\(\): |Unable to (create step for job|allocate resources|confirm allocation"
                   r"|configure MPI plugin|attach to interconnect)|Task launch for \S+ failed|Application launch failed"
-                  r"|task \d+ launch failed|timeout waiting for task launch|Invalid (MPI type|node list)"
+                  r"|task \d+ launch failed|timeout waiting for task launch|[Ii]nvalid (MPI type|node list)"
                   r"|MPI: (Cannot|Unable to)|(Task|--task-|srun )[Pp]rolog failed|Failed to invoke (spank|task)"
                   r"|Could not open std(out|err) file|Job creation failure|Batch job submission failed"
                   r"|(Couldn't find the specified plugin name|cannot (find|create)) .{0,30}mpi)",
@@ -63,19 +63,20 @@ SOURCES = {
                   r"|direct launched|not enough slots|daemon has unexpectedly|attempt to run as root",
                   "There are not enough slots available in the system to satisfy the 16"),
         # Start-up also fails when a peer has died, so an error of that peer comes first.
-        Signature("launch-failure", NETWORK, ("MPI_Init", "MPI_INIT", "PMI2_Init", "PMIx_Init", "mpi/pmix"),
+        Signature("launch-failure", NETWORK, ("MPI_Init", "MPI_INIT", "PMI2_Init", "PMIx_Init", "mpi/pmix",
+                                              "_init failed for some"),
                   r"(error occurred|Fatal error) in P?MPI_Init|MPI_INIT (has )?failed|PMI[2x]_Init failed"
-                  r"|mpi/pmix\w*: .{0,80}(Cannot|[Ff]ailed to) (init|create|bind|setup)",
+                  r"|_init failed for some reason|error: .{0,120}mpi/pmix(?!.{0,120}Error handler invoked)",
                   "*** An error occurred in MPI_Init"),
         Signature("unreachable", NETWORK, ("does not know how to route", "unable to reach each other",
                                            "Could not resolve hostname", "failed to TCP connect",
-                                           "unable to complete a TCP connection"), "",
+                                           "unable to complete a TCP connection", "lost communication with"), "",
                   "ssh: Could not resolve hostname n2: Name or service not known"),
         Signature("unknown", CRASH, ("MPI_ABORT was invoked",), "",
                   "MPI_ABORT was invoked on rank 3 in communicator MPI_COMM_WORLD"),
         Signature("unknown", EXIT, ("non-zero exit code", "non-zero status", "exited on signal", "exited due to proc",
-                                    "An error occurred in MPI_", "BAD TERMINATION", "lost communication with"),
-                  r"exit code\. Per|processes exited with non-zero|on signal \d|due to process|in MPI_|BAD TERM|lost c",
+                                    "An error occurred in MPI_", "BAD TERMINATION"),
+                  r"exit code\. Per|processes exited with non-zero|on signal \d|due to process|in MPI_|BAD TERM",
                   "mpirun noticed that process rank 3 with PID 7 on node n1 exited on signal 9 (Killed)."),
         Signature("unknown", HINT, ("OPAL ERROR", "UCX  ERROR"), "",
                   "[n1:7] OPAL ERROR: Not initialized in file pmix3x_client.c at line 112"),

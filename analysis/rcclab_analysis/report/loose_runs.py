@@ -1,0 +1,132 @@
+"""Check that logs given to `compare` are separate runs, and point out a run that is far from the others of its arm."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, pairwise
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from rcclab_analysis import wording
+from rcclab_analysis.diagnosis import Diagnosis
+from rcclab_analysis.logs.reading import RunReading
+from rcclab_analysis.results.steps import default_warmup, steady
+
+_RANK = re.compile(r"[-_.]?(?<![a-z])rank[-_]?\d+|_node_\d+(?=\.)", re.IGNORECASE)
+_FEWEST_CHANGES = 8  # Times that change this often, and in the same way, are not equal by chance.
+_SAME_MOMENT = 1.0
+_FAR_PERCENT = 3
+_FAR_DEVIATIONS = 10
+
+
+class LoggedRun(NamedTuple):
+    arm: str
+    pair: int
+    name: str
+    reading: RunReading
+    diagnosis: Diagnosis
+
+
+def group_ranks(paths: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Group the files whose paths differ only by a rank, such as `on-rank0.log` and `on-rank1.log`."""
+    groups: defaultdict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        rest = _RANK.sub("", path.name)
+        folder = path.parent.parent if _RANK.fullmatch(path.parent.name) else path.parent
+        groups[folder if rest != path.name and not rest.partition(".")[0] else folder / rest].append(path)
+    return dict(groups)
+
+
+def repeats(runs: Sequence[LoggedRun]) -> Iterator[tuple[LoggedRun, str]]:
+    """Yield each run that only repeats an earlier one of its arm, with the reason. It would narrow the interval."""
+    for index, run in enumerate(runs):
+        for earlier in (each for each in runs[:index] if each.arm == run.arm):
+            if _is_copy(run.reading, earlier.reading):
+                yield run, f"{run.name} has exactly the times of {earlier.name}, as a copy of that log would"
+                break
+            if _is_simultaneous(run.reading, earlier.reading):
+                yield (
+                    run,
+                    f"{run.name} made its steps at the same moments as {earlier.name}, as a rank of that run would",
+                )
+                break
+
+
+def shared_between_arms(runs: Sequence[LoggedRun]) -> Iterator[str]:
+    for one, other in combinations(runs, 2):
+        if one.arm != other.arm and one.name != other.name and _is_copy(one.reading, other.reading):
+            yield f"{one.name} and {other.name} have exactly the same times, so a run may be compared with itself."
+
+
+def _times(reading: RunReading) -> list[float | None]:
+    return [step.seconds for step in reading.steps] or [transfer.seconds for transfer in reading.transfers]
+
+
+def _is_copy(one: RunReading, other: RunReading) -> bool:
+    """One log may be a copy taken before the run had ended."""
+    ours, theirs = _times(one), _times(other)
+    count = min(len(ours), len(theirs))
+    return ours[:count] == theirs[:count] and len(set(pairwise(ours[:count]))) >= _FEWEST_CHANGES
+
+
+def _is_simultaneous(one: RunReading, other: RunReading) -> bool:
+    if not one.time_span or not other.time_span or one.time_span[1] - one.time_span[0] < 10 * _SAME_MOMENT:
+        return False
+    return all(abs(ours - theirs) <= _SAME_MOMENT for ours, theirs in zip(one.time_span, other.time_span, strict=True))
+
+
+def outliers(runs: Sequence[LoggedRun]) -> Iterator[str]:
+    """It takes three runs of an arm to tell which one is odd."""
+    arms: defaultdict[str, list[tuple[LoggedRun, float]]] = defaultdict(list)
+    for run in runs:
+        if seconds := _typical_seconds(run.reading):
+            arms[run.arm].append((run, seconds))
+    spread = _spread({arm: [seconds for _, seconds in timed] for arm, timed in arms.items()})
+    for arm, timed in arms.items():
+        middle = median(seconds for _, seconds in timed)
+        for run, seconds in timed if len(timed) >= 3 else ():
+            allowed = max(_FAR_PERCENT / 100, _FAR_DEVIATIONS * spread, 2 * run.reading.resolution / middle)
+            if abs(seconds / middle - 1) > allowed:
+                yield (
+                    f"{run.name} is far from the other runs of {arm}: {seconds:.4g} s against {middle:.4g} s "
+                    f"({wording.percent(100 * (seconds / middle - 1))}). It still counts. Check its nodes and settings."
+                )
+
+
+def _spread(arms: Mapping[str, list[float]]) -> float:
+    """The usual relative distance from a run to its nearest neighbour in its arm. One odd run does not change it."""
+    nearest = [
+        min(abs(other / seconds - 1) for at, other in enumerate(times) if at != index)
+        for times in arms.values()
+        if len(times) > 1
+        for index, seconds in enumerate(times)
+    ]
+    return median(nearest) * max(1, max(map(len, arms.values())) / 4) if nearest else 0
+
+
+def _typical_seconds(reading: RunReading) -> float | None:
+    if not reading.steps:
+        return reading.transfers[-1].seconds if reading.transfers else None
+    times = [step.seconds or 0 for step in steady(reading.steps, default_warmup(len(reading.steps)))]
+    return median(times) if times else None
+
+
+def comparable_work(runs: Sequence[LoggedRun]) -> list[dict[str, str]]:
+    """Each run's work. A sweep knows its ranks and nodes, but loose logs may show only their communicators."""
+    works = [dict(run.reading.work) for run in runs]
+    sizes = [[each for rank in run.reading.ranks for each in rank.facts.communicators] for run in runs]
+    largest = {
+        "ranks": [max((each.ranks for each in own), default=0) for own in sizes],
+        "nodes": [max((each.nodes or 0 for each in own), default=0) for own in sizes],
+    }
+    for fact, counts in largest.items():
+        if not any(fact in work for work in works):
+            for work, count in zip(works, counts, strict=True):
+                work |= {fact: str(count)} if count else {}
+    # Packed sequences give each step another count. Runs differ only if their counts do not even overlap.
+    tokens = [own if (own := run.reading.tokens) and own.steps >= 10 else None for run in runs]
+    if (known := list(filter(None, tokens))) and max(own.low for own in known) > 1.05 * min(own.high for own in known):
+        for work, own in zip(works, tokens, strict=True):
+            work |= {"tokens a step": f"{own.low:.12g} to {own.high:.12g}"} if own and own.low < own.high else {}
+    return works
