@@ -48,10 +48,11 @@ test-torchrun: .venv-dev/ready .venv-torch/ready
 	$(@D)/bin/pip install --quiet --editable '.[$(EXTRAS)]'
 	@touch $@
 
+# The flax that MaxText brings does not import under JAX 0.12.2.
 # MaxText has no extra for CPU. That for TPU serves, without the library that would go looking for one.
 .venv-maxtext/ready:
 	$(MAXTEXT_PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet 'maxtext[tpu]==0.2.7'
+	$(@D)/bin/pip install --quiet 'maxtext[tpu]==0.2.7' 'jax<0.12.2' 'jaxlib<0.12.2'
 	$(@D)/bin/pip uninstall --quiet --yes libtpu
 	@touch $@
 

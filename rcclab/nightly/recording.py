@@ -78,7 +78,12 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
     folder, plan = Folder(history.results(night.id)), state.recorded.plan
     fault = read_build_failure(folder, plan)
     recorded = replace(state.recorded, cells=tuple(map(_closed, state.recorded.cells)))
-    points = tuple(night_points(recorded, read_launch(folder)))
+    report = build_report(recorded)
+    explanations = {(row.cell, row.candidate): row.explanation for row in report.rows}
+    points = tuple(
+        replace(point, explanation=explanations[point.cell, point.candidate.arm])
+        for point in night_points(recorded, read_launch(folder))
+    )
     notes = [*(read_open(history) or night).notes, *_new_damage(damaged, earlier)]
     if fault:
         first, *log = fault.message.splitlines() or [""]
@@ -94,7 +99,7 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
         notes=tuple(notes),
     )
     result = with_trends(result, earlier, plan.rerun)
-    write_ci_files(history, result, build_report(recorded))
+    write_ci_files(history, result, report)
     if history.record(night.id).exists():  # It is damaged, or it would have been found above.
         history.record(night.id).rename(history.record(night.id).with_suffix(".damaged"))
     append_night(history, result)

@@ -161,3 +161,8 @@ def test_a_build_that_no_run_was_seen_to_use_is_mentioned(checked, silent):
     runs = make_pairs((1, 1), (1, 1), checks=(Check(name="library", outcome=checked, detail="seen or not"),))
     recorded = make_sweep(results := make_cell(runs), gate_rows=1, arms=arms, same_library=True)
     assert (not judge_cell(recorded.plan, results)[0].gate.warnings) == silent
+
+
+def test_a_row_with_runs_that_cannot_be_seen_does_not_pass():
+    recorded = make_sweep(results := replace(make_cell(LEVEL), unseen_runs=2), gate_rows=1)
+    assert judge_cell(recorded.plan, results)[0].gate.outcome == "invalid"

@@ -48,6 +48,16 @@ def test_losses_of_runs_that_repeat_exactly(candidate, loss):
     assert compare_losses(np.array([FALLING] * 2), np.array([candidate] * 2)).loss == loss
 
 
+@pytest.mark.parametrize(
+    ("start", "gap", "loss"), [(300, 0.05, "close"), (10, 0.05, "diverged"), (300, 0.5, "diverged")]
+)
+def test_late_in_training_a_gap_must_exceed_the_losss_own_jumps(start, gap, loss):
+    jumpy = np.random.default_rng(1).normal(2, 0.1, 400)
+    assert (
+        compare_losses(np.array([jumpy] * 2), np.array([jumpy * (1 + gap * (np.arange(400) > start))] * 2)).loss == loss
+    )
+
+
 def test_a_loss_near_zero_that_differs_in_its_last_printed_digit_is_close():
     assert compare_losses(np.full((2, 50), 0.002), np.full((2, 50), 0.003)).loss == "close"
     assert compare_losses(np.full((2, 50), 2.5), np.full((2, 50), 2.6)).loss == "diverged"

@@ -1,24 +1,23 @@
 """The history as one page that needs no network and runs no script."""
 
-import base64
 import io
-import warnings
 from collections.abc import Sequence
+from functools import partial
 
-from matplotlib import style
 from matplotlib.figure import Figure
 
 from rcclab_analysis.history.series import Series, labels
 from rcclab_analysis.plots.trend import SIZE, trend
 from rcclab_analysis.render import history_tables
 from rcclab_analysis.render.markup import template
+from rcclab_analysis.render.pictures import draw, drawing
 
 
 def page(every: Sequence[Series], caveats: Sequence[str]) -> str:
     cells = [
         {
             "name": name,
-            "picture": "data:image/svg+xml;base64," + base64.b64encode(picture(own, "svg")).decode(),
+            "picture": draw(name, partial(trend, own), SIZE).source,
             "tables": [history_tables.nights_table(series, series.entries[::-1]) for series in own],
         }
         for name, own in _by_cell(every).items()
@@ -35,8 +34,7 @@ def page(every: Sequence[Series], caveats: Sequence[str]) -> str:
 def picture(every: Sequence[Series], format: str) -> bytes:
     """Return each cell's trend, one under the other."""
     cells, out = _by_cell(every), io.BytesIO()
-    with warnings.catch_warnings(), style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "rcclab"}]):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with drawing():
         figure = Figure(figsize=(SIZE[0], SIZE[1] * len(cells)), layout="constrained")
         for place, own in enumerate(cells.values(), 1):
             trend(own, ax=figure.add_subplot(len(cells), 1, place))

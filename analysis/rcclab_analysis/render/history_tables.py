@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from rcclab_analysis import wording
-from rcclab_analysis.grid import Column, grid
+from rcclab_analysis.grid import Column, Table, grid
 from rcclab_analysis.history.series import Entry, Series, labels, level_percent, percent_of
-from rcclab_analysis.render.document import Table
 
 _ROW = ("night", "started", "cell", "candidate", "series")
 NIGHT_COLUMNS = (

@@ -1,5 +1,6 @@
 """Whether two arms' losses agree, step by step, given how much the runs of one arm differ from each other."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ _TOLERANCE = 0.01
 """Of the loss. Another order of reduction stays within this, even where the runs of one arm agree exactly."""
 _LEAST_LEVEL = 0.02
 """Of the largest loss. Differences are relative to at least this, since a loss near 0 has no stable digits."""
+_CALM_STEPS, _JITTERS = 50, 3
+"""Training amplifies a last digit. After these steps, the tolerance grows to this many of the loss's own jumps."""
 _CLOSE_DEVIATIONS = 5
 _WRONG_DIVERGED = 0.001
 _ONE_PAIR_TOLERANCE = 0.5
@@ -37,9 +40,12 @@ class LossFinding(NamedTuple):
     gap: Gap | None = None
 
 
-def compare_losses(baseline: Curves, candidate: Curves, *, last_pair: bool = False) -> LossFinding:
+def compare_losses(
+    baseline: Curves, candidate: Curves, steps: Sequence[int] = (), *, last_pair: bool = False
+) -> LossFinding:
     """Compare the i-th runs of each side. A step that a run lacks is NaN, and every pair shares at least one step.
 
+    `steps` numbers the columns, where not every step was printed.
     One pair shows no spread. It is `diverged` only if it is the `last_pair` that there will be, and the gap is gross.
     """
     gaps = np.nan_to_num(candidate - baseline)
@@ -48,6 +54,9 @@ def compare_losses(baseline: Curves, candidate: Curves, *, last_pair: bool = Fal
     level = _level(baseline, candidate)
     relative = gaps / level
     floor = np.maximum(_TOLERANCE, 1.5 * _last_digit(baseline, candidate) / level)
+    age = np.subtract(steps, steps[0]) if len(steps) else np.arange(len(level))
+    grown = np.clip((age - _CALM_STEPS) / (2 * _CALM_STEPS), 0, 1)
+    floor = np.maximum(floor, grown * _JITTERS * np.minimum(_jitter(baseline), _jitter(candidate)) / level)
     if not _parts(relative, floor):
         return LossFinding("close")
     pair, step = np.unravel_index(np.abs(relative).argmax(), relative.shape)
@@ -88,11 +97,19 @@ def _noise(runs: Curves) -> tuple[Curves, float]:
     squares = (residuals**2).sum(axis=0)
     if not squares.any():
         return squares, np.inf
-    nearby = [np.convolve(np.pad(terms, _WINDOW // 2), np.ones(_WINDOW), "valid") for terms in (squares, freedom)]
-    variance = np.maximum(nearby[0] / np.maximum(nearby[1], 1), squares.sum() / freedom.sum())
+    variance = np.maximum(_sum_nearby(squares) / np.maximum(_sum_nearby(freedom), 1), squares.sum() / freedom.sum())
     # Runs that differ by a steady offset give one observation each, however many steps they have.
     carry_over = np.clip((residuals[:, 1:] * residuals[:, :-1]).sum() / squares.sum(), 0, 1)
     return np.sqrt(2 * variance), max(len(runs) - 1, freedom.sum() * (1 - carry_over) / (1 + carry_over))
+
+
+def _jitter(runs: Curves) -> Curves:
+    """Return how far an arm's loss moves from one printed step to the next, around each step."""
+    return _sum_nearby(np.nan_to_num(_mean(np.abs(np.diff(runs, prepend=runs[:, :1]))))) / _WINDOW
+
+
+def _sum_nearby(terms: Curves) -> Curves:
+    return np.convolve(np.pad(terms, _WINDOW // 2, "edge"), np.ones(_WINDOW), "valid")
 
 
 def _parts(gaps: Curves, limit: Curves) -> bool:

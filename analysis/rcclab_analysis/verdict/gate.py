@@ -99,6 +99,8 @@ def _outcome(plan: Plan, results: CellResults, row: Evidence) -> tuple[Outcome, 
         why = "" if ended.cause in (None, "unknown") else f" ({ended.cause})"
         return "invalid", f"no valid pair{why}{': ' * bool(ended.detail)}{ended.detail}"
     outcome = by_times(results.cell, row)
+    if results.unseen_runs and outcome != "regression":
+        return "invalid", f"the records of {wording.counted(results.unseen_runs, 'run')} cannot be seen from here"
     return outcome, _reason(results.cell, row, outcome)
 
 

@@ -58,7 +58,7 @@ def check_loss(pairs: Sequence[Pair], *, last_pair: bool) -> LossCheck:
     steps = sorted({step for _, old, new in curves for step in old.keys() & new.keys()})
     baseline = np.array([[old.get(step, np.nan) for step in steps] for _, old, _ in curves])
     candidate = np.array([[new.get(step, np.nan) for step in steps] for _, _, new in curves])
-    loss, gap = compare_losses(baseline, candidate, last_pair=last_pair)
+    loss, gap = compare_losses(baseline, candidate, steps, last_pair=last_pair)
     if gap is None:
         return LossCheck(loss)
     pair = curves[gap.pair][0]

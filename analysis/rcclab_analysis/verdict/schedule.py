@@ -120,7 +120,8 @@ def _wants_pair(plan: Plan, cell: Cell, row: Judgement) -> bool:
     if row.invalid or row.pairs_run >= row.limits.max_pairs:
         return False
     if row.pairs_run < row.limits.min_pairs:
-        return cell.min_pairs_set or not gate.passes_on_one_pair(cell, row)
+        asked_for = cell.min_pairs_set or row.candidate.name in cell.extensions
+        return asked_for or not (plan.gate_rows and gate.passes_on_one_pair(cell, row))
     if not METRICS[cell.measure].has_times:
         return not row.samples.pairs
     return gate.by_times(cell, row) == "undecided" if plan.gate_rows else row.verdict in ("undecided", "invalid")

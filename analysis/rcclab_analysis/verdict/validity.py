@@ -2,10 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
-
-from msgspec import Struct
-from msgspec.structs import asdict
 
 from rcclab_analysis import wording
 from rcclab_analysis.results.causes import cause_named
@@ -14,16 +10,6 @@ from rcclab_analysis.results.records import Run
 
 _CHOOSES_TRANSPORT = ("env.NCCL_IB_DISABLE", "env.NCCL_NET")
 _CHOOSES_LIBRARY = {"library", "overlay.commit"}
-_STRENGTH = ("failed", "unchecked", "proved")
-
-
-class ArmCheck(Struct, frozen=True, kw_only=True):
-    """One claim about an arm in one cell. It is `proved` only if no run left it in doubt."""
-
-    arm: str
-    name: str
-    outcome: Literal["proved", "failed", "unchecked"]
-    detail: str
 
 
 def invalid_reasons(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
@@ -99,19 +85,6 @@ def failure_notes(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[st
         if _hung(arm, runs) and ran_well and not _hung(other, runs):
             notes.append(f"{arm.name} hung where {other.name} did not. That is a finding, and no delta includes it.")
     return notes
-
-
-def arm_checks(arm: Arm, runs: Sequence[Run]) -> list[ArmCheck]:
-    """Return each claim's weakest outcome over the arm's runs that ran to their end."""
-    ended = [
-        run
-        for run in runs
-        if run.arm == arm.name and (run.status == "invalid" or (run.status == "ok" and run.purpose == "timed"))
-    ]
-    checks = sorted((check for run in ended for check in run.checks), key=lambda check: _STRENGTH.index(check.outcome))
-    weakest = {check.name: check for check in reversed(checks)}
-    names = dict.fromkeys(check.name for run in ended for check in run.checks)
-    return [ArmCheck(arm=arm.name, **asdict(weakest[name])) for name in names]
 
 
 def _invalid(run: Run) -> str:
