@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct, convert
-from msgspec.structs import force_setattr
+from msgspec import Struct
 
 from rcclab.launch import CellLaunch, Launch, Program
 from rcclab.proof.probes import Probe
@@ -21,9 +20,6 @@ class RankObservation(Struct, frozen=True, kw_only=True):
     facts: LibraryFacts
     probe: Probe = Probe()
     image_id: str | None = None
-
-    def __post_init__(self) -> None:
-        force_setattr(self, "probe", convert(self.probe, Probe, from_attributes=True))
 
     @property
     def logged_library(self) -> Library | None:

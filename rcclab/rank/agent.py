@@ -22,7 +22,7 @@ from rcclab.profiling.install import install_hook
 from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Note, Trouble
 from rcclab.rank import network
 from rcclab.rank.leftovers import REMOVED, kill_family, remove_leftovers
-from rcclab.rank.output import Pump, Redactor, unwritable
+from rcclab.rank.output import Pump, redactor_for, unwritable
 from rcclab.rank.probe import Prober
 from rcclab.rank.task import rank_task
 from rcclab.rank.watcher import Watcher
@@ -192,7 +192,7 @@ class Agent:
             text = gather_evidence(
                 title, self._workload.processes(), self._workload.reader, self._folder.log(self._rank)
             )
-            redactor = Redactor(os.environ.get(name, "") for name in self._assignment.secrets)
+            redactor = redactor_for(self._assignment)
             text = logins.hidden(text)
             with suppress(OSError):
                 write_whole(self._folder.evidence(self._rank), redactor.feed(text.encode(errors="replace"), last=True))
