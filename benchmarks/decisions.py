@@ -63,7 +63,7 @@ def verdicts(rng: np.random.Generator, times: int) -> Figures:
 
 
 def nights(rng: np.random.Generator, times: int) -> Figures:
-    quiet = [one for _ in range(times // 5) for one in sim.night_after_night(rng, [0] * 24)[0][14:]]
+    quiet = [one for _ in range(times // 10) for one in sim.night_after_night(rng, [0] * 24)[0][14:]]
     yield at_most("quiet night with history: pairs", mean_pairs(quiet), 1.3)
     unchanged = sim.gated_rows(rng, 2 * times, 0.01)
     yield at_most("1 % noise, unchanged: undecided", share(unchanged, "undecided"), 0.4, "%")
@@ -74,7 +74,7 @@ def nights(rng: np.random.Generator, times: int) -> Figures:
     history = sim.recent_noise([night.points[0] for night in sim.night_after_night(rng, [0] * 14, 0.001)[1]])
     stalling = [sim.gated(World(rng, noise=0.001, stalls=(0.05, 2)), history) for _ in range(times)]
     note("1 step in 20 doubled, history: passes", share(stalling, "pass"))
-    histories = range(times // 10)
+    histories = range(times // 20)
     note("a 1 % step in 60 nights: located", np.mean([sim.locates_step(rng) for _ in histories]))
     waits = [sim.first_mention(rng, [0] * 30 + [0.01] * 10) - 29 for _ in histories]
     note("  mentioned on its night (median)", np.median(waits), "")

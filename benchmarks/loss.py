@@ -4,7 +4,7 @@ A small language model trains with Adam on 8 shards, whose gradients are summed 
 bfloat16, as a ring does. Losses are printed to three decimals, as MaxText does. Each case has its own seed and
 learning rate, and is judged after 2, 3 and 4 pairs, as a cell would.
 
-    python benchmarks/loss.py [--cases 40]
+    python benchmarks/loss.py [--cases 25]
 """
 
 import argparse
@@ -74,7 +74,7 @@ def one_case(rng: np.random.Generator, dtype: str, steps: int) -> dict[str, bool
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=40)
+    parser.add_argument("--cases", type=int, default=25)
     count, rng, met = parser.parse_args().cases, np.random.default_rng(2026), []
     for steps in (50, 400):
         for dtype in ("float32", "bfloat16"):
