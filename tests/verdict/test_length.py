@@ -3,6 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from rcclab_analysis.verdict.judgement import judge_cell
+from rcclab_analysis.verdict.length import LengthRule
 from support.simulation import CELL, World, drive, make_plan
 
 
@@ -67,3 +68,8 @@ def test_steps_printed_while_a_run_is_being_stopped_do_not_count():
     ]
     runs = tuple(replace(run, ranks=(rank,)) for run, rank in zip(results.runs, longer, strict=True))
     assert judge_cell(plan, replace(results, runs=runs))[0].comparison == judge_cell(plan, results)[0].comparison
+
+
+def test_a_steady_slow_arm_is_cut_against_a_jittery_baseline():
+    rule = LengthRule(10, 50, cut_after=8, reference=(9, 1, 0.2, 0.17, 0.12, 0.14, 0.10, 0.08))
+    assert rule.stop([9, 1, 0.4, 0.32, 0.33, 0.31, 0.32, 0.33], 20) == "cut"

@@ -55,7 +55,8 @@ class LengthRule:
             return False
         ratios = [own / other for own, other in both]
         huge = min(ratios) > HUGE_RATIO or (self.cuts_faster and max(ratios) < 1 / HUGE_RATIO)
-        return huge and max(ratios) <= HUGE_RATIO * min(ratios)
+        # A gap that is still closing is a warm-up. It has settled if the ratio, or the slower arm, is steady.
+        return huge and any(max(one) <= HUGE_RATIO * min(one) for one in (ratios, list(map(max, both))))
 
 
 def measured_steps(startup: float, step: float) -> int:
