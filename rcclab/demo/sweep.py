@@ -26,6 +26,7 @@ env: {{NCCL_DEBUG: INFO}}
 cells:
   - {{nodes: 1, note: control, pairs: 2}}
   - {{nodes: 2, note: gradient all-reduce, pairs: {{min: 3, max: 6}}}}
+explain: true
 watchdog: {{startup: 2m}}
 """
 
