@@ -1,10 +1,12 @@
 """Run a whole A/B test on this machine, with no Slurm, container or GPU.
 
 A small JAX training runs on CPU at 1 and 2 ranks. The arms are a stand-in for RCCL, compiled with fault injection OFF
-and ON, that sits in the path of JAX's collectives. It needs a C compiler and JAX (the `demo` extra).
+and ON, that sits in the path of JAX's collectives. One more run of each arm is profiled, to say why they differ.
+It needs a C compiler and JAX (the `demo` extra).
 
 example:
   rcclab demo --out results/demo
+  rcclab explain results/demo
   rcclab report results/demo --format html -o demo.html
 """
 

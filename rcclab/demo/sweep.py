@@ -25,7 +25,7 @@ workload:
 env: {{NCCL_DEBUG: INFO}}
 cells:
   - {{nodes: 1, note: control, pairs: 2}}
-  - {{nodes: 2, note: gradient all-reduce, pairs: {{min: 3, max: 6}}}}
+  - {{nodes: 2, note: gradient all-reduce, pairs: {{min: 3, max: 8}}}}
 explain: true
 watchdog: {{startup: 2m}}
 """

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_EVALUATION = re.compile(r"(?i)\b(?:eval[a-z]*|val|valid[a-z]*|test)[\W_]{1,3}(?:step|iter|batch)")
 _LONGEST_LINE = 4096
 
 
@@ -147,7 +148,8 @@ class StepLines:
         stream.write = watched
 
     def _read(self, line: str) -> None:
-        match = self._pattern.search(_COLOURS.sub("", line[-_LONGEST_LINE:]))
+        line = _COLOURS.sub("", line[-_LONGEST_LINE:])
+        match = None if _EVALUATION.search(line) else self._pattern.search(line)
         digits = re.sub(r"\D", "", match.group("step") or "") if match else ""
         if digits and int(digits) != self._last:
             last, self._last = self._last, int(digits)
@@ -156,7 +158,7 @@ class StepLines:
 
 def install(here: Path) -> None:
     settings = json.loads((here / "settings.json").read_bytes())
-    skip, steps, folder = settings["skip"], settings["steps"], here.parent / "traces"
+    skip, steps, folder = settings["skip"], settings["steps"], here.parents[1] / "traces"
     for_torch = Window(skip, steps, lambda: TorchTracer(folder, steps))
     for_jax = Window(skip, steps, lambda: JaxTracer(folder))
     sys.meta_path.insert(0, Optimizers(for_torch))

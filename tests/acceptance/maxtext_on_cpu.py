@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.acceptance import submit_and_wait
+from support.acceptance import rcclab, submit_and_wait
 from support.images import CHECKOUT
 
 VENV = CHECKOUT / ".venv-maxtext"
@@ -49,8 +49,11 @@ def test_fault_injection_slows_maxtext(cluster, standin, tmp_path):
         "env": {"JAX_PLATFORMS": "cpu", "NCCL_DEBUG": "INFO", **OFFLINE},
         "cells": [{"nodes": 2}],
         "pairs": {"min": 2, "max": 8},
+        "explain": True,
     }
     report = submit_and_wait(sweep, tmp_path)
 
     assert [(row["nodes"], row["verdict"]) for row in report["rows"]] == [(2, "slower")]
-    assert {run["status"] for run in report["runs"]} == {"ok"}
+    assert {run["status"] for run in report["runs"]} == {"ok", "profiled"}
+    print(rcclab("explain", tmp_path / "results").stdout)
+    assert [row["reason"] for row in report["rows"]] == ["communication"]

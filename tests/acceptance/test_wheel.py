@@ -58,6 +58,10 @@ def test_an_installed_wheel_runs_the_demo_and_a_git_url_installs_too(tmp_path):
     assert "slower" in demo.stdout
     control, reduced = report_of("results", **installed)["rows"]
     assert (control["nodes"], reduced["nodes"], reduced["verdict"]) == (1, 2, "slower")
+    assert "FI=ON is slower because of communication" in demo.stdout
+    explained = json.loads(rcclab("explain", "results", "--json", **installed).stdout)["rows"][-1]
+    assert (explained["cell"], explained["reason"]) == (reduced["cell"], "communication")
+    assert (explained["arms"][1]["collectives"][0]["bytes"], explained["arms"][1]["steps"]) == (128 * 128 * 4, 4)
 
     if (CHECKOUT / ".git").exists():
         subprocess.run([*install, "--force-reinstall", "--no-deps", f"git+{CHECKOUT.as_uri()}"], check=True, **outside)

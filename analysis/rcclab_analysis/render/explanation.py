@@ -2,12 +2,11 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict
 
-from rcclab_analysis.grid import Column, grid
+from rcclab_analysis.grid import Column, Table, grid
 from rcclab_analysis.report.explained import Explained
 from rcclab_analysis.traces.explanation import ArmTime, ExplainedRow, RankTime
 from rcclab_analysis.traces.reason import collective_changes, typical
@@ -24,15 +23,6 @@ _PARTS: dict[str, Callable[[RankTime], float | None]] = {
     "Transfer": lambda rank: rank.transfer_seconds,
     "Wait": lambda rank: rank.wait_seconds,
 }
-
-
-class TraceTable(NamedTuple):
-    title: str
-    columns: list[Column]
-
-    @property
-    def lines(self) -> list[tuple[str, ...]]:
-        return list(zip(*(column.cells for column in self.columns), strict=True))
 
 
 def as_json(explained: Explained) -> str:
@@ -67,7 +57,7 @@ def heading(row: ExplainedRow) -> str:
     return f"{row.cell}: {row.summary}" if row.reason else f"{row.cell}, {row.candidate}: {row.summary}"
 
 
-def tables(row: ExplainedRow) -> list[TraceTable]:
+def tables(row: ExplainedRow) -> list[Table]:
     """Return the arms side by side, then each rank, then the collectives."""
     if not row.arms:
         return []
@@ -80,7 +70,7 @@ def tables(row: ExplainedRow) -> list[TraceTable]:
     return found
 
 
-def _arms(arms: Sequence[ArmTime], unit: str) -> TraceTable:
+def _arms(arms: Sequence[ArmTime], unit: str) -> Table:
     columns = [
         Column("Arm", [*(arm.arm for arm in arms), "change"]),
         Column("Steps", [*(str(arm.steps or "") for arm in arms), ""], numeric=True),
@@ -89,14 +79,14 @@ def _arms(arms: Sequence[ArmTime], unit: str) -> TraceTable:
         before, after = (_typical(arm, part) for arm in arms)
         change = None if before is None or after is None else after - before
         columns.append(Column(name, [_ms(before), _ms(after), _ms(change, "+")], numeric=True))
-    return TraceTable(f"Split ({unit}, each the lower median over ranks)", columns)
+    return Table(f"Split ({unit}, each the lower median over ranks)", columns)
 
 
 def _typical(arm: ArmTime, part: Callable[[RankTime], float | None]) -> float | None:
     return None if None in map(part, arm.ranks) else typical(arm, lambda rank: part(rank) or 0)
 
 
-def _ranks(arms: Sequence[ArmTime], unit: str) -> TraceTable:
+def _ranks(arms: Sequence[ArmTime], unit: str) -> Table:
     shown = [(arm, rank) for arm in arms for rank in _telling_ranks(arm)]
     columns = [Column("Arm", [arm.arm for arm, _ in shown])] if len(arms) > 1 else []
     columns.append(Column("Rank", [str(rank.rank) for _, rank in shown], numeric=True))
@@ -104,9 +94,9 @@ def _ranks(arms: Sequence[ArmTime], unit: str) -> TraceTable:
         totals = [(arm, part(rank)) for arm, rank in shown]
         columns.append(Column(name, [_ms(total and arm.per_step(total)) for arm, total in totals], numeric=True))
     if any(arm.straggler is not None for arm in arms):
-        columns.append(Column("", ["straggler" if rank.rank == arm.straggler else "" for arm, rank in shown]))
+        columns.append(Column("Note", ["straggler" if rank.rank == arm.straggler else "" for arm, rank in shown]))
     some = len(shown) < sum(len(arm.ranks) for arm in arms)
-    return TraceTable(f"Ranks ({unit}{', those that wait least and most. The JSON has all' * some})", columns)
+    return Table(f"Ranks ({unit}{', those that wait least and most. The JSON has all' * some})", columns)
 
 
 def _telling_ranks(arm: ArmTime) -> list[RankTime]:
@@ -116,7 +106,7 @@ def _telling_ranks(arm: ArmTime) -> list[RankTime]:
     return sorted(ranks, key=lambda rank: rank.rank)
 
 
-def _collectives(arms: Sequence[ArmTime], unit: str) -> TraceTable:
+def _collectives(arms: Sequence[ArmTime], unit: str) -> Table:
     every = collective_changes(arms)
     shown = every[:_MOST_COLLECTIVES]
     calls = [" to ".join(dict.fromkeys(f"{count:,.6g}" for count in one.calls)) for one in shown]
@@ -131,7 +121,7 @@ def _collectives(arms: Sequence[ArmTime], unit: str) -> TraceTable:
     if len(arms) > 1:
         columns.append(Column("Change", [_ms(one.seconds[1] - one.seconds[0], "+") for one in shown], numeric=True))
     rest = f", the first {len(shown)} of {len(every):,}. The JSON has all" if len(every) > len(shown) else ""
-    return TraceTable(f"Collectives (calls and transfer in {unit}{rest})", columns)
+    return Table(f"Collectives (calls and transfer in {unit}{rest})", columns)
 
 
 def _ms(seconds: float | None, sign: str = "") -> str:

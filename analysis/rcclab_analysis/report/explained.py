@@ -13,7 +13,6 @@ from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.traces.explanation import ExplainedRow
 from rcclab_analysis.traces.reading import read_arm
 from rcclab_analysis.traces.reason import compare_arms, describe_arm
-from rcclab_analysis.traces.sweep import explain_rows
 
 if TYPE_CHECKING:
     from rcclab_analysis.report.build import Report, Reports
@@ -47,7 +46,7 @@ def explained_reports(results: "Reports") -> Explained:
     rows = [
         replace(row, cell=f"{name}/{row.cell}") if several else row
         for name, report in results.reports.items()
-        for row in explain_rows(report.recorded, report.rows)
+        for row in report.explanations
     ]
     reports = results.reports.values()
     return Explained(
@@ -70,15 +69,15 @@ def _explain_folder(path: Path) -> Explained:
 
 
 def _why_rows_are_missing(report: "Report") -> str | None:
-    plan, done = report.recorded.plan, {(row.cell, row.candidate) for row in explain_rows(report.recorded, report.rows)}
+    plan, done = report.recorded.plan, {(row.cell, row.candidate) for row in report.explanations}
     changed = [row for row in report.rows if row.verdict in ("slower", "faster")]
     cells = list(dict.fromkeys(row.cell for row in changed if (row.cell, row.candidate) not in done))
     if not (plan.explain or done):
-        only = [f"--only={cell}" for cell in cells if not any(word.startswith("--only") for word in plan.rerun)]
-        again = shlex.join([*(plan.rerun or ("rcclab", "submit", "sweep.yaml")), "--set=explain=true", *only])
+        folder, sweep = str(report.recorded.path or "DIR"), plan.rerun[2] if plan.rerun[2:] else "SWEEP"
         return (
-            f"{report.recorded.path or plan.name} has no profiled runs. With `explain: true` in the sweep file, "
-            f"each row that is slower or faster gets one for each arm. To get them, run: {again}"
+            f"{report.recorded.path or plan.name} has no profiled runs, since its sweep did not have `explain: true`. "
+            "To profile both arms of each row that is slower or faster, run: "
+            + shlex.join(["rcclab", "extend", folder, sweep, "--set", "explain=true"])
         )
     if cells:
         return (
