@@ -20,13 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import textwrap
 
-    from msgspec import json
+    from msgspec import json, structs
 
     from rcclab_analysis.diagnosis import diagnose
 
     found = diagnose(args.logs, step_pattern=args.step_pattern)
     if args.json:
-        print(json.format(json.encode(found)).decode())
+        keys = {key: value for key, value in structs.asdict(found).items() if key != "fatal"}
+        print(json.format(json.encode(keys)).decode())
         return 0
     fields = {
         "cause": [found.cause or "none found"],

@@ -249,6 +249,7 @@ def test_every_signature_matches_its_example(of, signature):
     found = of([signature.example], failed=True)
     assert (found.cause, found.evidence) == (signature.cause, (signature.example.strip(),))
     assert found.advice == (signature.advice or CAUSES[signature.cause].advice)
+    assert found.fatal == (signature.depth < Depth.HINT and not signature.lasting)
     assert (of([signature.example]).cause is None) == (signature.depth == Depth.HINT)
 
 

@@ -28,6 +28,8 @@ class Diagnosis(Struct, frozen=True):
     log: str | None = None
     """The file that holds the evidence."""
     warnings: tuple[str, ...] = ()
+    fatal: bool = False
+    """The evidence shows by itself that a process failed. Otherwise a run may print it and go on."""
 
 
 class _Log(NamedTuple):
@@ -75,7 +77,9 @@ def diagnose(
         if not failed and steps.progress and not steps.planned and finding.depth > Depth.NODE:
             warnings.append("the log does not say how many steps were planned. If all were done, this came at shutdown")
         rank, advice = _rank(logs, log, finding), finding.advice or cause_named(finding.cause).advice
-        return Diagnosis(finding.cause, rank, tuple(finding.evidence), advice, transport, log.name, tuple(warnings))
+        fatal = finding.depth < Depth.HINT and not (finding.lasting or finding.warning)
+        evidence = tuple(finding.evidence)
+        return Diagnosis(finding.cause, rank, evidence, advice, transport, log.name, tuple(warnings), fatal)
     cause = "unknown" if failed else None
     return Diagnosis(
         cause, None, (), cause and cause_named(cause).advice, transport, None, (*warnings, *_health_warnings(logs))
