@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,7 +22,14 @@ from rcclab_analysis.verdict.metrics import METRICS
 _ONE_RANK_PRINTS = ("megatron", "torchtitan")
 _TRAINING_WORDS = re.compile(r"(?i)step|iter|(?<!/)\bit\b|batch|update|epoch|loss")
 """A run that is stuck as it starts may also print a rising count and a time, of its retries or of shards."""
-_SLOW_SHUTDOWN = "If it evaluates or saves for that long without printing, raise watchdog.shutdown."
+
+
+class Survived(NamedTuple):
+    """A fatal line in a run that made its steps all the same."""
+
+    found: Diagnosis
+    when: Literal["after", "before a restart", "at some time"] | None
+    """`after` is after the last step line, and None means that there is no such line."""
 
 
 class Logs(NamedTuple):
@@ -31,8 +38,7 @@ class Logs(NamedTuple):
     reading: RunReading
     diagnose: Callable[[bool], Diagnosis]
     """It takes whether the run is known to have failed."""
-    survived: Callable[[], Diagnosis]
-    """A fatal line in a run that made its steps all the same."""
+    survived: Callable[[], Survived]
     last_lines: Callable[[int], tuple[str, ...]]
 
 
@@ -52,6 +58,8 @@ def failure(observations: RunObservations, reports: AgentReports, logs: Logs, *,
     if reports.ended_well:
         return _missing_output(observations, reports, logs, whole=whole) or _hidden_crash(reports, logs)
     fault = _by_ending(reports, logs)
+    if fault.status == "failed" and (fault.cause == "wrong-values" or logs.reading.wrong_values):
+        return replace(fault, status="invalid", cause="wrong-values", advice=None)  # rccl-tests exits with 1 for them.
     # Docker and Podman exit with code 125 when they cannot start a container, whatever their message.
     if fault.cause == "unknown" and observations.launch.runtime in ENGINES and 125 in reports.exit_codes.values():
         return replace(fault, cause="container-error", advice=None)
@@ -93,11 +101,12 @@ def late_fault(reports: AgentReports, logs: Logs) -> Fault | None:
         fault = Fault("ok", "unknown", detail, rank, logs.last_lines(rank))
     elif ending.kind in ("shutdown-hang", "lost"):
         detail = f"it made all its steps, then hung at shutdown: {ending.detail}"
-        fault = Fault("ok", ending.cause or "step-stall", detail, ending.rank, advice=_SLOW_SHUTDOWN)
-    found = logs.survived()
-    if not found.cause or (fault and cause_named(found.cause).fallout):
+        fault = Fault("ok", ending.cause or "step-stall", detail, ending.rank, advice=ending.advice)
+    found, when = logs.survived()
+    if not found.cause or (fault and cause_named(found.cause).fallout) or (when == "at some time" and not crashed):
         return fault
-    detail = fault.detail if fault else f"it made its steps, but {_log_name(found)} holds a fatal error"
+    where = "before a restart" if when == "before a restart" else "at its end"
+    detail = fault.detail if fault else f"it made its steps, but {log_name(found)} has a fatal error {where}"
     status: Status = "invalid" if found.cause == "wrong-values" else "ok"
     return _diagnosed(Fault(status, found.cause, detail, fault.rank if fault else None), found)
 
@@ -110,15 +119,20 @@ def _by_ending(reports: AgentReports, logs: Logs) -> Fault:
     if ending.kind not in ("crash", "stall", "endless") or not reports.started:
         return fault
     found = logs.diagnose(True)
-    if _is_more_specific(ending, found.cause):
+    if (found.fatal or ending.kind != "stall") and _is_more_specific(ending, found.cause):
         if found.rank not in (None, ending.rank):
             fault = replace(fault, detail=f"{reports.named([found.rank or 0])} failed first; {ending.detail}")
         return _diagnosed(fault, found)
     if ending.kind != "stall":
-        return replace(fault, evidence=logs.last_lines(ending.rank or 0))
+        return replace(
+            fault,
+            evidence=found.evidence
+            if found.cause == "unknown" and found.evidence
+            else logs.last_lines(ending.rank or 0),
+        )
     if cause_named(found.cause).hangs_on_exit and found.evidence:
         # A JAX rank that raises does not exit: it waits for its peers, which wait for it.
-        detail = f"{fault.detail}; {_log_name(found)} holds an error"
+        detail = f"{fault.detail}; {log_name(found)} holds an error"
         return replace(fault, detail=detail, evidence=(*found.evidence, *fault.evidence))
     if logs.reading.steps or logs.reading.transfers or fault.evidence:
         return fault
@@ -159,7 +173,7 @@ def _missing_output(observations: RunObservations, reports: AgentReports, logs: 
     else:
         return None
     found = logs.diagnose(True)  # A pipe or a wrapper may have hidden a crash's exit code.
-    return fault if cause_named(found.cause).fallout else _diagnosed(fault, found)
+    return _diagnosed(fault, found) if found.fatal and not cause_named(found.cause).fallout else fault
 
 
 def _too_few_steps(steps: int | None, reading: RunReading) -> str | None:
@@ -178,7 +192,7 @@ def _no_marker(ending: Ending, lacking: str) -> Fault:
         advice = "Check that the program prints the text that workload.success names, and read the end of its log."
         return Fault("failed", "too-few-steps", lacking, advice=advice)
     detail = f"it made all its steps, but {lacking}: {ending.detail}"
-    return Fault("failed", "step-stall", detail, ending.rank, advice=_SLOW_SHUTDOWN)
+    return Fault("failed", "step-stall", detail, ending.rank, advice=ending.advice)
 
 
 def _no_step_lines(logs: Logs, detail: str) -> Fault:
@@ -190,14 +204,16 @@ def _no_step_lines(logs: Logs, detail: str) -> Fault:
 def _hidden_crash(reports: AgentReports, logs: Logs) -> Fault | None:
     """A clean exit vouches for steps that were never printed, unless a fatal line shows that it was not clean."""
     counted = reports.steps is not None and any(rank.done >= reports.steps or rank.marked for rank in reports.ranks)
-    if counted or reports.ending.kind != "exited" or not logs.survived().cause:
+    if counted or reports.ending.kind != "exited":
         return None
-    found = logs.diagnose(True)
-    if not found.evidence:  # The fatal line came before a restart.
+    found, when = logs.survived()
+    # A program may catch an exception, print it and go on. Then it is no more than a late fault.
+    caught = found.cause == "python-exception" and found.evidence[-1] not in logs.last_lines(found.rank or 0)
+    if when != "after" or caught:
         return None
-    detail = f"its exit code was 0, but {_log_name(found)} ends in a fatal error, and its last step was not seen"
+    detail = f"its exit code was 0, but {log_name(found)} ends in a fatal error, and its last step was not seen"
     return _diagnosed(Fault("failed", "unknown", detail), found)
 
 
-def _log_name(found: Diagnosis) -> str:
+def log_name(found: Diagnosis) -> str:
     return PurePath(found.log or "its log").name

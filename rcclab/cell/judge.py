@@ -40,7 +40,7 @@ def judge(run: Run, observations: RunObservations, reports: AgentReports, logs: 
         ranks=_ranks(observations, reports, reading),
     )
     if run.status == "ok":
-        notes += _notes(observations, reports, reading)
+        notes += _notes(observations, reports, logs)
         run = replace(run, stopped_after=ending.stopped_after, cut=ending.cut)
     run = replace(run, notes=tuple(notes))
     if fault is None:
@@ -68,8 +68,11 @@ def _ranks(observations: RunObservations, reports: AgentReports, reading: RunRea
     )
 
 
-def _notes(observations: RunObservations, reports: AgentReports, reading: RunReading) -> list[str]:
-    notes, steps = [], reports.steps
+def _notes(observations: RunObservations, reports: AgentReports, logs: Logs) -> list[str]:
+    notes, steps, reading = [], reports.steps, logs.reading
+    found, when = logs.survived()
+    if when == "at some time":
+        notes.append(f"{faults.log_name(found)} holds an error, which the run may have got past: {found.evidence[-1]}")
     if reports.ending.kind == "overshoot":
         notes.append(f"it went on past its {steps} steps and was ended. Make the program stop, or raise workload.steps")
     made = max((rank.done + rank.progress.unprinted for rank in reports.ranks if rank.progress), default=0)

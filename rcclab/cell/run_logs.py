@@ -7,18 +7,19 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from rcclab.cell.faults import Logs
+from rcclab.cell.faults import Logs, Survived
 from rcclab.cell.supervisor import AgentReports
 from rcclab.protocol import Assignment
 from rcclab.rank.evidence import log_tail
 from rcclab_analysis.diagnosis import Diagnosis, diagnose
 from rcclab_analysis.logs.lines import excerpt
-from rcclab_analysis.logs.reading import read_run
+from rcclab_analysis.logs.reading import RunReading, read_run
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.wording import printable
 
 LATE_FILE_SECONDS = 90.0
 """NFS remembers for up to a minute, by default, that a file was missing or short."""
+_NEVER_CAUGHT = ("gpu-fault", "wrong-values", "unknown")
 
 
 def late_logs(files: RunFolder, sizes: Mapping[int, int], wait: Callable[[float], bool]) -> list[int]:
@@ -38,14 +39,25 @@ def read_logs(files: RunFolder, assignment: Assignment, reports: AgentReports) -
     pattern = assignment.step_pattern
     diagnosis = cache(lambda failed: diagnose(paths, failed=failed, step_pattern=pattern))
 
-    def survived() -> Diagnosis:
-        found = diagnosis(True)
-        return found if found.evidence and found.cause != "no-gpu" and not reports.stopped_by_us else Diagnosis()
-
     reading = read_run(
         paths, step_pattern=pattern, markers=assignment.success_markers, one_run=True, planned=reports.steps
     )
-    return Logs(reading, diagnosis, survived, partial(_last_lines, files))
+    return Logs(
+        reading, diagnosis, cache(partial(_survived, paths, pattern, reading, reports)), partial(_last_lines, files)
+    )
+
+
+def _survived(paths: list[Path], pattern: str | None, reading: RunReading, reports: AgentReports) -> Survived:
+    """Only steps show what a run got past, so in a log without any, an error that can be caught proves nothing."""
+    stepped = [path for path, read in zip(paths, reading.ranks, strict=True) if read.steps or read.transfers]
+    silent = [path for path in paths if path not in stepped]
+    if not reports.stopped_by_us and stepped and (found := diagnose(stepped, failed=True, step_pattern=pattern)).fatal:
+        return Survived(found, "after")
+    if reading.restarts and (found := diagnose(stepped, step_pattern=pattern, earlier_attempts=True)).fatal:
+        return Survived(found, "before a restart")
+    if not reports.stopped_by_us and silent and (found := diagnose(silent, failed=True, step_pattern=pattern)).fatal:
+        return Survived(found, "after" if found.cause in _NEVER_CAUGHT else "at some time")
+    return Survived(Diagnosis(), None)
 
 
 def _size(log: Path) -> int:

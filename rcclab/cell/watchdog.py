@@ -24,6 +24,7 @@ _STEPS_TO_LEARN = 3
 _EARLY_EXIT_SECONDS = 5.0
 _MOST_RELAUNCHES = 10
 _SLOW_IMAGE = "Check that the node can reach the image, and has room for it. For a large one, raise watchdog.image."
+_SLOW_SHUTDOWN = "If it evaluates or saves for that long without printing, raise watchdog.shutdown."
 _ENDLESS = (
     "If a wrapper restarts the trainer, its log shows why it ends: fix that, or run the trainer without the wrapper. "
     "If these are epochs, make the program stop, and set workload.steps to the steps of all epochs together."
@@ -171,7 +172,7 @@ class Watchdog:
             return self.explain_stall(now)
         hung = self.ranks.where(rank.exit is None for rank in self.ranks)
         detail = f"{self.ranks.named(hung)} had not exited {duration(now - since)} after the last step"
-        return Ending("shutdown-hang", detail=detail, rank=hung[0])
+        return Ending("shutdown-hang", detail=detail, rank=hung[0], advice=_SLOW_SHUTDOWN)
 
     def _progress(self, rank: RankState, event: protocol.Progress, now: float) -> None:
         new_steps = event.done - rank.done
