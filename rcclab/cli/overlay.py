@@ -71,17 +71,29 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _fetch(args: argparse.Namespace) -> None:
-    """Put a sweep's sources and base images in the shared cache.
+    """Put what a sweep's builds would download in the shared cache, and name what is left.
 
     example: rcclab overlay fetch sweep.yaml
     """
-    from rcclab.overlay import arms
+    from rcclab.overlay.fetching import fetch
 
     launch, recipes = _recipes(args)
+    gaps = [
+        f"{arm.name} has no overlay, so each node pulls {arm.image} unless it has it. `library: stock` caches it"
+        for arm in launch.arms
+        if not arm.recipe and arm.image and not arm.image.startswith("/")
+    ]
     for arm, recipe in recipes.items():
         say(f"fetching for {arm}")
-        for path in arms.fetch(recipe, _cache(args, launch), engine=_engine(args, launch), proxy=launch.build.proxy):
+        fetched = fetch(recipe, _cache(args, launch), engine=_engine(args, launch), proxy=launch.build.proxy)
+        for path in fetched.paths:
             print(f"{arm}\t{path}", flush=True)
+        gaps += fetched.gaps
+    for gap in dict.fromkeys(gaps):
+        say(f"not fetched: {gap}")
+    if recipes:
+        rest = "Nothing else that rcclab knows of" if gaps else "Nothing that rcclab knows of"
+        say(f"{rest} needs the network. Data and tokenizers that the workload downloads are not fetched.")
 
 
 def _build(args: argparse.Namespace) -> None:
@@ -95,11 +107,13 @@ def _build(args: argparse.Namespace) -> None:
     launch, recipes = _recipes(args)
     cache, engine, proxy = _cache(args, launch), _engine(args, launch), launch.build.proxy
     pinned = {arm: arms.pin(recipe, cache, engine=engine, proxy=proxy) for arm, recipe in recipes.items()}
+    logs = {arm: Cache(cache).new_log(arm) for arm, recipe in pinned.items() if not arms.find(recipe, cache)}
+    for arm, log in logs.items():  # What can fail without compiling goes first, for all the arms.
+        say(f"building {arm}; its log is {log}")
+        step = arms.prepare if pinned[arm].commit else arms.build
+        step(pinned[arm], cache, engine=engine, proxy=proxy, log=log)
     for arm, recipe in pinned.items():
-        if not (build := arms.find(recipe, cache)):
-            log = Cache(cache).new_log(arm)
-            say(f"building {arm}; its log is {log}")
-            build = arms.build(recipe, cache, engine=engine, proxy=proxy, log=log)
+        build = arms.find(recipe, cache) or arms.build(recipe, cache, engine=engine, proxy=proxy, log=logs[arm])
         if notes := build.provenance.get("notes"):
             say(f"note: {notes}")
         print(f"{arm}\t{build.image or build.library}", flush=True)
@@ -128,6 +142,8 @@ def _swap(args: argparse.Namespace) -> None:
         swapped = swap.swap(args.library, tree, args.name, Path(scratch))
     for path in swapped.copies:
         print(f"swapped {path}")
+    for folder in swapped.table_folders:
+        print(f"swapped the tables in {folder}")
     for bridge in swapped.bridges:
         print(f"bridged {bridge}")
     for note in swapped.notes:
@@ -177,8 +193,11 @@ def _prune(args: argparse.Namespace) -> None:
 
 def _recipes(args: argparse.Namespace) -> "tuple[Launch, dict[str, Recipe]]":
     from rcclab import sweep
+    from rcclab.overlay.builds import source_warnings
 
     launch = sweep.load(args.sweep, overrides=args.set).launch
+    for warning in source_warnings(launch):
+        say(f"warning: {warning}")
     recipes = {arm.name: arm.recipe for arm in launch.arms if arm.recipe}
     if not recipes:
         say("no arm of this sweep has an overlay or a library, so there is nothing to do")

@@ -1,43 +1,67 @@
 """From an arm's recipe to its image or library: pin it, look for it in the cache, and build what is missing."""
 
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rcclab.host.lock import locked
 from rcclab.launch import Recipe
-from rcclab.overlay import assembly, bases, elf, images, libraries, markers, sources
+from rcclab.overlay import (
+    assembly,
+    bases,
+    elf,
+    images,
+    libraries,
+    markers,
+    publishing,
+    sources,
+    space,
+    stack,
+    swap,
+    tables,
+)
 from rcclab.overlay.blame import SourceError
-from rcclab.overlay.cache import ARCHIVE, RECORD, Cache, lock_file, mark_used
-from rcclab.overlay.engine import Engine, Image, Job
+from rcclab.overlay.cache import Cache, digest, lock_file
+from rcclab.overlay.engine import Engine, Image
+from rcclab.overlay.job import Job, build_folder
 from rcclab.overlay.libraries import copy_library
+from rcclab.overlay.publishing import Parent
+from rcclab.overlay.trees import container_tree
 from rcclab_analysis.errors import CheckError, InputError, RcclabError
-from rcclab_analysis.results.files import read_record
 from rcclab_analysis.results.records import Build
 
-__all__ = ["build", "copy_library", "fetch", "find", "pin"]
+__all__ = ["build", "copy_library", "find", "pin", "prepare"]
 
 _SWAP_VERSION = 1
 """Part of every image's key. Raise it when the swap starts to write something else."""
+_ARM_SHARE = 0.05
+"""What an arm's library, layer and build files may take, as a share of the base. A real base is some 50 GB."""
 
 
 def pin(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None) -> Recipe:
     """Return the recipe with a full hash for each branch and tag. It needs no engine, and no network after `fetch`."""
     if recipe.base_image:
         bases.follow(recipe.base_image, _cache(cache), Engine(engine))
-    return _pinned(recipe, cache, proxy)
+    return pin_refs(recipe, cache, proxy)
 
 
-def fetch(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None) -> list[Path]:
-    """Put in the cache everything that a build takes from the network, and return the paths."""
-    recipe = _pinned(recipe, cache, proxy)
-    fetched = list(assembly.stack_sources(recipe, _cache(cache), proxy).values())
-    if recipe.commit:
-        fetched.append(sources.checkout(recipe.repo, recipe.commit, cache, proxy=proxy, submodules=True))
-    if recipe.base_image:
-        fetched.append(bases.fetch(recipe.base_image, _cache(cache), Engine(engine)))
-    return fetched
+def pin_refs(recipe: Recipe, cache: Path, proxy: str | None) -> Recipe:
+    def full_hash(repo: str, ref: str | None) -> str | None:
+        return ref and sources.resolve(repo, ref, _cache(cache).path, proxy=proxy)
+
+    _check(recipe)
+    rdma_tag = recipe.rdma_core and re.sub(r"^(?=\d+\.\d+$)", "v", recipe.rdma_core)
+    return replace(
+        recipe,
+        commit=full_hash(recipe.repo, recipe.commit),
+        rdma_core=full_hash(recipe.rdma_core_repo, rdma_tag),
+        primus=full_hash(recipe.primus_repo, recipe.primus),
+    )
 
 
 def find(recipe: Recipe, cache: Path) -> Build | None:
@@ -45,27 +69,45 @@ def find(recipe: Recipe, cache: Path) -> Build | None:
     _check(recipe)
     if recipe.base_image:
         base = bases.known(recipe.base_image, _cache(cache))
-        return _find_image(_key(recipe, base), _cache(cache)) if base else None
+        keys = _possible_keys(recipe, base, _cache(cache)) if base else []
+        return next(filter(None, (publishing.find(key, _cache(cache)) for key in keys)), None)
     if recipe.commit:
         return libraries.find_compiled(recipe, None, _cache(cache))
     return libraries.describe(Path(recipe.library)) if recipe.library else Build(key="stock")
 
 
+def prepare(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None, log: Path) -> None:
+    """Do all of a build that comes before the compile, and raise what can be known to fail without compiling."""
+    with _logged(log, proxy) as job:
+        recipe = pin_refs(recipe, cache, proxy)
+        if not find(recipe, cache):
+            _prepare(recipe, _cache(cache), Engine(engine), job)
+
+
 def build(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None, log: Path) -> Build:
     """Return the recipe's image, or its library if it has no base, building it unless the cache has it."""
-    job = Job(log, proxy)
-    try:
-        recipe = _pinned(recipe, cache, proxy)
+    with _logged(log, proxy) as job:
+        recipe = pin_refs(recipe, cache, proxy)
         if found := find(recipe, cache):
             job.say(f"{found.image or found.library} is built already")
             return found
-        if not recipe.base_image:
-            return libraries.compiled(recipe, None, _cache(cache), Engine(engine), job)
-        base = bases.present(recipe.base_image, _cache(cache), Engine(engine))
-        with Engine(engine).tagged(base.id):
-            return _image(recipe, base, _cache(cache), Engine(engine), job)
+        return _build(recipe, _cache(cache), Engine(engine), job)
+
+
+def require_room(base: Image, arms: int, cache: Cache, engine: Engine) -> None:
+    """Raise NoSpaceError unless this machine can build that many arms on the base."""
+    one = int(base.size * _ARM_SHARE)
+    bases.require_room(base, arms * one, cache, engine)
+    space.require(Path(tempfile.gettempdir()), one, "the build", "Set TMPDIR to a larger disk in `build.setup`.")
+
+
+@contextmanager
+def _logged(log: Path, proxy: str | None) -> Iterator[Job]:
+    job = Job(log, proxy)
+    try:
+        yield job
     except (RcclabError, OSError) as error:
-        job.say(str(error))
+        job.say(f"failed: {error}")
         raise (SourceError if isinstance(error, SourceError) else CheckError)(str(error)) from None
 
 
@@ -86,61 +128,65 @@ def _check(recipe: Recipe) -> None:
         markers.check_markers(elf.read(Path(recipe.library)).markers, recipe.cmake)
 
 
-def _pinned(recipe: Recipe, cache: Path, proxy: str | None) -> Recipe:
-    def full_hash(repo: str, ref: str | None) -> str | None:
-        return ref and sources.resolve(repo, ref, _cache(cache).path, proxy=proxy)
-
-    _check(recipe)
-    rdma_tag = recipe.rdma_core and re.sub(r"^(?=\d+\.\d+$)", "v", recipe.rdma_core)
-    return replace(
-        recipe,
-        commit=full_hash(recipe.repo, recipe.commit),
-        rdma_core=full_hash(recipe.rdma_core_repo, rdma_tag),
-        primus=full_hash(recipe.primus_repo, recipe.primus),
-    )
-
-
-def _key(recipe: Recipe, base: Image) -> str:
+def _key(recipe: Recipe, base: Image, *, with_tables: bool = False) -> str:
+    """Inputs that few arms have are added only for those, so that other arms keep their keys and their history."""
     library = None
     if recipe.commit:
         library = libraries.compiled_key(recipe, base)
     elif recipe.library:
         library = libraries.describe(Path(recipe.library)).key
     inputs = (_SWAP_VERSION, base.id, recipe.rdma_core, recipe.primus, recipe.library_name, library)
-    return libraries.digest(*inputs, recipes=assembly.STACK_FILES + assembly.ARM_FILES)
+    files = [*stack.STACK_FILES, *assembly.ARM_FILES]
+    files += [stack.STEP_FILE, stack.HOOKS_FILE] if recipe.primus_hooks else []
+    return digest(*inputs, *recipe.primus_hooks, *["tables"] * with_tables, recipes=tuple(files))
 
 
-def _find_image(key: str, cache: Cache) -> Build | None:
-    entry = cache.image(key)
-    found = read_record(entry / RECORD, Build)
-    if not (found and (entry / ARCHIVE).is_file()):
+def _possible_keys(recipe: Recipe, base: Image, cache: Cache) -> list[str]:
+    """Only a compiled library shows whether its tables are swapped, and the cache may hold the image without it."""
+    if not recipe.commit:
+        return [_key(recipe, base)]
+    if library := libraries.find_compiled(recipe, base, cache):
+        return [_key(recipe, base, with_tables=tables.matter_to(Path(library.library or "")))]
+    return [_key(recipe, base, with_tables=True), _key(recipe, base)]
+
+
+def _prepare(recipe: Recipe, cache: Cache, engine: Engine, job: Job) -> tuple[Image, Parent] | None:
+    """Return the base and the image that the arm is built on, if it has a base."""
+    if recipe.commit and not recipe.base_image:
+        sources.checkout(recipe.repo, recipe.commit, cache.path, proxy=job.proxy, submodules=True)
+    if not recipe.base_image:
         return None
-    mark_used(entry)
-    return replace(found, archive=str(entry / ARCHIVE))
-
-
-def _image(recipe: Recipe, base: Image, cache: Cache, engine: Engine, job: Job) -> Build:
-    key = _key(recipe, base)
-    with locked(lock_file(cache.image(key))):
-        if not cache.image(key).exists():
-            _assemble(recipe, key, base, cache, engine, job)
-    if found := _find_image(key, cache):
-        return found
-    raise CheckError(f"{cache.image(key)} is incomplete. Finish copying it, or delete it.")
-
-
-def _assemble(recipe: Recipe, key: str, base: Image, cache: Cache, engine: Engine, job: Job) -> None:
-    if not (recipe.commit or recipe.library):
-        with assembly.stack(recipe, base, cache, engine, job) as parent:
-            assembly.assemble(recipe, key, base, parent, None, cache, engine, job)
-        return
-    parent = base.id
-    if recipe.rdma_core or recipe.primus:
+    base = bases.present(recipe.base_image, cache, engine)
+    require_room(base, 1, cache, engine)
+    if (recipe.commit or recipe.library) and stack.is_needed(recipe):
         # apt and pip give other versions on another day, so they run once and every arm is built on the stock one.
-        stock = _image(replace(recipe, commit=None, library=None), base, cache, engine, job)
-        parent = images.ensure_loaded(stock, engine.program)
-    if recipe.library:
-        library = libraries.describe(Path(recipe.library))
+        plain = replace(recipe, commit=None, library=None)
+        stock = find(plain, cache.path) or _build(plain, cache, engine, job)
+        parent = Parent(images.ensure_loaded(stock, engine.program), Path(stock.archive or ""))
     else:
-        library = libraries.compiled(recipe, base, cache, engine, job)
-    assembly.assemble(recipe, key, base, parent, library, cache, engine, job)
+        parent = Parent(base.id, bases.stored(base, cache, engine))
+    if recipe.commit and not libraries.find_compiled(recipe, base, cache):
+        with build_folder() as scratch, container_tree(recipe.base_image, engine, parent.id, scratch) as tree:
+            swap.check_ready(tree, recipe.library_name)
+        if not shutil.which("tar"):
+            raise CheckError("tar is not installed, and a build needs it to unpack the library. Install it.")
+        sources.checkout(recipe.repo, recipe.commit, cache.path, proxy=job.proxy, submodules=True)
+    return base, parent
+
+
+def _build(recipe: Recipe, cache: Cache, engine: Engine, job: Job) -> Build:
+    if not (prepared := _prepare(recipe, cache, engine, job)):
+        return libraries.compiled(recipe, None, cache, engine, job)
+    base, parent = prepared
+    # A base that was loaded from the cache has no name, so building the stock arm may have removed it.
+    with engine.tagged(bases.present(recipe.base_image or "", cache, engine).id):
+        library = libraries.describe(Path(recipe.library)) if recipe.library else None
+        if recipe.commit:
+            library = libraries.compiled(recipe, base, cache, engine, job)
+        key = _possible_keys(recipe, base, cache)[0]
+        with locked(lock_file(cache.image(key))):
+            if not cache.image(key).exists():
+                assembly.assemble(recipe, key, base, parent, library, cache, engine, job)
+    if found := publishing.find(key, cache):
+        return found
+    raise CheckError(f"{cache.image(key)} is incomplete, or its base is gone. Finish copying the cache, or delete it.")

@@ -1,11 +1,13 @@
 """Resolve a base image's name to an id. The cache stores the answer, so every node and arm gets the same image."""
 
 import logging
+import os
 from pathlib import Path
 
+from rcclab.host import logins
 from rcclab.host.lock import locked
-from rcclab.overlay import images
-from rcclab.overlay.cache import ARCHIVE, Cache, filling, lock_file
+from rcclab.overlay import images, space
+from rcclab.overlay.cache import ARCHIVE, Cache, filling, lock_file, mark_used
 from rcclab.overlay.engine import Engine, Image
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import read_record, write_record
@@ -62,16 +64,34 @@ def _pull(name: str, engine: Engine) -> Image:
         return image
     raise CheckError(
         f"the base image {name} is not in the cache, and could not be pulled: "
-        f"{done.stderr.strip()}\n"
+        f"{logins.hidden(done.stderr.strip())}\n"
         "Check its name, or run `rcclab overlay fetch SWEEP` on a machine that can reach it."
     )
 
 
-def _store(name: str, image: Image, cache: Cache, engine: Engine) -> Path:
+def stored(image: Image, cache: Cache, engine: Engine) -> Path:
+    """Return the archive of a base that the engine has, after saving it if the cache lacks it."""
     entry = cache.base(image.id)
     with locked(lock_file(entry)):
         if not (entry / ARCHIVE).is_file():
+            require_room(image, 0, cache, engine)
             with filling(entry) as folder, (folder / ARCHIVE).open("wb") as archive:
                 engine.run("save", image.id, stdout=archive)  # By id, so that loading it moves no tag on a node.
-        write_record(cache.base_tag(name), image)
+                os.fsync(archive.fileno())
+    mark_used(entry)
     return entry / ARCHIVE
+
+
+def require_room(image: Image, extra: int, cache: Cache, engine: Engine) -> None:
+    """Raise NoSpaceError unless the cache has room for this base and `extra` bytes, and the engine can save it."""
+    needed = extra + (0 if (cache.base(image.id) / ARCHIVE).is_file() else image.size)
+    fix = "Make room, as with `rcclab overlay prune`, or set the sweep's `cache` to a larger file system."
+    space.require(cache.path, needed, "storing the images", fix)
+    if engine.program == "docker":  # It writes a whole copy in its store before it sends any.
+        engine.require_room(image.size, "saving an image")
+
+
+def _store(name: str, image: Image, cache: Cache, engine: Engine) -> Path:
+    archive = stored(image, cache, engine)
+    write_record(cache.base_tag(name), image)
+    return archive

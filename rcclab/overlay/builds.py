@@ -1,11 +1,13 @@
 """Give each arm of a results folder its build: from a copy, from the cache, or by building it in a job."""
 
+import logging
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rcclab.launch import ArmLaunch, Launch, Recipe
 from rcclab.overlay.blame import SourceError
+from rcclab.overlay.sources import uncommitted_changes
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.results.build_failures import BuildFailure, write_build_failure
 from rcclab_analysis.results.files import read_record, write_record
@@ -15,7 +17,17 @@ from rcclab_analysis.results.records import Build
 
 def pin_arms(folder: Folder, launch: Launch) -> Launch:
     """Pin each arm, so that a branch or a file that changes later changes no run."""
+    for warning in source_warnings(launch):
+        logging.getLogger(__name__).warning(warning)
     return replace(launch, arms=tuple(_pinned(folder, launch, index, arm) for index, arm in enumerate(launch.arms)))
+
+
+def source_warnings(launch: Launch) -> list[str]:
+    """Return a warning for each local repository whose uncommitted changes the arms will lack."""
+    recipes = [arm.recipe for arm in launch.arms if arm.recipe]
+    used = [(one.repo, one.commit) for one in recipes] + [(one.primus_repo, one.primus) for one in recipes]
+    used += [(one.rdma_core_repo, one.rdma_core) for one in recipes]
+    return list(filter(None, map(uncommitted_changes, dict.fromkeys(repo for repo, ref in used if ref))))
 
 
 def unbuilt(folder: Folder, launch: Launch) -> dict[int, Recipe]:
@@ -57,18 +69,22 @@ def take_from_cache(folder: Folder, launch: Launch) -> None:
 
 def build_missing(folder: Folder, launch: Launch) -> bool:
     """Return whether every arm is built. It stops at the first failure, and records it."""
-    from rcclab.overlay.arms import build
+    from rcclab.overlay.arms import build, prepare
 
-    for index, recipe in unbuilt(folder, launch).items():
+    # What can fail without compiling goes first, for all the arms.
+    recipes = unbuilt(folder, launch).items()
+    steps = [(prepare if recipe.commit else build, index, recipe) for index, recipe in recipes]
+    for step, index, recipe in [*steps, *((build, index, recipe) for index, recipe in recipes if recipe.commit)]:
         log = folder.build_log(index)
         try:
             log.parent.mkdir(exist_ok=True)
-            made = build(recipe, Path(launch.site.cache), engine=launch.engine, proxy=launch.build.proxy, log=log)
+            made = step(recipe, Path(launch.site.cache), engine=launch.engine, proxy=launch.build.proxy, log=log)
         except (RcclabError, OSError) as error:
             message = str(error).encode(errors="replace").decode()  # JSON cannot hold a file name that is not UTF-8.
             write_build_failure(folder, BuildFailure(index, message, isinstance(error, SourceError)))
             return False
-        write_record(folder.build(index), made)
+        if made:
+            write_record(folder.build(index), made)
     return True
 
 

@@ -7,6 +7,7 @@ the cache's own path, so a cache can be filled on one machine and copied to anot
 
 import errno
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rcclab.host.shipped import shipped
 from rcclab_analysis.results.files import write_whole
 
 RECORD = "build.json"
@@ -83,6 +85,12 @@ class Cache:
         """Stop `prune` from removing what a results folder's sweep needs, until that sweep has ended."""
         folder = results.resolve()
         write_whole(self.claims / _named(str(folder)), os.fsencode(folder))
+
+
+def digest(*inputs: object, recipes: tuple[str, ...] = ()) -> str:
+    """Return the key of some inputs, and of the files of overlays/ that act on them."""
+    files = [hashlib.sha256((shipped("overlays") / name).read_bytes()).hexdigest() for name in recipes]
+    return hashlib.sha256(json.dumps([inputs, files], sort_keys=True).encode()).hexdigest()
 
 
 def lock_file(entry: Path) -> Path:

@@ -14,16 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from rcclab.host import commands
+from rcclab.host import commands, logins
 from rcclab.overlay import space
-from rcclab.overlay.blame import SourceError, source_is_at_fault
+from rcclab.overlay.job import PROXY_VARIABLES, Job
 from rcclab_analysis.errors import CheckError
 
 _TEMPORARY = "localhost/rcclab-building"
 _LONGEST_BUILD_SECONDS = 7 * 86400
-_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-PROXY_VARIABLES = (*_PROXIES, "no_proxy", "NO_PROXY")
-"""Passed on by name, since their values may hold a password."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,8 @@ class Engine:
         """Run one command and return its output, or raise CheckError with the engine's own words."""
         done = self.attempt(*words, stdin=stdin, stdout=stdout)
         if done.returncode:
-            raise CheckError(f"`{self.program} {words[0]}` failed: {commands.complaint(done)[-1000:]}")
+            complaint = logins.hidden(commands.complaint(done))[-1000:]
+            raise CheckError(f"`{self.program} {words[0]}` failed: {complaint}")
         return done.stdout or ""
 
     def attempt(
@@ -113,7 +111,7 @@ class Engine:
         found = self.attempt("container", "inspect", "--format", "{{.Image}}", *containers).stdout
         return {_prefixed(image) for image in found.split()}
 
-    def build(self, dockerfile: Path, context: Path, arguments: Mapping[str, str], job: "Job") -> str:
+    def build(self, dockerfile: Path, context: Path, arguments: Mapping[str, str], job: Job) -> str:
         """Build a Dockerfile, and return the id of the image."""
         shutil.copy(dockerfile, context / "Dockerfile")
         id_file = context.with_name(f"{context.name}.id")
@@ -138,37 +136,6 @@ class Engine:
         for name, given in re.findall(rf"^({_TEMPORARY}:(\d+)-\w+)$", names, re.MULTILINE):
             if time.time() - int(given) > _LONGEST_BUILD_SECONDS:
                 self.attempt("rmi", name)
-
-
-@dataclass(frozen=True)
-class Job:
-    """Where a build's commands write, and how they reach the network."""
-
-    log: Path
-    proxy: str | None
-
-    def say(self, line: str) -> None:
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        with self.log.open("a", errors="replace") as log:
-            print(f"rcclab: {line}", file=log)
-
-    def run(self, argv: list[str], *, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> None:
-        self.say(" ".join(argv))
-        with self.log.open("ab") as log:
-            done = subprocess.run(
-                argv, stdin=stdin or subprocess.DEVNULL, stdout=stdout or log, stderr=log, env=with_proxy(self.proxy)
-            )
-        if done.returncode:
-            with self.log.open("rb") as log:
-                log.seek(max(0, self.log.stat().st_size - 4000))
-                tail = "\n".join(log.read().decode(errors="replace").splitlines()[-20:])
-            kind = SourceError if source_is_at_fault(done.returncode, tail) else CheckError
-            raise kind(f"the build failed with exit code {done.returncode}. The end of {self.log}:\n{tail}")
-
-
-def with_proxy(proxy: str | None) -> dict[str, str]:
-    """Return this process's environment, with `proxy` instead of its own proxy."""
-    return {**os.environ, **(dict.fromkeys(_PROXIES, proxy) if proxy else {})}
 
 
 def _prefixed(image_id: str) -> str:

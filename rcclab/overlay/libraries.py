@@ -1,50 +1,33 @@
 """An arm's library as a file: copied from the user's, or compiled once and kept in the cache."""
 
-import hashlib
-import json
 import os
 import platform
 import shutil
-import tarfile
-import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rcclab.host.lock import locked
-from rcclab.host.shipped import shipped
 from rcclab.launch import Recipe
-from rcclab.overlay import elf, markers, sources
+from rcclab.overlay import compiling, elf, markers, sources, tables, toolchain
 from rcclab.overlay.blame import SourceError
-from rcclab.overlay.cache import RECORD, Cache, filling, lock_file, mark_used
-from rcclab.overlay.engine import PROXY_VARIABLES, Engine, Image, Job
+from rcclab.overlay.cache import RECORD, Cache, digest, filling, lock_file, mark_used
+from rcclab.overlay.engine import Engine, Image
+from rcclab.overlay.job import Job
 from rcclab.overlay.swap import kernel_files
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.records import Build
 
-_SCRIPT = "build-library.sh"
-# Sources go in and the install comes out as streams: a mount would fail on NFS with root_squash, and an image layer
-# would hold the whole build tree. The trap is there because a container's first process ignores signals otherwise.
-_IN_CONTAINER = (
-    "set -e; trap 'exit 143' TERM INT; mkdir /tmp/rcclab; tar -x --no-same-owner -C /tmp/rcclab; "
-    f"bash /tmp/rcclab/{_SCRIPT} --install-tools /opt/rccl >&2 & wait $!; tar -c -C /opt/rccl ."
-)
 _TOOLCHAIN_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_PREFIX_PATH", "ONLY_FUNCS")
 
 
-def digest(*inputs: object, recipes: tuple[str, ...] = ()) -> str:
-    """Return the key of some inputs, and of the files of overlays/ that act on them."""
-    files = [elf.sha256(shipped("overlays") / name) for name in recipes]
-    return hashlib.sha256(json.dumps([inputs, files], sort_keys=True).encode()).hexdigest()
-
-
 def describe(path: Path) -> Build:
-    """Return the record of a library file, whose key is its content and that of its kernels."""
+    """Return the record of a library file, whose key is its content and that of its kernels and tables."""
     facts = elf.read(path)
-    kernels = {relative: elf.sha256(file) for relative, file in kernel_files(path, facts).items()}
+    companions = {relative: elf.sha256(file) for relative, file in _companions(path, facts).items()}
     return Build(
-        key=digest(facts.sha256, kernels) if kernels else facts.sha256,
+        key=digest(facts.sha256, companions) if companions else facts.sha256,
         library=str(path),
         sha256s=(facts.sha256,),
         build_id=facts.build_id,
@@ -56,13 +39,13 @@ def describe(path: Path) -> Build:
 def copy_library(path: Path, into: Path) -> Build:
     """Copy a library to `into/<hash>/` under its soname, so that rebuilding the original cannot change a sweep."""
     facts, original = elf.read(path), describe(path)
-    kernels = kernel_files(path, facts)
-    depth = max((Path(relative).parts.count("..") for relative in kernels), default=0)
+    companions = _companions(path, facts)
+    depth = max((Path(relative).parts.count("..") for relative in companions), default=0)
     inner = Path(*["lib"] * depth, Path(facts.soname or path.name).name)
     entry = into.absolute() / original.key[:16]
     if not (entry / inner).is_file():
         with filling(entry) as folder:
-            for relative, file in {inner.name: path, **kernels}.items():
+            for relative, file in {inner.name: path, **companions}.items():
                 place = Path(os.path.normpath(folder / inner.parent / relative))
                 place.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, place)
@@ -74,7 +57,7 @@ def copy_library(path: Path, into: Path) -> Build:
 def compiled_key(recipe: Recipe, base: Image | None) -> str:
     """Return the cache key. It leaves out the repository's address, since a commit is the same wherever it is from."""
     options = (recipe.commit, markers.joined(recipe.cmake), sorted(recipe.gpu_targets), recipe.library_name)
-    return digest(base.id if base else _host_toolchain(), options, recipes=(_SCRIPT,))
+    return digest(base.id if base else _host_toolchain(), options, recipes=(compiling.SCRIPT,))
 
 
 def find_compiled(recipe: Recipe, base: Image | None, cache: Cache) -> Build | None:
@@ -94,13 +77,18 @@ def compiled(recipe: Recipe, base: Image | None, cache: Cache, engine: Engine, j
         if not find_compiled(recipe, base, cache):
             job.say(f"compiling {recipe.commit} of {sources.shown(recipe.repo)}")
             source = sources.checkout(recipe.repo, recipe.commit, cache.path, proxy=job.proxy, submodules=True)
+            image = toolchain.image_for(source, base, cache, engine) if base else None
             with filling(cache.library(key)) as folder:
-                _compile(recipe, source, folder, base, engine, job)
+                compiling.compile_into(folder, recipe, source, image, cache, engine, job)
                 build = _checked(recipe, folder)
                 write_record(folder / RECORD, replace(build, key=key))
     if build_found := find_compiled(recipe, base, cache):
         return build_found
     raise CheckError(f"{cache.library(key)} is incomplete. Finish copying it, or delete it.")
+
+
+def _companions(library: Path, facts: elf.Facts) -> dict[str, Path]:
+    return kernel_files(library, facts) | tables.files_of(library)
 
 
 def _host_toolchain() -> list[object]:
@@ -119,30 +107,6 @@ def _host_toolchain() -> list[object]:
     ]
 
 
-def _compile(recipe: Recipe, source: Path, prefix: Path, base: Image | None, engine: Engine, job: Job) -> None:
-    with tempfile.TemporaryDirectory(prefix="rcclab-build-") as scratch:
-        context = Path(scratch, "context")
-        context.mkdir()
-        shutil.copy(shipped("overlays") / _SCRIPT, context)
-        (context / "cmake-options").write_text("".join(f"{word}\n" for word in markers.joined(recipe.cmake)))
-        (context / "gpu-targets").write_text(";".join(sorted(recipe.gpu_targets)))
-        if base is None:
-            shutil.copytree(source, context / "source", symlinks=True)
-            job.run(["bash", str(context / _SCRIPT), str(prefix)])
-            return
-        with Path(scratch, "in.tar").open("w+b") as sent, Path(scratch, "out.tar").open("w+b") as received:
-            with tarfile.open(fileobj=sent, mode="w") as inputs:
-                inputs.add(context, ".")
-                inputs.add(source, "source")
-            sent.seek(0)
-            options = ["--rm", "--interactive", "--network=host", "--user=0", "--log-driver=none", "--entrypoint=bash"]
-            options += [f"--env={name}" for name in PROXY_VARIABLES]
-            job.run([engine.program, "run", *options, base.id, "-c", _IN_CONTAINER], stdin=sent, stdout=received)
-            received.seek(0)
-            with tarfile.open(fileobj=received) as installed:
-                installed.extractall(prefix, filter="data")
-
-
 def _checked(recipe: Recipe, prefix: Path) -> Build:
     """Return the record of what was installed under `prefix`, if it is what the recipe asked for."""
     markers.check_all_used((prefix / "build.log").read_text(errors="replace"), recipe.cmake)
@@ -152,6 +116,8 @@ def _checked(recipe: Recipe, prefix: Path) -> Build:
             f"the build installed no lib/{recipe.library_name}. Check the repository and the library's name."
         )
     library = found[0].resolve()
+    if not library.is_relative_to(prefix.resolve()):
+        raise SourceError(f"the build installed {found[0].name} as a link to {library}, outside its install folder.")
     facts = elf.read(library)
     markers.check_markers(facts.markers, recipe.cmake)
     built = {target.partition(":")[0] for target in facts.gpu_targets}

@@ -7,14 +7,15 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rcclab.host.lock import locked
 from rcclab.launch import SlurmOptions
-from rcclab.overlay.cache import PARTIAL, Cache, Made, lock_file, partial_name
+from rcclab.overlay.archives import lineage
+from rcclab.overlay.cache import ARCHIVE, PARTIAL, Cache, Made, lock_file, partial_name
 from rcclab.overlay.engine import Engine
 from rcclab.overlay.space import readable
 from rcclab_analysis.errors import CheckError, InputError, RcclabError
@@ -59,6 +60,17 @@ def surplus(items: Sequence[Item], limit: int) -> list[Item]:
     return dropped
 
 
+def with_parents_kept(items: Sequence[Item], parents: Mapping[str, Sequence[str]]) -> list[Item]:
+    """Keep an image for as long as any that shares its layers: it is as needed, and was used just after them."""
+    kept = {item.name: item for item in items}
+    for child in items:
+        for height, name in enumerate(parents.get(child.name, ()), 1):
+            if parent := kept.get(name):
+                used = max(parent.used, child.used + height / 1000)
+                kept[name] = replace(parent, used=used, needed=parent.needed or child.needed)
+    return list(kept.values())
+
+
 def prune_cache(cache: Cache, limit: int, *, dry_run: bool) -> Iterator[str]:
     """Prune the shared cache, and give a line for each removal and one for what is left."""
     needs = _needs(cache)
@@ -69,6 +81,7 @@ def prune_cache(cache: Cache, limit: int, *, dry_run: bool) -> Iterator[str]:
             held = any(file.is_relative_to(entry.resolve()) for file in files)
             used = 0.0 if PARTIAL in entry.name else entry.stat().st_mtime
             items.append(Item(str(entry), _size(entry), used, needed=held or needs.unbuilt or not free))
+    items = with_parents_kept(items, _parents(cache))
     dropped = surplus(items, limit)
     for item in dropped:
         if not dry_run:
@@ -114,6 +127,10 @@ def prune_nodes(
     }
     if missed := [node for node, job in jobs.items() if job.wait()]:
         raise CheckError(f"{', '.join(missed)} could not be pruned. If they are busy, try them again later.")
+
+
+def _parents(cache: Cache) -> dict[str, list[str]]:
+    return {str(entry): [str(one.parent) for one in lineage(entry / ARCHIVE)[1:]] for entry in cache.entries()}
 
 
 def _needs(cache: Cache) -> Needs:

@@ -1,22 +1,27 @@
 """Git repositories, mirrored in the cache so that a machine without internet can resolve and build them."""
 
 import logging
+import os
 import re
 import shutil
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rcclab.host import commands
+from rcclab.host import commands, logins
 from rcclab.host.lock import locked
 from rcclab.overlay.cache import Cache, filling, lock_file, mark_used
-from rcclab.overlay.engine import with_proxy
-from rcclab_analysis.errors import CheckError, InputError
+from rcclab.overlay.job import with_proxy
+from rcclab_analysis.errors import CheckError, InputError, RcclabError
+from rcclab_analysis.wording import some
 
 _PROBE_SECONDS = 30
 _HASH = re.compile(r"[0-9a-fA-F]{7,40}")
 _FULL_HASH = re.compile(r"[0-9a-f]{40}")
+_USER = re.compile(r"(?<=://)[^/\s]+@")
 _SETTINGS = ("gc.auto=0", "maintenance.auto=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=300")
-_LIBRARY_FOLDER = "projects/rccl"
+LIBRARY_FOLDER = "projects/rccl"
 
 
 class Resolved(NamedTuple):
@@ -27,7 +32,7 @@ class Resolved(NamedTuple):
 
 def resolve_ref(repo: str, ref: str, cache: Path, *, proxy: str | None = None) -> Resolved:
     """Return the full hash of a branch, tag or commit: as it is now, or offline as the cache last saw it."""
-    return Resolved(ref) if is_pinned(ref) else _mirrored(repo, ref, Cache(cache).mirror(repo), proxy)
+    return Resolved(ref) if is_pinned(ref) else _mirrored(repo, ref, _mirror(repo, cache), proxy)
 
 
 def resolve(repo: str, ref: str, cache: Path, *, proxy: str | None = None) -> str:
@@ -48,7 +53,7 @@ def is_pinned(ref: str) -> bool:
 def checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = None, submodules: bool = False) -> Path:
     """Return a read-only work tree in the cache. It keeps `.git`, which the banner's hash needs."""
     commit = resolve(repo, ref, cache, proxy=proxy)
-    entry, mirror = Cache(cache).checkout(commit, submodules=submodules), Cache(cache).mirror(repo)
+    entry, mirror = Cache(cache).checkout(commit, submodules=submodules), _mirror(repo, cache)
     if not entry.is_dir():
         _mirrored(repo, commit, mirror, proxy)
         with locked(lock_file(entry)):
@@ -63,10 +68,10 @@ def checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = None, subm
     return entry
 
 
-def cached_checkout(repo: str, ref: str, cache: Path) -> Path | None:
+def cached_checkout(repo: str, ref: str, cache: Path, *, submodules: bool = False) -> Path | None:
     """Return the tree that `checkout` made for the ref as the cache last saw it. It uses no network, and only reads."""
-    commit = ref if is_pinned(ref) else _lookup(Cache(cache).mirror(repo), ref)
-    entry = Cache(cache).checkout(commit, submodules=False) if commit else None
+    commit = ref if is_pinned(ref) else _lookup(_mirror(repo, cache), ref)
+    entry = Cache(cache).checkout(commit, submodules=submodules) if commit else None
     return entry if entry and entry.is_dir() else None
 
 
@@ -80,7 +85,7 @@ def primus_checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = Non
 
 def commits_between(repo: str, good: str, bad: str, cache: Path) -> list[str]:
     """Return the commits after `good` up to and including `bad`, oldest first, along first parents."""
-    mirror = Cache(cache).mirror(repo)
+    mirror = _mirror(repo, cache)
     first, last = (_warned(_mirrored(repo, ref, mirror, None)) for ref in (good, bad))
     if _git(mirror, "rev-list", "--max-count=1", f"{last}..{first}"):
         raise InputError(f"{good} is not an ancestor of {bad}. The good commit must come before the bad one.")
@@ -89,6 +94,8 @@ def commits_between(repo: str, good: str, bad: str, cache: Path) -> list[str]:
 
 def _mirrored(repo: str, ref: str, mirror: Path, proxy: str | None) -> Resolved:
     """Return the commit of `ref`, after fetching it into the mirror if need be."""
+    if "..." in ref:
+        return _merge_base(repo, ref, mirror, proxy)
     if not re.fullmatch(r"[^\s:*?\[\\-][^\s:*?\[\\]*", ref):
         raise InputError(f"{ref!r} cannot be a commit, branch or tag. Give one of those.")
     commit = _lookup(mirror, ref)
@@ -112,9 +119,54 @@ def _mirrored(repo: str, ref: str, mirror: Path, proxy: str | None) -> Resolved:
     )
 
 
+def _merge_base(repo: str, ref: str, mirror: Path, proxy: str | None) -> Resolved:
+    """Resolve `A...B` as `git checkout` does."""
+    first, _, second = ref.partition("...")
+    ends = [_mirrored(repo, end or "HEAD", mirror, proxy) for end in (first, second)]
+    try:
+        commit = _git(mirror, "merge-base", *(end.commit for end in ends))
+    except CheckError:
+        raise InputError(
+            f"{first} and {second} have no merge base in {shown(repo)}. If it is a shallow clone, deepen it."
+        ) from None
+    return Resolved(commit, ends[0].stale or ends[1].stale)
+
+
+def uncommitted_changes(repo: str) -> str | None:
+    """Return a warning if `repo` is a work tree on this machine whose tracked files have changed."""
+    folder = Path(repo.removeprefix("file://"))
+    with suppress(RcclabError, OSError):
+        status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+        if (folder / ".git").exists() and (lines := _git(folder, *status, timeout=_PROBE_SECONDS).splitlines()):
+            files = some([line.split(maxsplit=1)[1] for line in lines])
+            return f"{folder} has uncommitted changes, which are not in the build: {files}. Commit them to test them."
+    return None
+
+
 def shown(text: str) -> str:
     """Return text without the user and password of any URL in it."""
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+    return logins.hidden(_USER.sub("", text))
+
+
+def _mirror(repo: str, cache: Path) -> Path:
+    return Cache(cache).mirror(_without_login(repo))
+
+
+def _without_login(repo: str) -> str:
+    return _USER.sub("", repo, count=1) if repo.lower().startswith(("http://", "https://")) else repo
+
+
+def _login(repo: str) -> dict[str, str]:
+    """Return the variables that make git log in to the repository's host. Git stores an address, but not these."""
+    host = re.match(r"https?://[^/]+@[^/]+/", repo, re.IGNORECASE)
+    if not host:
+        return {}
+    number = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        "GIT_CONFIG_COUNT": str(number + 1),
+        f"GIT_CONFIG_KEY_{number}": f"url.{logins.reveal(host[0])}.insteadOf",
+        f"GIT_CONFIG_VALUE_{number}": _without_login(host[0]),
+    }
 
 
 def _lookup(mirror: Path, ref: str) -> str | None:
@@ -126,10 +178,12 @@ def _lookup(mirror: Path, ref: str) -> str | None:
 
 def _update(repo: str, ref: str, mirror: Path, proxy: str | None) -> None:
     # A firewall that drops packets would hold a fetch for many minutes, and a fetch can have no time limit.
-    listing = _git(None, "ls-remote", "--symref", "--", repo, "HEAD", ref, proxy=proxy, timeout=_PROBE_SECONDS)
+    remote, address = partial(_git, login=_login(repo), proxy=proxy), logins.reveal(_without_login(repo))
+    listing = remote(None, "ls-remote", "--symref", "--", address, "HEAD", ref, timeout=_PROBE_SECONDS)
     wanted = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-    if ref.startswith("refs/") and f"\t{ref}" in listing:
-        wanted.append(f"+{ref}:{ref}")
+    whole = f"refs/{ref.removeprefix('refs/')}"  # Neither branch nor tag, as `pull/7/head` is.
+    if not whole.startswith(("refs/heads/", "refs/tags/")) and f"\t{whole}\n" in f"{listing}\n":
+        wanted.append(f"+{whole}:{whole}")
     with locked(lock_file(mirror)):
         if not mirror.is_dir():
             if not Path(repo).exists():
@@ -137,25 +191,26 @@ def _update(repo: str, ref: str, mirror: Path, proxy: str | None) -> None:
             with filling(mirror) as folder:
                 _git(folder, "init", "--quiet", "--bare")
                 _git(folder, "config", "uploadpack.allowAnySHA1InWant", "true")
-        fetch = ("fetch", "--quiet", "--no-write-fetch-head", "--update-shallow", "--prune", "--", repo)
-        _git(mirror, *fetch, *wanted, proxy=proxy)
+        fetch = ("fetch", "--quiet", "--no-write-fetch-head", "--update-shallow", "--prune", "--", address)
+        remote(mirror, *fetch, *wanted)
         if head := re.search(r"^ref: (\S+)\tHEAD$", listing, re.MULTILINE):
             _git(mirror, "symbolic-ref", "HEAD", head[1])
         if is_pinned(ref) and not _lookup(mirror, ref):  # On no branch, as a pull request's commit is.
             try:
-                _git(mirror, *fetch, f"{ref}:refs/pinned/{ref}", proxy=proxy)
+                remote(mirror, *fetch, f"{ref}:refs/pinned/{ref}")
             except CheckError:
                 return
 
 
 def _add_submodules(folder: Path, repo: str, proxy: str | None) -> None:
     # Relative addresses start from the origin. Only a repository on this machine may name other local folders.
-    settings = ["-c", f"remote.origin.url={repo}"]
+    settings = ["-c", f"remote.origin.url={_without_login(repo)}"]
     if Path(repo.removeprefix("file://")).exists():
         settings += ["-c", "protocol.file.allow=always"]
-    within = _LIBRARY_FOLDER if (folder / _LIBRARY_FOLDER).is_dir() else "."
+    within = LIBRARY_FOLDER if (folder / LIBRARY_FOLDER).is_dir() else "."
     try:
-        _git(folder, *settings, "submodule", "--quiet", "update", "--init", "--recursive", "--", within, proxy=proxy)
+        update = ("submodule", "--quiet", "update", "--init", "--recursive", "--", within)
+        _git(folder, *settings, *update, login=_login(repo), proxy=proxy)
     except CheckError as error:
         raise CheckError(
             f"the submodules of {shown(repo)} are not in the cache, and could not be fetched: {error}\n"
@@ -163,15 +218,22 @@ def _add_submodules(folder: Path, repo: str, proxy: str | None) -> None:
         ) from None
 
 
-def _git(folder: Path | None, *words: str, proxy: str | None = None, timeout: float | None = None) -> str:
+def _git(
+    folder: Path | None,
+    *words: str,
+    login: dict[str, str] | None = None,
+    proxy: str | None = None,
+    timeout: float | None = None,
+) -> str:
     if not shutil.which("git"):
         raise InputError("git is not installed, and an overlay's sources need it. Install it, or load its module.")
     # A git hook or `git bisect run` exports these, and they would aim each command at the caller's repository.
     inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in with_proxy(proxy).items() if name not in inherited}
+    env |= {"GIT_TERMINAL_PROMPT": "0", **(login or {})}
     argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *words]
     try:
-        done = commands.attempt(argv, cwd=folder, env=env | {"GIT_TERMINAL_PROMPT": "0"}, timeout=timeout)
+        done = commands.attempt(argv, cwd=folder, env=env, timeout=timeout)
     except commands.CommandTimeoutError:
         raise CheckError(f"no answer in {timeout} s") from None
     if done.returncode:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct
 
 from rcclab.host import commands
-from rcclab.overlay import elf, kernels
+from rcclab.overlay import elf, kernels, tables
 from rcclab.overlay.blame import SourceError
 from rcclab.overlay.elf import Facts, NotALibraryError, SearchPath
 from rcclab.overlay.trees import Tree
@@ -28,18 +28,21 @@ class Swapped(Struct, frozen=True, kw_only=True):
     """The sha256 of each replaced file, by path."""
     bridges: tuple[str, ...]
     notes: tuple[str, ...]
+    table_folders: tuple[str, ...] = ()
+    """The folders that now hold the new library's tuning tables, and no others."""
 
 
-def swap(library: Path, tree: Tree, name: str, scratch: Path) -> Swapped:
-    """Swap `library` for each `name*` in the tree. After an error the caller must drop or undo the tree's changes."""
+def swap(library: Path, tree: Tree, name: str, scratch: Path, *, whole_install: bool = False) -> Swapped:
+    """Swap `library` for each `name*` in the tree. After an error the caller must drop or undo the tree's changes.
+
+    `whole_install` says that all the files of the library's build lie beside it.
+    """
     candidate, itself = elf.read(library), PurePosixPath(library.resolve())
-    listing = tree.find(f"{glob.escape(name)}*", f"{_AMD_SMI}*", f"{_HIP}*", "*.kpack")
+    listing = tree.find(f"{glob.escape(name)}*", f"{_AMD_SMI}*", f"{_HIP}*", "*.kpack", *tables.PATTERNS)
     targets, notes = copies(tree, name, listing)
     targets = {path: facts for path, facts in targets.items() if tree.real(path) != itself}
     if not targets:
-        raise CheckError(
-            f"{tree.name} holds no {name}* to replace; links do not count. Check the location, and the library's name."
-        )
+        raise _no_targets(tree, name)
     before = {path: unresolved(tree, path) for path in targets}
     if candidate.kpack:
         _check_runtime(tree, listing)
@@ -59,8 +62,43 @@ def swap(library: Path, tree: Tree, name: str, scratch: Path) -> Swapped:
             "\n".join([f"the swap was undone, since {tree.name} could no longer load these libraries:", *broken])
             + "\nBuild the library against the same base, or add what it needs to the base."
         )
-    notes += _differences(candidate, targets.values()) + _stray_links(tree, name, listing, itself)
-    return Swapped(copies=dict(sorted(hashes.items())), bridges=tuple(bridges), notes=tuple(notes))
+    changed = _swap_tables(library, tree, targets, listing, whole_install)
+    notes += _differences(candidate, targets.values()) + _stray_links(tree, name, listing, itself) + changed.notes
+    return Swapped(
+        copies=dict(sorted(hashes.items())),
+        bridges=tuple(bridges),
+        notes=tuple(notes),
+        table_folders=tuple(sorted(map(str, changed.folders))),
+    )
+
+
+def check_ready(tree: Tree, name: str) -> None:
+    """Raise CheckError if a swap in this tree would fail whatever the new library is."""
+    targets, _ = copies(tree, name)
+    if not targets:
+        raise _no_targets(tree, name)
+    for path in targets:
+        unresolved(tree, path)
+    _patchelf("--version")
+
+
+def _no_targets(tree: Tree, name: str) -> CheckError:
+    return CheckError(
+        f"{tree.name} holds no {name}* to replace; links do not count. Check the location, and the library's name."
+    )
+
+
+def _swap_tables(
+    library: Path, tree: Tree, targets: Iterable[PurePosixPath], listing: Listing, whole_install: bool
+) -> tables.Changes:
+    own = {PurePosixPath(file.resolve()) for file in tables.files_of(library).values()}  # It may lie in the tree.
+    present = [path for path in listing if path not in own or tree.content(path) != Path(path)]
+    changes = tables.changes(library, {path.parent for path in targets}, present, whole_install=whole_install)
+    for path in changes.removed:
+        tree.remove(path)
+    for path, file in changes.put.items():
+        tree.put(path, file)
+    return changes
 
 
 def copies(tree: Tree, name: str, listing: Listing | None = None) -> tuple[dict[PurePosixPath, Facts], list[str]]:

@@ -45,6 +45,8 @@ class Tree(Protocol):
 
     def link(self, path: PurePosixPath, target: str) -> None: ...
 
+    def remove(self, path: PurePosixPath) -> None: ...
+
 
 class FolderTree:
     """A folder on this machine. One that has a loader of its own is a root file system, and is judged from inside."""
@@ -82,7 +84,7 @@ class FolderTree:
 
     def put(self, path: PurePosixPath, source: Path) -> None:
         place = self._place(path)
-        new, old = (place.with_name(f".rcclab-{os.urandom(4).hex()}.{kind}") for kind in ("new", "old"))
+        new = place.with_name(f".rcclab-{os.urandom(4).hex()}.new")
         self._undo.callback(new.unlink, missing_ok=True)
         shutil.copyfile(source, new)
         if place.is_file():
@@ -91,9 +93,7 @@ class FolderTree:
                 os.chown(new, before.st_uid, before.st_gid)
             new.chmod(stat.S_IMODE(before.st_mode))
         if os.path.lexists(place):
-            self._undo.callback(lambda: os.path.lexists(old) and old.replace(place))
-            place.rename(old)
-            self.replaced.append(old)
+            self.remove(path)
         else:
             self._undo.callback(place.unlink, missing_ok=True)
         new.rename(place)
@@ -102,6 +102,13 @@ class FolderTree:
         place = self._place(path)
         place.symlink_to(target)
         self._undo.callback(place.unlink)
+
+    def remove(self, path: PurePosixPath) -> None:
+        place = self._place(path)
+        old = place.with_name(f".rcclab-{os.urandom(4).hex()}.old")
+        self._undo.callback(lambda: os.path.lexists(old) and old.replace(place))
+        place.rename(old)
+        self.replaced.append(old)
 
     def _place(self, path: PurePosixPath) -> Path:
         folder = Path(self.real(path.parent) if path.is_relative_to(self._root) else path.parent)
@@ -149,6 +156,8 @@ class ContainerTree:
     def __init__(self, name: str, engine: Engine, container: str, scratch: Path, layer: tarfile.TarFile | None):
         self.name = name
         self._engine, self._container, self._scratch, self._layer = engine, container, scratch, layer
+        self.written: list[PurePosixPath] = []
+        self.removed: list[PurePosixPath] = []
 
     def run(self, *argv: str, stdin: IO[bytes] | None = None) -> str:
         """Run a command inside. Its output holds file names, which need not be UTF-8."""
@@ -184,6 +193,7 @@ class ContainerTree:
             answer = self.run("sh", "-c", script, "sh", str(path), stdin=file)
             mode, uid, gid, folder = answer.removesuffix("\n").split(maxsplit=3)
             member = tarfile.TarInfo(f"{folder}/{path.name}".lstrip("/"))
+            self.written.append(PurePosixPath(folder, path.name))
             member.mode, member.uid, member.gid = int(mode, 8), int(uid), int(gid)
             member.size, member.mtime = source.stat().st_size, int(source.stat().st_mtime)
             file.seek(0)
@@ -196,6 +206,10 @@ class ContainerTree:
         member.type, member.linkname, member.mode = tarfile.SYMTYPE, target, 0o777
         if self._layer:
             self._layer.addfile(member)
+
+    def remove(self, path: PurePosixPath) -> None:
+        self.run("rm", "-f", str(path))
+        self.removed.append(path)
 
 
 @contextmanager

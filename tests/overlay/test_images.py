@@ -142,7 +142,10 @@ def test_a_cache_filled_elsewhere_serves_machines_that_have_neither_base_nor_eng
 
     loads = []
     real_run = Engine.run
-    monkeypatch.setattr(Engine, "run", lambda self, *words: loads.append(words[0]) or real_run(self, *words))
+    monkeypatch.setattr(Engine, "loads_thin_archives", lambda self: False)
+    monkeypatch.setattr(
+        Engine, "run", lambda self, *words, **pipes: loads.append(words[0]) or real_run(self, *words, **pipes)
+    )
     with ThreadPoolExecutor(4) as ranks:
         assert set(ranks.map(images.ensure_loaded, [found] * 4, ["docker"] * 4)) == {found.image_id}
     assert loads.count("load") == 1
@@ -151,7 +154,7 @@ def test_a_cache_filled_elsewhere_serves_machines_that_have_neither_base_nor_eng
         images.ensure_loaded(replace(found, image_id="sha256:" + "1" * 64), "docker")
     remove_built(cache)
     archive = Path(found.archive)
-    archive.write_bytes(archive.read_bytes()[:100_000])
+    archive.write_bytes(archive.read_bytes()[:10_000])
     with pytest.raises(CheckError, match="it is damaged"):
         images.ensure_loaded(found, "docker")
     archive.unlink()

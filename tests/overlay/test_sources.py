@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rcclab.launch import Recipe
 from rcclab.overlay import arms, elf, sources
+from rcclab.overlay.fetching import fetch
 from rcclab_analysis.errors import CheckError, InputError
 from support.libraries import compile_library, section
 from support.needs import need
@@ -48,7 +49,7 @@ def test_a_branch_is_pinned_to_where_it_stands_now(repository, recipe, cache):
 
 def test_offline_the_cache_answers_and_says_so(repository, recipe, cache, caplog, build):
     head = repository.head
-    arms.fetch(recipe, cache)
+    fetch(recipe, cache)
     shutil.rmtree(repository.path)
     assert build(recipe).commit == head
     assert "develop is taken as the cache last saw it" in caplog.text
@@ -78,7 +79,7 @@ def test_only_the_librarys_submodules_are_fetched(repository, recipe, cache, tmp
     for place in ("projects/rccl/ext", "projects/other/ext"):
         repository.git("-c", "protocol.file.allow=always", "submodule", "add", "../part", place)
     repository.commit("Add submodules")
-    [checkout] = arms.fetch(recipe, cache)
+    [checkout] = fetch(recipe, cache).paths
     assert (checkout / "projects/rccl/ext/standin.c").is_file()
     assert not (checkout / "projects/other/ext/standin.c").exists()
 
@@ -100,7 +101,7 @@ def test_commits_between(repository, cache):
 def test_primus_without_its_launcher_is_refused(repository, cache):
     recipe = Recipe(base_image="unused", primus="develop", primus_repo=str(repository.path))
     with pytest.raises(InputError, match="has no primus-cli"):
-        arms.fetch(recipe, cache)
+        fetch(recipe, cache)
 
 
 def test_on_and_off_are_two_builds_and_each_is_made_once(repository, recipe, cache, build, tmp_path):

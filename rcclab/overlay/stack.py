@@ -1,0 +1,89 @@
+"""The layers that arms share on top of the base: Primus, rdma-core, and what Primus's hooks would download."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from rcclab.host.shipped import shipped
+from rcclab.launch import Recipe
+from rcclab.overlay import sources
+from rcclab.overlay.cache import Cache
+from rcclab.overlay.engine import Engine, Image
+from rcclab.overlay.job import Job, build_folder
+from rcclab_analysis.errors import CheckError
+
+STACK_FILES = ("stack.Dockerfile", "install-stack.sh")
+STEP_FILE = "step.Dockerfile"
+HOOKS_FILE = "install-hooks.sh"
+MISSING_PACKAGES = "/opt/rcclab/missing-packages"
+"""Where HOOKS_FILE lists the packages that apt could not install."""
+
+
+def is_needed(recipe: Recipe) -> bool:
+    return bool(recipe.rdma_core or recipe.primus or recipe.primus_hooks)
+
+
+def checkouts(recipe: Recipe, cache: Cache, proxy: str | None) -> dict[str, Path]:
+    """Return the checkouts of rdma-core and Primus that the recipe asks for."""
+    found = {}
+    if recipe.rdma_core:
+        found["rdma-core"] = sources.checkout(recipe.rdma_core_repo, recipe.rdma_core, cache.path, proxy=proxy)
+    if recipe.primus:
+        found["primus"] = sources.primus_checkout(recipe.primus_repo, recipe.primus, cache.path, proxy=proxy)
+    return found
+
+
+@contextmanager
+def installed(recipe: Recipe, base: Image, cache: Cache, engine: Engine, job: Job) -> Iterator[str]:
+    """Give the id of the base with the recipe's stack."""
+    with ExitStack() as images:
+        image = base.id
+        if trees := checkouts(recipe, cache, job.proxy):
+            dockerfile, script = STACK_FILES
+            context = trees | {script: shipped("overlays") / script}
+            image = images.enter_context(_built(dockerfile, image, base.user, context, {}, engine, job))
+        if recipe.primus_hooks:
+            argv = ["bash", HOOKS_FILE, *["--own-rdma-core"] * bool(recipe.rdma_core), *recipe.primus_hooks]
+            context = {HOOKS_FILE: shipped("overlays") / HOOKS_FILE}
+            image = images.enter_context(after_command(shlex.join(argv), image, base.user, context, engine, job))
+        yield image
+
+
+@contextmanager
+def after_command(
+    command: str, parent: str, user: str, context: Mapping[str, Path], engine: Engine, job: Job
+) -> Iterator[str]:
+    """Give the id of the image that a shell command, run as root beside the files of `context`, makes of `parent`."""
+    with _built(STEP_FILE, parent, user, context, {"COMMAND": command}, engine, job) as image:
+        yield image
+
+
+@contextmanager
+def _built(
+    dockerfile: str,
+    parent: str,
+    user: str,
+    context: Mapping[str, Path],
+    arguments: dict[str, str],
+    engine: Engine,
+    job: Job,
+) -> Iterator[str]:
+    with build_folder() as scratch, engine.tagged(parent) as parent_name:
+        folder, label = scratch / "context", os.urandom(8).hex()
+        folder.mkdir()
+        for name, path in context.items():
+            if path.is_dir():
+                shutil.copytree(path, folder / name, symlinks=True)
+            else:
+                shutil.copy(path, folder / name)
+        arguments = {"PARENT": parent_name, "PARENT_USER": user or "root", "BUILD": label, **arguments}
+        try:
+            image = engine.build(shipped("overlays") / dockerfile, folder, arguments, job)
+        except CheckError:  # The steps that passed leave an image with no name, which holds all the sources.
+            engine.attempt("image", "prune", "--force", f"--filter=label=rcclab.build={label}")
+            raise
+    with engine.tagged(image):
+        yield image
