@@ -1,38 +1,52 @@
 """Everything that `rcclab doctor` checks, in order."""
 
 import tempfile
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
-from rcclab.doctor import login
+from msgspec.structs import replace
+
+from rcclab.doctor import login, overlays
+from rcclab.doctor.files import wanted_files
 from rcclab.doctor.job import check_nodes
 from rcclab.launch import Launch, Recipe
+from rcclab.overlay import bases
+from rcclab.overlay.cache import ARCHIVE, Cache
 from rcclab.preflight.findings import Finding, Request, Trial
 from rcclab.protocol import assignment_for
+from rcclab.scheduler import fit
 from rcclab.sweep import Sweep
-from rcclab_analysis.errors import RcclabError
+from rcclab.workloads import primus
 from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.records import Build
+from rcclab_analysis.wording import some
 
 
 def examine(
     sweep: Sweep | None, out: Path, timeout: float, say: Callable[[str], None]
 ) -> Generator[Finding, None, None]:
     """Yield findings as they come. The compute nodes are checked only if Slurm and the results folder work."""
+    arms = overlays.Arms({}, {}, [])
     if sweep:
         yield from login.check_sweep(sweep)
-    needed = [*login.check_slurm(sweep), login.check_results(out)]
+        arms = overlays.check_arms(sweep.launch)
+        yield from arms.findings
+    needed = [*login.check_slurm(sweep, list(arms.unbuilt.values())), login.check_results(out)]
     yield from needed
-    if sweep and any(finding.level == "failed" for finding in needed):
+    if sweep and any(finding.level == "failed" and finding.check != "memory" for finding in needed):
         yield Finding("nodes", "warning", "the compute nodes were not checked", "Fix what failed, and run this again.")
     elif sweep:
-        yield from _nodes(sweep, out, timeout, say)
+        yield from _nodes(sweep, arms, out, timeout, say)
 
 
-def _nodes(sweep: Sweep, out: Path, timeout: float, say: Callable[[str], None]) -> Iterator[Finding]:
-    launch, cell = sweep.launch, max(sweep.plan.cells, key=lambda cell: cell.nodes)
-    spec = launch.cells[cell.index]
+def _nodes(
+    sweep: Sweep, arms: overlays.Arms, out: Path, timeout: float, say: Callable[[str], None]
+) -> Iterator[Finding]:
+    launch, cells = sweep.launch, sorted(sweep.plan.cells, key=lambda cell: -cell.nodes)
+    cell, spec = cells[0], launch.cells[cells[0].index]
+    spec = replace(spec, slurm=fit.within_memory_limit(spec.slurm, fit.ask_cluster()))
     with ExitStack() as stack:
 
         def temporary_folder(near: Path) -> str:
@@ -51,7 +65,7 @@ def _nodes(sweep: Sweep, out: Path, timeout: float, say: Callable[[str], None]) 
         request = Request(
             assignment=assignment_for(launch, cell, 0, None),
             exclusive=spec.slurm.exclusive,
-            trials=_trials(launch, cell),
+            trials=_trials(launch, cells, arms),
             cache_token=token,
         )
         yield from check_nodes(request, spec, launch.directory, Path(temporary_folder(out)), timeout, say)
@@ -65,28 +79,34 @@ def _uses_cache(launch: Launch) -> bool:
     )
 
 
-def _trials(launch: Launch, cell: Cell) -> tuple[Trial, ...]:
-    """One for each image and program that the arms have between them."""
+def _trials(launch: Launch, cells: Sequence[Cell], arms: overlays.Arms) -> tuple[Trial, ...]:
+    """Return one for each image, program and folder that the arms have between them, with every cell's files."""
     trials: dict[object, Trial] = {}
-    for index, arm in enumerate(launch.arms):
-        recipe = arm.recipe if arm.recipe and arm.recipe.base_image else None
-        build, base_only = _built(recipe, Path(launch.site.cache)) if recipe else (None, False)
-        assignment = assignment_for(launch, cell, index, build)
-        key = (build.image_id if build else arm.image, assignment.program.argv[0], base_only)
-        names = f"{trials[key].arms}, {arm.name}" if key in trials else arm.name
-        trials[key] = Trial(arms=names, assignment=assignment, base_only=base_only)
+    names: dict[object, dict[int, str]] = {}
+    for cell, (index, arm) in product(cells, enumerate(launch.arms)):
+        recipe = arms.unbuilt.get(index)
+        base_only = bool(recipe and recipe.base_image)
+        build = arms.built.get(index) if arm.recipe and arm.recipe.base_image else None
+        assignment = assignment_for(launch, cell, index, _cached_base(recipe, launch) if recipe else build)
+        program, files = assignment.program, wanted_files(assignment.program, launch)
+        if recipe and recipe.primus:  # The build brings the program and its folder.
+            program = replace(program, argv=("sh",), workdir=None)
+            files = [file for file in files if file.name.startswith("/") and not file.name.startswith(primus.ROOT)]
+        key = (build.image_id if build else arm.image, program.argv[0], program.workdir, base_only)
+        names.setdefault(key, {})[index] = arm.name
+        trial = trials.get(key) or Trial(arms="", assignment=replace(assignment, program=program), base_only=base_only)
+        trials[key] = replace(
+            trial,
+            arms=some(list(names[key].values()), 8),
+            unbuilt_arms=len({arms.unbuilt[one] for one in names[key] if one in arms.unbuilt}),
+            files=tuple(dict.fromkeys((*trial.files, *files))),
+        )
     return tuple(trials.values())
 
 
-def _built(recipe: Recipe, cache: Path) -> tuple[Build | None, bool]:
-    """Return the arm's build if the cache has it, or else its base, and whether it is only the base."""
-    from rcclab.overlay import arms, bases
-    from rcclab.overlay.cache import ARCHIVE, Cache
-
-    with suppress(RcclabError, OSError):
-        if build := arms.find(recipe, cache):
-            return build, False
-    base = bases.known(recipe.base_image or "", Cache(cache))
-    if base and (archive := Cache(cache).base(base.id) / ARCHIVE).is_file():
-        return Build(key="", image_id=base.id, archive=str(archive)), True
-    return None, True
+def _cached_base(recipe: Recipe, launch: Launch) -> Build | None:
+    cache = Cache(Path(launch.site.cache))
+    base = bases.known(recipe.base_image or "", cache)
+    if base and (archive := cache.base(base.id) / ARCHIVE).is_file():
+        return Build(key="", image_id=base.id, archive=str(archive))
+    return None

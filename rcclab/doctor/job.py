@@ -12,15 +12,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.host import commands
+from rcclab.host import commands, logins
 from rcclab.launch import CellLaunch
 from rcclab.preflight.findings import Finding, Report, Request, merged, read_reports, request_file
 from rcclab.scheduler import queue
 from rcclab.scheduler.arrays import Directives, directives
 from rcclab.scheduler.fanout import srun_command
-from rcclab.scheduler.sbatch import cancel_jobs, submission_environment
+from rcclab.scheduler.sbatch import cancel_jobs, job_number, submission_environment
 from rcclab_analysis.errors import CheckError
-from rcclab_analysis.results.files import write_record
+from rcclab_analysis.results.files import listed, write_record
 from rcclab_analysis.wording import counted, duration
 
 JOB_NAME = "rcclab-doctor"
@@ -28,12 +28,14 @@ _ON_EACH_NODE = (
     'if ! [ -r "$2" ]; then echo "rcclab unshared $SLURMD_NODENAME"; exit; fi; '
     '"$0" -P -m rcclab.doctor.node "$1" || echo "rcclab python $SLURMD_NODENAME"'
 )
+_LATE_FILES_SECONDS = 65
+"""NFS may show a folder as it was up to a minute ago."""
 _NO_MPI = "rcclab no mpi"
 _SHARE = "Give --out a folder on a file system that all nodes share."
 
 
 def sbatch(options: Directives, script: str) -> subprocess.CompletedProcess[str]:
-    argv = ["sbatch", "--parsable", *(f"--{key}={value}" if value else f"--{key}" for key, value in options.items())]
+    argv = ["sbatch", *(f"--{key}={value}" if value else f"--{key}" for key, value in options.items())]
     env = submission_environment(os.environ, options)
     try:
         return commands.attempt(argv, stdin=script, env=env, timeout=120, own_session=True)
@@ -52,16 +54,16 @@ def check_nodes(
     options |= {"output": str(log).replace("%", "%%"), "no-requeue": ""}
     options["deadline"] = f"now+{int(timeout) + seconds + 300}"  # So that Slurm drops it even if we are killed.
     each = [*srun_command(count, None), "/bin/sh", "-c", _ON_EACH_NODE, sys.executable, folder, request_file(folder)]
-    lines = ["#!/bin/bash", *cell.slurm.setup, "cd /", shlex.join(map(str, each))]
+    lines = ["#!/bin/bash", *logins.shell_lines(cell.slurm.setup), "cd /", shlex.join(map(str, each))]
     if cell.mpi:  # srun lists a plugin whose library the nodes lack, so only a step can tell.
         lines.append(f"timeout 60 {shlex.join(srun_command(count, cell.mpi))} true >/dev/null 2>&1 || echo '{_NO_MPI}'")
     try:
         submitted = sbatch(options, "\n".join([*lines, ""]))
-        if submitted.returncode:
+        number = job_number(submitted.stdout + submitted.stderr)
+        if submitted.returncode or not number:
             fix = "Check the sweep's `slurm:` against `sinfo`."
-            yield Finding("job", "failed", f"Slurm refused it: {submitted.stderr.strip()}", fix)
+            yield Finding("job", "failed", f"Slurm refused it: {commands.complaint(submitted)}", fix)
             return
-        number = submitted.stdout.split()[-1].partition(";")[0]
         say(f"Checking {counted(count, 'node')} in job {number}. Ctrl-C cancels it.")
         job = _await(number, timeout, say)
     finally:
@@ -96,8 +98,11 @@ def _await(number: str, timeout: float, say: Callable[[str], None]) -> queue.Job
 
 def _read(request: Request, job: queue.Job | None, folder: Path, log: Path) -> Iterator[Finding]:
     count, printed = request.assignment.nodes, None
+    deadline = time.monotonic() + (_LATE_FILES_SECONDS if job and job.state == "COMPLETED" else 0)
+    while log.name not in listed(folder) and time.monotonic() < deadline:
+        time.sleep(0.5)
     with suppress(OSError):
-        printed = log.read_text(errors="replace")
+        printed = logins.hidden(log.read_text(errors="replace"))
     reports = read_reports(folder, count)
     if printed is None and not reports:
         text = f"the job on {job.nodes if job else 'the nodes'} wrote nothing under {folder.parent}"

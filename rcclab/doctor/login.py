@@ -4,20 +4,19 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
+from rcclab.doctor import memory
 from rcclab.doctor.job import JOB_NAME, sbatch
-from rcclab.launch import SlurmOptions
+from rcclab.doctor.overlays import may_be_rccl
+from rcclab.host import logins
+from rcclab.launch import Recipe, SlurmOptions
 from rcclab.preflight.findings import Finding
-from rcclab.scheduler import queue
+from rcclab.scheduler import fit, queue
 from rcclab.scheduler.arrays import check_folder_name, directives
-from rcclab.scheduler.fit import misfit
 from rcclab.scheduler.queue_commands import output_of
 from rcclab.sweep import Sweep
-from rcclab.units import parse_slurm_time
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.wording import counted, duration, some
 
@@ -25,22 +24,16 @@ _TOOLS = ("sbatch", "srun", "squeue", "scancel", "scontrol")
 _OUT_OF_SERVICE = re.compile("DOWN|DRAIN|FAIL|MAINT|NOT_RESPONDING|INVAL")
 _LOW_SPACE = 1 << 30
 
-Partition = Mapping[str, str]
 
-
-def check_slurm(sweep: Sweep | None) -> Iterator[Finding]:
+def check_slurm(sweep: Sweep | None, unbuilt: Sequence[Recipe]) -> Iterator[Finding]:
     if missing := [tool for tool in _TOOLS if not shutil.which(tool)]:
         fix = "Use a login node of the cluster, or load its Slurm module. `rcclab submit --local` needs no Slurm."
         yield Finding("Slurm", "failed", f"not on PATH: {', '.join(missing)}", fix)
         return
     try:
-        version, nodes, partitions = queue.config().get("SLURM_VERSION", ""), queue.nodes(), _partitions()
-        yield Finding("Slurm", "ok", f"version {version} answers, and has {counted(len(nodes), 'node')}")
-        if sweep is None:
-            yield _any_partition(partitions)
-            return
-        for (count, options), names in _requests(sweep).items():
-            yield _request(some(names), count, options, nodes, partitions)
+        version, cluster = queue.config().get("SLURM_VERSION", ""), fit.ask_cluster()
+        yield Finding("Slurm", "ok", f"version {version} answers, and has {counted(len(cluster.nodes), 'node')}")
+        yield from _requests(sweep, unbuilt, cluster) if sweep else [_any_partition(cluster.partitions)]
     except RcclabError as error:
         yield Finding("Slurm", "failed", str(error))
 
@@ -53,6 +46,10 @@ def check_sweep(sweep: Sweep) -> Iterator[Finding]:
         if not os.environ.get(name):
             fix = "Export it, or take it out of the sweep's `secrets`."
             yield Finding("secrets", "failed", f"{name} is not set here", fix)
+    try:
+        logins.reveal(repr(sweep.launch))
+    except InputError as error:
+        yield Finding("secrets", "failed", str(error))
 
 
 def check_results(out: Path) -> Finding:
@@ -79,49 +76,51 @@ def nearest_existing(path: Path) -> Path:
     return next(place for place in (path, *path.parents) if place.exists())
 
 
-def _partitions() -> dict[str, Partition]:
-    lines = output_of(["scontrol", "--all", "--oneliner", "show", "partitions"]).splitlines()
-    found = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines if line.startswith("PartitionName="))
-    return {fields["PartitionName"]: fields for fields in found}
-
-
-def _any_partition(partitions: Mapping[str, Partition]) -> Finding:
-    up = [name + " (default)" * (one.get("Default") == "YES") for name, one in partitions.items() if _is_up(one)]
+def _any_partition(partitions: Sequence[queue.Partition]) -> Finding:
+    up = [one.name + " (default)" * one.default for one in partitions if one.state == "UP"]
     if not up:
         return Finding("partition", "failed", "no partition is up", "See `sinfo`, and ask the site when one will be.")
     return Finding("partition", "ok", f"up: {some(up, 12)}")
 
 
-def _requests(sweep: Sweep) -> dict[tuple[int, SlurmOptions], list[str]]:
+def _requests(sweep: Sweep, unbuilt: Sequence[Recipe], cluster: fit.Cluster) -> Iterator[Finding]:
     launch = sweep.launch
     requests: dict[tuple[int, SlurmOptions], list[str]] = {}
     for cell in sweep.plan.cells:
         requests.setdefault((cell.nodes, launch.cells[cell.index].slurm), []).append(cell.name)
-    if any(arm.recipe and (arm.recipe.base_image or arm.recipe.commit) for arm in launch.arms):
-        requests.setdefault((1, launch.build.slurm), []).append("the build job")
-    return requests
+    gpus = 0 if launch.runtime == "docker" else launch.site.gpus  # Docker's containers are outside the job's limit.
+    for (count, options), names in requests.items():
+        yield _request(some(names), count, options, cluster)
+        if granted := _memory(options, cluster):
+            yield memory.check_cell(some(names), *granted, gpus)
+    if unbuilt:
+        yield _request("the build job", 1, launch.build.slurm, cluster)
+        compiled = [recipe for recipe in unbuilt if recipe.commit]
+        if compiled and (granted := _memory(launch.build.slurm, cluster)):
+            yield memory.check_build(*granted, is_rccl=any(map(may_be_rccl, compiled)))
 
 
-def _request(
-    name: str, count: int, options: SlurmOptions, nodes: list[queue.Node], partitions: Mapping[str, Partition]
-) -> Finding:
-    asked = options.partition or os.environ.get("SBATCH_PARTITION")
-    default = [key for key, one in partitions.items() if one.get("Default") == "YES"]
-    names = asked.split(",") if asked else default
+def _partition_names(options: SlurmOptions, cluster: fit.Cluster) -> list[str]:
+    asked = options.partition or cluster.default
+    return asked.split(",") if asked else [one.name for one in cluster.partitions if one.default]
+
+
+def _request(name: str, count: int, options: SlurmOptions, cluster: fit.Cluster) -> Finding:
+    names = _partition_names(options, cluster)
     if not names:
-        fix = f"Set `slurm.partition` to one of: {', '.join(partitions)}."
+        fix = f"Set `slurm.partition` to one of: {', '.join(one.name for one in cluster.partitions)}."
         return Finding("partition", "failed", f"{name}: the cluster has no default partition", fix)
-    if why := misfit(count, replace(options, partition=",".join(names)), nodes):
+    if why := fit.never_starts(count, options, cluster):
         return Finding("request", "failed", f"{name} could never start: {why}.")
-    faults = [_limit_exceeded(key, partitions[key], count, options) for key in names if key in partitions]
-    if faults and all(faults):
-        return Finding("partition", "failed", f"{name} cannot start: {faults[0]}")
-    serving = [node for node in nodes if set(names) & set(node.partitions) and not _OUT_OF_SERVICE.search(node.state)]
-    if len(serving) < count:
+    states = {one.name: one.state for one in cluster.partitions if one.name in names}
+    if states and "UP" not in states.values():
+        text = f"{name} cannot start: partition {','.join(states)} is {some(list(states.values()))}"
+        return Finding("partition", "failed", text, "Choose another `slurm.partition`.")
+    if len(serving := _serving(names, cluster)) < count:
         text = f"{name} needs {counted(count, 'node')}, and only {len(serving)} in {','.join(names)} are in service"
         return Finding("request", "warning", text, "It will wait for them. `sinfo --list-reasons` says why.")
-    done = sbatch(directives(JOB_NAME, count, options, "/") | {"test-only": ""}, "#!/bin/sh\n")
-    if done.returncode:
+    asked = directives(JOB_NAME, count, fit.within_memory_limit(options, cluster), "/")
+    if (done := sbatch(asked | {"test-only": ""}, "#!/bin/sh\n")).returncode:
         fix = "Check the sweep's `slurm:` and `time:`. If the partition has no GPU resources, set `gpus_per_node: 0`."
         return Finding("request", "failed", f"Slurm refuses {name}: {done.stderr.strip()}", fix)
     return Finding(
@@ -129,20 +128,17 @@ def _request(
     )
 
 
-def _is_up(partition: Partition) -> bool:
-    return partition.get("State") == "UP"
+def _serving(partitions: Sequence[str], cluster: fit.Cluster) -> list[queue.Node]:
+    members = (node for node in cluster.nodes if set(partitions) & set(node.partitions))
+    return [node for node in members if not _OUT_OF_SERVICE.search(node.state)]
 
 
-def _limit_exceeded(name: str, partition: Partition, count: int, options: SlurmOptions) -> str | None:
-    """Slurm accepts a job beyond a partition's limits, and leaves it pending for ever."""
-    if not _is_up(partition):
-        return f"partition {name} is {partition.get('State')}. Choose another `slurm.partition`."
-    if options.qos:  # A QOS may lift these limits, and then only Slurm knows.
+def _memory(options: SlurmOptions, cluster: fit.Cluster) -> tuple[int, queue.Node] | None:
+    """Return the MiB that the job gets on the partition's largest node, and that node."""
+    names = _partition_names(options, cluster)
+    node = max(_serving(names, cluster), key=lambda node: node.memory, default=None)
+    if node is None or node.memory <= 1:  # Slurm's value for a node whose memory the site has not declared.
         return None
-    most, least = partition.get("MaxNodes", ""), partition.get("MinNodes", "")
-    if (most.isdecimal() and count > int(most)) or (least.isdecimal() and count < int(least)):
-        return f"partition {name} takes jobs of {least} to {most} nodes. Change `nodes` or `slurm.partition`."
-    longest = partition.get("MaxTime", "")
-    if (seconds := parse_slurm_time(longest)) is not None and options.seconds > seconds:
-        return f"partition {name} allows {longest} at most. Lower `time`, or choose another `slurm.partition`."
-    return None
+    shown = output_of(["scontrol", "--all", "show", "partition", next(one for one in names if one in node.partitions)])
+    defaults = dict(re.findall(r"(DefMemPer\w+)=(\d+)", shown)) or queue.config()
+    return memory.granted(fit.within_memory_limit(options, cluster), node, defaults), node

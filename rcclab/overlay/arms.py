@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +19,6 @@ from rcclab.overlay import (
     markers,
     publishing,
     sources,
-    space,
     stack,
     swap,
     tables,
@@ -39,8 +37,6 @@ __all__ = ["build", "copy_library", "find", "pin", "prepare"]
 
 _SWAP_VERSION = 1
 """Part of every image's key. Raise it when the swap starts to write something else."""
-_ARM_SHARE = 0.05
-"""What an arm's library, layer and build files may take, as a share of the base. A real base is some 50 GB."""
 
 
 def pin(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None) -> Recipe:
@@ -92,13 +88,6 @@ def build(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | N
             job.say(f"{found.image or found.library} is built already")
             return found
         return _build(recipe, _cache(cache), Engine(engine), job)
-
-
-def require_room(base: Image, arms: int, cache: Cache, engine: Engine) -> None:
-    """Raise NoSpaceError unless this machine can build that many arms on the base."""
-    one = int(base.size * _ARM_SHARE)
-    bases.require_room(base, arms * one, cache, engine)
-    space.require(Path(tempfile.gettempdir()), one, "the build", "Set TMPDIR to a larger disk in `build.setup`.")
 
 
 @contextmanager
@@ -157,7 +146,7 @@ def _prepare(recipe: Recipe, cache: Cache, engine: Engine, job: Job) -> tuple[Im
     if not recipe.base_image:
         return None
     base = bases.present(recipe.base_image, cache, engine)
-    require_room(base, 1, cache, engine)
+    bases.require_room(base, 1, cache, engine)
     if (recipe.commit or recipe.library) and stack.is_needed(recipe):
         # apt and pip give other versions on another day, so they run once and every arm is built on the stock one.
         plain = replace(recipe, commit=None, library=None)

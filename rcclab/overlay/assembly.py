@@ -101,7 +101,7 @@ def _provenance(recipe: Recipe, base: Image, swapped: swap.Swapped, tree: Contai
 def _verify(image: str, copies: dict[str, str], engine: Engine) -> None:
     """Check that the image holds the swapped files, as it is not made from the container that was checked."""
     if copies:
-        words = ("run", "--rm", "--network=none", "--user=0", "--entrypoint=sha256sum", image, *copies)
+        words = ("run", *engine.limits, "--rm", "--network=none", "--user=0", "--entrypoint=sha256sum", image, *copies)
         found = [line.lstrip("\\")[:64] for line in engine.run(*words).splitlines()]
         if found != list(copies.values()):
             raise CheckError(f"the image that {engine.program} built does not hold the swapped libraries.")

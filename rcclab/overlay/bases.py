@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 from pathlib import Path
 
 from rcclab.host import logins
@@ -12,6 +13,8 @@ from rcclab.overlay.engine import Engine, Image
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import read_record, write_record
 
+ARM_SHARE = 0.05
+"""What an arm's library, layer and build files may take, as a share of the base. A real base is some 50 GB."""
 _SCHEME = "docker://"
 """How a sweep for Apptainer names a registry's image."""
 
@@ -23,7 +26,7 @@ def known(name: str, cache: Cache) -> Image | None:
 def follow(name: str, cache: Cache, engine: Engine) -> None:
     """Update the id of a known name, if this machine has pulled or built a newer image under it."""
     old = known(name, cache)
-    new = _local(name, engine) if old and engine.answers() else None
+    new = local(name, engine) if old and engine.answers() else None
     if old and new and new.id != old.id and new.created >= old.created:
         logging.getLogger(__name__).warning("this machine has a newer %s; saving it in the cache", name)
         _store(name, new, cache, engine)
@@ -32,17 +35,17 @@ def follow(name: str, cache: Cache, engine: Engine) -> None:
 def fetch(name: str, cache: Cache, engine: Engine) -> Path:
     """Put this machine's image of that name in the cache, pulling it if neither has one. Return the archive."""
     old = known(name, cache)
-    local = _local(name, engine) if engine.answers() else None
-    if old and not local and (archive := cache.base(old.id) / ARCHIVE).is_file():
+    own = local(name, engine) if engine.answers() else None
+    if old and not own and (archive := cache.base(old.id) / ARCHIVE).is_file():
         return archive
-    return _store(name, local or _pull(name, engine), cache, engine)
+    return _store(name, own or _pull(name, engine), cache, engine)
 
 
 def present(name: str, cache: Cache, engine: Engine) -> Image:
     """Get the image that the name stands for into this machine's store."""
     base = known(name, cache)
     if base is None:
-        base = _local(name, engine) or _pull(name, engine)
+        base = local(name, engine) or _pull(name, engine)
         write_record(cache.base_tag(name), base)
     elif (archive := cache.base(base.id) / ARCHIVE).is_file():
         images.load(engine, base.id, archive)
@@ -54,13 +57,13 @@ def present(name: str, cache: Cache, engine: Engine) -> Image:
     return base
 
 
-def _local(name: str, engine: Engine) -> Image | None:
+def local(name: str, engine: Engine) -> Image | None:
     return engine.image(name.removeprefix(_SCHEME))
 
 
 def _pull(name: str, engine: Engine) -> Image:
     done = engine.attempt("pull", "--quiet", "--", name.removeprefix(_SCHEME))
-    if image := _local(name, engine):
+    if image := local(name, engine):
         return image
     raise CheckError(
         f"the base image {name} is not in the cache, and could not be pulled: "
@@ -82,13 +85,24 @@ def stored(image: Image, cache: Cache, engine: Engine) -> Path:
     return entry / ARCHIVE
 
 
-def require_room(image: Image, extra: int, cache: Cache, engine: Engine) -> None:
-    """Raise NoSpaceError unless the cache has room for this base and `extra` bytes, and the engine can save it."""
-    needed = extra + (0 if (cache.base(image.id) / ARCHIVE).is_file() else image.size)
+def room_needed(base: Image, arms: int, cache: Cache) -> int:
+    """Return the bytes that the cache needs for that many arms, and for their base if it lacks it."""
+    return int(base.size * (arms * ARM_SHARE + (not (cache.base(base.id) / ARCHIVE).is_file())))
+
+
+def require_cache_room(needed: int, cache: Cache) -> None:
     fix = "Make room, as with `rcclab overlay prune`, or set the sweep's `cache` to a larger file system."
     space.require(cache.path, needed, "storing the images", fix)
+
+
+def require_room(base: Image, arms: int, cache: Cache, engine: Engine) -> None:
+    """Raise NoSpaceError unless this machine can store the base and build that many arms on it."""
+    require_cache_room(room_needed(base, arms, cache), cache)
     if engine.program == "docker":  # It writes a whole copy in its store before it sends any.
-        engine.require_room(image.size, "saving an image")
+        engine.require_room(base.size, "saving an image")
+    if arms:
+        fix = "Set TMPDIR to a larger disk in `build.setup`."
+        space.require(Path(tempfile.gettempdir()), int(base.size * ARM_SHARE), "the build", fix)
 
 
 def _store(name: str, image: Image, cache: Cache, engine: Engine) -> Path:

@@ -70,7 +70,7 @@ def write_context(folder: Path, options: list[str], targets: list[str]) -> None:
 def _container_command(engine: Engine, image: str, input_bytes: int) -> list[str]:
     options = ["--rm", "--interactive", "--network=host", "--user=0", "--log-driver=none", "--entrypoint=bash"]
     options += [f"--env={name}" for name in PROXY_VARIABLES]
-    return [engine.program, "run", *options, image, "-c", _IN_CONTAINER, str(input_bytes)]
+    return [engine.program, "run", *engine.limits, *options, image, "-c", _IN_CONTAINER, str(input_bytes)]
 
 
 def _fetched_downloads(source: Path, cache: Cache) -> dict[str, Path]:

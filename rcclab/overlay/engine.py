@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import tarfile
@@ -35,6 +36,16 @@ class Image:
 @dataclass(frozen=True)
 class Engine:
     program: str
+
+    @property
+    def limits(self) -> list[str]:
+        """Options for `run` and `build`. Podman fails where its default limits are above the job's hard ones."""
+        if self.program != "podman":
+            return []
+        most = {"nofile": 1 << 20, "nproc": int(Path("/proc/sys/kernel/pid_max").read_text())}
+        hard = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[1] for name in most}
+        allowed = {name: hard[name] if 0 <= hard[name] < most[name] else most[name] for name in most}
+        return [f"--ulimit={name}={limit}:{limit}" for name, limit in allowed.items()]
 
     def answers(self) -> bool:
         try:
@@ -116,7 +127,7 @@ class Engine:
         shutil.copy(dockerfile, context / "Dockerfile")
         id_file = context.with_name(f"{context.name}.id")
         passed = [*(f"{name}={value}" for name, value in arguments.items()), *PROXY_VARIABLES]
-        options = ["--network=host", "--force-rm", "--no-cache", f"--iidfile={id_file}"]
+        options = ["--network=host", "--force-rm", "--no-cache", f"--iidfile={id_file}", *self.limits]
         job.run([self.program, "build", *options, *(f"--build-arg={word}" for word in passed), str(context)])
         return _prefixed(id_file.read_text().strip())
 

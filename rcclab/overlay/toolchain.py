@@ -51,7 +51,7 @@ def _is_cxx(source: Path) -> bool:
 def _passes_offline(context: Path, base: Image, engine: Engine) -> bool:
     # The script calls apt only when a tool is missing, and here that fails at once.
     script = f"apt-get() {{ false; }}; export -f apt-get; mkdir /tmp/rcclab && cd /tmp/rcclab && tar -x && {_INSTALL}"
-    options = ["--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=bash"]
+    options = ["--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=bash", *engine.limits]
     with tempfile.TemporaryFile() as sent:
         with tarfile.open(fileobj=sent, mode="w") as inputs:
             inputs.add(context, ".")

@@ -24,6 +24,15 @@ class Finding(Struct, frozen=True):
     """The cause to record if this failure ends a cell."""
 
 
+class WantedFile(Struct, frozen=True):
+    """A path, or a Python module, that the workload should be able to see."""
+
+    name: str
+    level: Level
+    fix: str
+    is_module: bool = False
+
+
 class Trial(Struct, frozen=True, kw_only=True):
     """One image to start a container of."""
 
@@ -31,6 +40,8 @@ class Trial(Struct, frozen=True, kw_only=True):
     assignment: Assignment
     base_only: bool = False
     """The arms are not built yet, so this is the image that they will be built on."""
+    unbuilt_arms: int = 0
+    files: tuple[WantedFile, ...] = ()
 
 
 class Request(Struct, frozen=True, kw_only=True):

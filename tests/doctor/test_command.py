@@ -46,7 +46,7 @@ def test_requests_that_can_never_be_met_submit_nothing(lab, cluster):
     cluster.run("scontrol", "update", "PartitionName=main", "MaxTime=2:00:00", "MaxNodes=3")
     cells = [{"nodes": 5}, {"nodes": 4}, {"nodes": 2, "time": "3h"}, {"nodes": 1}]
     printed = doctor(lab.write(cells=cells, slurm={"gpus_per_node": 8}, secrets=["NO_SUCH_TOKEN"]), expect=1)
-    for said in ("partition main has 4", "0 to 3 nodes", "allows 02:00:00", "Slurm refuses 1n", "NO_SUCH_TOKEN is not"):
+    for said in ("partition main has 4", "at most 3 nodes", "allows 2 h", "Slurm refuses 1n", "NO_SUCH_TOKEN is not"):
         assert said in printed
     assert "one of: main, urgent" in doctor(lab, "--set", "slurm.partition=gpu", expect=1)
     assert not cluster.run("squeue", "--noheader", "--states=all")

@@ -1,0 +1,82 @@
+"""Which files a program's command and variables name, so that a node can check that the workload sees them."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from rcclab.launch import Launch, Program
+from rcclab.preflight.findings import Level, WantedFile
+
+_SCRIPTS = (".py", ".sh")
+_CONFIGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini", ".json")
+_NOT_AN_INPUT = re.compile(r"(^|[-_.])(out|output|save|dump|logs?|write|name|debug)($|[-_.])", re.IGNORECASE)
+_CONFIG_FLAG = re.compile(r"(--)?(config|cfg)([-_](file|path))?")
+
+
+def wanted_files(program: Program, launch: Launch) -> list[WantedFile]:
+    """Return each file whose absence inside would stop the workload or is worth a warning, with the fix."""
+    wanted, first_script = [], True
+    for key, word, certain in (*_arguments(program.argv), *((*pair, False) for pair in program.env.items())):
+        if not word or re.search(r"[$*\s]|://", word) or _NOT_AN_INPUT.search(key):
+            continue
+        home = _home(word, program, launch)
+        is_script = word.endswith(_SCRIPTS)
+        level: Level | None = None
+        is_needed = (is_script and first_script) or (_CONFIG_FLAG.fullmatch(key) and word.endswith(_CONFIGS))
+        if (certain and is_needed) or (home and word.endswith(_SCRIPTS + _CONFIGS) and key not in program.env):
+            level = "failed"
+        elif home and "/" in word and key != "PATH":
+            level = "warning"
+        first_script &= not is_script
+        if level:
+            wanted.append(WantedFile(word, level, _fix(word, home, program, launch)))
+    return [*wanted, *_module(program, launch)]
+
+
+def _arguments(argv: Sequence[str], certain: bool = True) -> Iterator[tuple[str, str, bool]]:
+    """Yield each value, the option that it belongs to, and whether it must exist before the command starts."""
+    for before, word in zip(("", *argv), argv, strict=False):
+        if re.fullmatch(r"-[a-z]*c", before) and any(PurePath(one).name in ("sh", "bash") for one in argv):
+            with suppress(ValueError):
+                words = shlex.split(word)  # Shell text may make its own files, or look in another folder.
+                yield from _arguments([one for one in words if "cd" not in words or one.startswith("/")], False)
+        elif "=" in word:
+            key, _, value = word.partition("=")
+            yield key, value, certain
+        elif not word.startswith("-"):
+            yield before if before.startswith("-") and "=" not in before else "", word, certain
+
+
+def _module(program: Program, launch: Launch) -> Iterator[WantedFile]:
+    """`python -m NAME` needs the package, which is easy to leave unmounted when it lies beside the sweep."""
+    argv = program.argv
+    if PurePath(argv[0]).name.startswith("python") and "-m" in argv[1:3] and argv[-1] != "-m":
+        name = argv[argv.index("-m") + 1].partition(".")[0]
+        home = _home(name, program, launch) or _home(f"{name}.py", program, launch)
+        yield WantedFile(name, "failed", _fix(name, home, program, launch), is_module=True)
+
+
+def _home(word: str, program: Program, launch: Launch) -> Path | None:
+    """Return the folder of this machine that would have to be mounted for `word` to be found."""
+    if word.startswith("/"):
+        return (Path(word) if Path(word).is_dir() else Path(word).parent) if os.access(word, os.F_OK) else None
+    folders = (Path(folder) for folder in (program.workdir, launch.directory) if folder)
+    return next((folder for folder in folders if os.access(folder / word, os.F_OK)), None)
+
+
+def _fix(word: str, home: Path | None, program: Program, launch: Launch) -> str:
+    if home is None:
+        return "Correct its name, or the workload's `workdir`."
+    if launch.runtime == "none":
+        return f"It is in {home} here. Put it on a file system that the nodes share, and check the `workdir`."
+    mount = next((one for one in launch.container.mounts if home.is_relative_to(one.source)), None)
+    inside = PurePath(mount.target, home.relative_to(mount.source)) if mount else home
+    steps = [] if mount else [f"add {home}:{home} to `container.mounts`"]
+    if not word.startswith("/") and program.workdir != str(inside):
+        steps.append(f"set `workload.workdir` to {inside}")
+    elif mount:
+        steps.append(f"look for it in {inside}, where {home} is mounted")
+    return f"To fix it, {', and '.join(steps)}."
