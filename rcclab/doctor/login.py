@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rcclab.doctor import memory
 from rcclab.doctor.job import JOB_NAME, sbatch
 from rcclab.doctor.overlays import may_be_rccl
@@ -90,8 +92,8 @@ def _requests(sweep: Sweep, unbuilt: Sequence[Recipe], cluster: fit.Cluster) -> 
         requests.setdefault((cell.nodes, launch.cells[cell.index].slurm), []).append(cell.name)
     gpus = 0 if launch.runtime == "docker" else launch.site.gpus  # Docker's containers are outside the job's limit.
     for (count, options), names in requests.items():
-        yield _request(some(names), count, options, cluster)
-        if granted := _memory(options, cluster):
+        yield (request := _request(some(names), count, options, cluster))
+        if request.level != "failed" and (granted := _memory(options, cluster)):
             yield memory.check_cell(some(names), *granted, gpus)
     if unbuilt:
         yield _request("the build job", 1, launch.build.slurm, cluster)
@@ -110,7 +112,7 @@ def _request(name: str, count: int, options: SlurmOptions, cluster: fit.Cluster)
     if not names:
         fix = f"Set `slurm.partition` to one of: {', '.join(one.name for one in cluster.partitions)}."
         return Finding("partition", "failed", f"{name}: the cluster has no default partition", fix)
-    if why := fit.never_starts(count, options, cluster):
+    if why := fit.never_starts(count, replace(options, partition=",".join(names)), cluster):
         return Finding("request", "failed", f"{name} could never start: {why}.")
     states = {one.name: one.state for one in cluster.partitions if one.name in names}
     if states and "UP" not in states.values():

@@ -1,4 +1,4 @@
-"""Whether a job gets enough memory. Slurm's default can be a few hundred megabytes, and nothing says so until a kill."""
+"""Whether a job gets enough memory. Slurm's default can be a few hundred megabytes."""
 
 from collections.abc import Mapping
 

@@ -45,9 +45,10 @@ def test_without_slurm_or_a_folder_each_failure_has_its_fix(lab):
 def test_requests_that_can_never_be_met_submit_nothing(lab, cluster):
     cluster.run("scontrol", "update", "PartitionName=main", "MaxTime=2:00:00", "MaxNodes=3")
     cells = [{"nodes": 5}, {"nodes": 4}, {"nodes": 2, "time": "3h"}, {"nodes": 1}]
-    printed = doctor(lab.write(cells=cells, slurm={"gpus_per_node": 8}, secrets=["NO_SUCH_TOKEN"]), expect=1)
+    printed = doctor(lab.write(cells=cells, slurm={"constraint": "no-such"}, secrets=["NO_SUCH_TOKEN"]), expect=1)
     for said in ("partition main has 4", "at most 3 nodes", "allows 2 h", "Slurm refuses 1n", "NO_SUCH_TOKEN is not"):
         assert said in printed
+    assert "1 node with 8 GPUs" in doctor(lab, "--set", "slurm.gpus_per_node=8", expect=1)
     assert "one of: main, urgent" in doctor(lab, "--set", "slurm.partition=gpu", expect=1)
     assert not cluster.run("squeue", "--noheader", "--states=all")
 
