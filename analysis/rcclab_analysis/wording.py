@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
+CODE = re.compile(r"(`[^`<>&\\|]+`)")
+"""A command or key in a sentence, which pages and Markdown show as code."""
+
 
 def printable(text: str) -> str:
     """Return `text` on one line, with no character that a terminal would obey or XML refuse."""

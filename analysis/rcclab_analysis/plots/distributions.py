@@ -32,7 +32,7 @@ def ecdf(
         for level, time in marks.items():
             ax.plot(time, level, _MARKERS[level], color=view.colours[arm], markersize=5)
         listed = ", ".join(f"p{level} {wording.seconds(time)}" for level, time in marks.items())
-        entries.append((line, f"{style.text(arm, 32)}: {listed}"))
+        entries.append((line, f"{view.arm_name(arm, 28)}: {listed}"))
     ax.set(xlabel="Step time (s)", ylabel="Steps at or under this time (%)", ylim=(0, 103))
     ax.ticklabel_format(axis="x", useOffset=False)
     ax.locator_params(axis="x", nbins=6)
@@ -71,8 +71,10 @@ def violin(
         (Line2D([], [], ls="", marker=mark, color="black", mfc="white"), f"p{at}") for at, mark in _MARKERS.items()
     ]
     if long_names:
-        keys += [(Patch(color=view.colours[arm]), f"{place}: {style.text(arm)}") for place, arm in enumerate(times, 1)]
-    style.legend(ax, keys, columns=2 if long_names else 3)
+        keys += [
+            (Patch(color=view.colours[arm]), f"{place}: {view.arm_name(arm, 22)}") for place, arm in enumerate(times, 1)
+        ]
+    style.legend(ax, keys, columns=3)
     return ax
 
 

@@ -45,7 +45,7 @@ def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
     ax, colours = style.axes(ax, deltas_size(results)), style.colours(results)
     by_verdict = len(colours) > style.COLOUR_COUNT
     names, rows = zip(*(_fastest_first(shown) if by_verdict else shown), strict=True)
-    margin = _percent_axis(ax, "x", rows, results)
+    margin, labels = _percent_axis(ax, "x", rows, results), style.short_names(names, 48)
     for place, row in enumerate(rows):
         colour = style.VERDICT_COLOURS.get(row.verdict, style.GREY) if by_verdict else colours[row.candidate]
         if row.low_percent is not None and row.high_percent is not None:
@@ -53,7 +53,7 @@ def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
         if row.delta_percent is not None:
             face = "white" if row.verdict == "undecided" else colour
             ax.plot(row.delta_percent, place, "o", color=colour, markerfacecolor=face)
-    ax.set_yticks(range(len(rows)), [style.text(name, 56) for name in names], fontsize="small")
+    ax.set_yticks(range(len(rows)), [labels[name] for name in names], fontsize="small")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="y", color="#f3f3f3")
     right = ax.secondary_yaxis("right")
@@ -64,8 +64,9 @@ def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
     part = f" (the largest {len(rows)} of {len(every):,})" if len(rows) < len(every) else ""
     against = f", against {style.text(rows[0].baseline, 24)}" if by_verdict and len(results.reports) == 1 else ""
     style.title(ax, f"Deltas and their intervals{against}{part}", _labels(results))
+    arms = style.short_names(colours, 40)
     keys = [
-        (Line2D([], [], marker="o", color=colours[arm]), f"{style.text(arm, 24)} against {style.text(baseline, 24)}")
+        (Line2D([], [], marker="o", color=colours[arm]), f"{arms[arm]} against {style.text(baseline, 24)}")
         for arm, baseline in dict.fromkeys((row.candidate, row.baseline) for row in rows)
     ]
     style.legend(ax, [margin] if by_verdict else [*keys, margin], columns=2)

@@ -3,7 +3,7 @@
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, SymmetricalLogLocator
 
 from rcclab_analysis import wording
 from rcclab_analysis.errors import InputError
@@ -13,6 +13,7 @@ from rcclab_analysis.report.race import Race
 
 _MOST_NAMED = 25
 _MOST_VALUES = 40
+_LINEAR_UP_TO = 30
 _BLUE = style.VERDICT_COLOURS["faster"]
 
 
@@ -42,7 +43,11 @@ def ranking(results: Reports, cell: str | None = None, *, ax: Axes | None = None
             (line,) = ax.plot(behind, places, "o", color=edge, markerfacecolor=face, markersize=6 if named else 4)
             entries.append((line, what))
     if named:
-        ax.set_yticks(range(1, len(placed) + 1), [style.text(one.arm, 56) for one in placed], fontsize="small")
+        ax.set_yticks(
+            range(1, len(placed) + 1),
+            list(style.short_names([one.arm for one in placed], 48).values()),
+            fontsize="small",
+        )
     else:
         ax.set_ylabel("Place")
     room = max(0.6, 0.02 * len(placed))
@@ -75,6 +80,11 @@ def variables(results: Reports, cell: str | None = None, *, ax: Axes | None = No
 
 
 def _percent_axis(ax: Axes, label: str) -> None:
+    if max(map(abs, ax.get_xlim())) > _LINEAR_UP_TO:  # One very slow arm would squeeze all the others together.
+        ax.set_xscale("symlog", linthresh=1, linscale=0.6)
+        ax.xaxis.set_major_locator(SymmetricalLogLocator(linthresh=1, base=10, subs=(1, 3)))
+        ax.autoscale_view(scaley=False)
+        label += ", log past ±1"
     ax.set_xlabel(label)
     ax.xaxis.set_major_formatter(FuncFormatter(style.signed))
     ax.axvline(0, color=style.GREY, linewidth=0.8, zorder=1)

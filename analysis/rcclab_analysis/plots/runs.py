@@ -98,7 +98,7 @@ def heatmap(
     arms: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each rank's steady steps in one pair, by default the first, against the median of their run.
+    """Draw each rank's steady steps in one pair, by default each arm's first, against the median of their run.
 
     A slow node is a row, and a stall that all ranks share is a column.
     """
@@ -106,7 +106,7 @@ def heatmap(
     pairs = sorted({run.pair for runs in view.runs.values() for run in runs})
     if pair is not None and pair not in pairs:
         raise InputError(f"{view.name} has no pair {pair} that counts. Choose from {', '.join(map(str, pairs))}.")
-    runs = [run for own in view.runs.values() for run in own if run.pair == (pair or pairs[0])]
+    runs = [run for own in view.runs.values() for run in own if run.pair == (pair or own[0].pair)]
     steps = sorted({step for run in runs for step in step_numbers(run)[view.warmup :]})
     ax, names = style.axes(ax, view.size), list[str]()
     stretch = -(-len(steps) // MOST_POINTS)
@@ -118,7 +118,7 @@ def heatmap(
         for rank in (rank for rank in run.ranks if rank.steps):
             lines.append(100 * (_longest(rank, steps, stretch) / typical - 1))
             node = f" ({style.text(rank.node, 14)})" if rank.node else ""
-            names.append(f"{style.text(run.arm, 18)}, rank {rank.rank}{node}")
+            names.append(f"{view.arm_name(run.arm, 20)}, rank {rank.rank}{node}")
     values, steps = np.ma.masked_invalid(lines), steps[::stretch]
     reach = max(1.0, float(np.percentile(np.abs(values.compressed()), 98))) if values.count() else 1.0
     colours = colormaps["PuOr_r"].with_extremes(bad="#bbbbbb")
@@ -129,7 +129,8 @@ def heatmap(
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda at, _: str(steps[int(at)]) if 0 <= at < len(steps) else ""))
     ax.set(xlabel="Step" if stretch == 1 else f"Step (the longest of each {stretch:,})")
-    style.title(ax, view.heading(f"ranks in pair {runs[0].pair}"), [view.label])
+    which = f"pair {runs[0].pair}" if len({run.pair for run in runs}) == 1 else "first runs"
+    style.title(ax, view.heading(f"ranks in {which}"), [view.label])
     return ax
 
 

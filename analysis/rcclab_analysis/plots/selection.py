@@ -47,8 +47,11 @@ class CellView:
         part = f", {len(self.runs)} of {self.arm_count} arms" if len(self.runs) < self.arm_count else ""
         return f"{style.text(self.name, 36)}{' (invalid)' * invalid}: {what}{part}"
 
+    def arm_name(self, arm: str, most: int = 40) -> str:
+        return style.short_names(self.runs, most)[arm]
+
     def arm_label(self, arm: str) -> str:
-        return f"{style.text(arm, 40)} ({wording.counted(len(self.runs[arm]), 'run')})"
+        return f"{self.arm_name(arm)} ({wording.counted(len(self.runs[arm]), 'run')})"
 
     def steady(self, arm: str) -> Values:
         return np.concatenate([np.fromiter(steady_values(run, self.warmup).values(), float) for run in self.runs[arm]])

@@ -1,6 +1,7 @@
 """What all plots share. Nothing here changes matplotlib's global settings."""
 
 import itertools
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -46,6 +47,15 @@ def text(name: str, most: int = 44) -> str:
     if len(name) > most:
         name = f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
     return name.replace("$", r"\$")
+
+
+def short_names(names: Iterable[str], most: int) -> dict[str, str]:
+    """Label arms. Names that show settings differ in the values, so if any is too long, all lose their variables."""
+    every = list(names)
+    too_long = any(len(name) > most for name in every)
+    values = [re.sub(r"(?<=-)[\w.]+=", "", name) for name in every]
+    shown = values if too_long and len(set(values)) == len(set(every)) else every
+    return {name: text(label, most) for name, label in zip(every, shown, strict=True)}
 
 
 def signed(value: float, _position: int | None = None) -> str:

@@ -7,12 +7,11 @@ from rcclab_analysis.grid import Column
 from rcclab_analysis.render.document import Answer, Document, document
 from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report
-from rcclab_analysis.wording import printable
+from rcclab_analysis.wording import CODE, printable
 
 # An underscore inside a word does not start emphasis, and variables such as NCCL_DEBUG read better unescaped.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(\d*)([-+#.)=])")
-_CODE = re.compile(r"(`[^`<>&\\|]+`)")
 
 
 def render(report: Report) -> str:
@@ -82,6 +81,6 @@ def _html(text: str) -> str:
 
 def paragraph(text: str) -> str:
     """Escape a sentence. A command between backticks stays code."""
-    parts = _CODE.split(printable(text).strip())
+    parts = CODE.split(printable(text).strip())
     escaped = "".join(part if index % 2 else _text(part) for index, part in enumerate(parts))
     return _BLOCK_START.sub(r"\1\\\2", escaped)

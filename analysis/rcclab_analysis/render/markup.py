@@ -3,10 +3,11 @@
 import functools
 
 import jinja2
+from markupsafe import Markup
 
 from rcclab_analysis.render.document import document
 from rcclab_analysis.report.build import Report
-from rcclab_analysis.wording import printable
+from rcclab_analysis.wording import CODE, printable
 
 
 def fragment(report: Report) -> str:
@@ -25,4 +26,11 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["prose"] = _prose
     return environment.get_template(name)
+
+
+def _prose(text: str) -> Markup:
+    """Escape a sentence, and show what it has between backticks as code."""
+    parts = enumerate(CODE.split(printable(text)))
+    return Markup().join(Markup("<code>{}</code>").format(part[1:-1]) if index % 2 else part for index, part in parts)
