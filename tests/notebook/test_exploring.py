@@ -14,7 +14,19 @@ from rcclab_analysis.report.build import build_report
 from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.records import Rank, Transfer
 from support.needs import need
-from support.sweeps import make_cell, make_pairs, make_run, make_sweep, maxtext_log, published_sweep, write_sweep
+from support.sweeps import (
+    make_cell,
+    make_pairs,
+    make_run,
+    make_sweep,
+    maxtext_log,
+    published_sweep,
+    scheduled_sweep,
+    tuned_seconds,
+    tuning_arms,
+    with_loss,
+    write_sweep,
+)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +59,7 @@ def test_the_frames_agree_with_each_other(results):
 
 def test_frames_keep_their_columns_and_types_when_empty(results, tmp_path):
     empty = load(write_sweep(make_sweep(make_cell([], state=None, settings={"QPS": "1"})), tmp_path))
-    for name in ("steps", "steady", "runs", "deltas", "transfers"):
+    for name in ("steps", "steady", "runs", "deltas", "transfers", "best", "ranking", "variables"):
         assert dict(getattr(empty, name).dtypes.map(str)) == dict(getattr(results, name).dtypes.map(str))
     with pytest.raises(InputError, match="no cell has step times"):
         plots.ecdf(empty)
@@ -143,11 +155,67 @@ def test_constant_steps_and_odd_names_can_be_drawn(tmp_path, ax, plot):
     assert "nope" in out.getvalue()
 
 
+def test_the_loss_plot_shows_every_run_of_a_row_that_diverged(tmp_path, ax, results):
+    runs = [with_loss(run, 5 * (run.arm == "ON")) for run in make_pairs((1, 1), (1, 1))]
+    diverged = load(write_sweep(make_sweep(make_cell(runs)), tmp_path))
+    assert [line.get_ydata()[0] for line in plots.loss(diverged, ax=ax).lines] == [10, 10, 15, 15]
+    assert (legend(ax), list(diverged.deltas.loss)) == (["OFF (2 runs)", "ON (2 runs): diverged"], ["diverged"])
+    with pytest.raises(InputError, match="print no loss"):
+        plots.loss(results)
+
+
+def test_logs_that_are_meant_to_train_differently(tmp_path):
+    for name, seconds, loss in (("a1", 1, "2.000"), ("a2", 1.001, "2.000"), ("b1", 2, "9.000"), ("b2", 2.002, "9.000")):
+        (tmp_path / name).write_text(maxtext_log(seconds, loss=loss))
+    arms = {arm: sorted(tmp_path.glob(f"{arm}?")) for arm in "ab"}
+    assert [load(arms, allow=allow).deltas.verdict[0] for allow in ((), "loss-differs")] == ["invalid", "slower"]
+
+
+def test_a_long_run_is_thinned_and_keeps_its_one_spike(tmp_path, ax):
+    steps = [9.0 if step == 3333 else 1.0 for step in range(5000)]
+    results = load(write_sweep(make_sweep(make_cell(make_pairs((steps, steps)))), tmp_path))
+    line = plots.timeline(results, ax=ax).lines[0]
+    assert len(line.get_xdata()) < 1000
+    assert [3333, 9] in line.get_xydata().tolist()
+    cells = plots.heatmap(results, ax=ax.figure.add_subplot()).images[0].get_array()
+    assert (cells.shape[1] < 1000, cells.max()) == (True, 800)
+
+
+TUNED = tuning_arms(CHANNELS=[8, 16, 32, 64], PROTO=["Simple", "LL128", "LL"])
+
+
+def test_a_race_as_frames_and_plots(tmp_path, ax, results):
+    race = load(write_sweep(scheduled_sweep(TUNED, tuned_seconds, goal="best"), tmp_path))
+    assert list(race.best.arm) == [race.ranking.arm[0]] == ["tuned-CHANNELS=32-PROTO=Simple"]
+    assert race.ranking.groupby("env.PROTO", observed=True).seconds.median().idxmax() == "LL"
+    assert race.variables.query("value == 'LL'").delta_percent.item() == pytest.approx(10, abs=0.5)
+    assert race.cost.gpu_hours == pytest.approx(16 * (len(race.runs) + 1) * 180 / 3600)
+    assert "Ranking (unconfirmed)" in race._repr_html_()
+    assert len(plots.ranking(race, ax=ax).get_yticks()) == 11
+    labels = plots.variables(race, "2n", ax=ax.figure.add_subplot()).get_yticklabels()
+    assert labels[1].get_text() == "PROTO: Simple → LL"
+    with pytest.raises(InputError, match="there was no race"):
+        plots.ranking(results)
+
+
+def test_a_plot_of_many_arms_shows_a_few_in_colours_of_their_own(tmp_path, ax):
+    many = load(write_sweep(scheduled_sweep(TUNED, tuned_seconds), tmp_path))
+    names = [label.partition(":")[0] for label in legend(plots.ecdf(many, ax=ax))]
+    assert {"default", "tuned-32-Simple", "tuned-8-LL"} < set(names)
+    assert len({line.get_color() for line in ax.lines}) == len(names) == 6
+    assert ax.get_title("left") == "2n: distribution, 6 of 12 arms"
+    assert legend(plots.timeline(many, arms=[TUNED[1].name], ax=ax))[0].startswith(TUNED[1].name)
+    with pytest.raises(InputError, match="no timed run of 'typo'"):
+        plots.ecdf(many, arms=["default", "typo"])
+
+
 def test_the_page_loads_in_a_browser_with_its_text_as_text(tmp_path):
     need("chromium")
     odd = '<img src="odd.png"><script>document.title = "ran"</script>'
     failed = make_run(5, "ON", 3, status="failed", cause="clique-stall", evidence=(odd,), advice="Raise nofile.")
-    sweep = make_sweep(make_cell([*make_pairs((1, 2), (1, 2), nodes=2), failed], name=odd), label="A stand-in.")
+    sweep = make_sweep(
+        make_cell([*map(with_loss, make_pairs((1, 2), (1, 2), nodes=2)), failed], name=odd), label="A stand-in."
+    )
     sweep = replace(sweep, plan=replace(sweep.plan, rerun=("rcclab", "submit", "my sweep.yaml")))
     page = tmp_path / "page.html"
     page.write_text(render(build_report(sweep), "html"), encoding="utf-8")
@@ -158,7 +226,7 @@ def test_the_page_loads_in_a_browser_with_its_text_as_text(tmp_path):
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
     argv = ["chromium", *flags, "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}", page.as_uri()]
     dom = subprocess.run(argv, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
-    assert "drawn 5" in dom
+    assert "drawn 6" in dom
     assert "<title>fi · rcclab</title>" in dom
     assert re.findall("<h2>(.*?)</h2>", dom)[:3] == ["Verdicts", "Plots", "Failed runs"]
     assert "<pre>&lt;img src=" in dom

@@ -3,6 +3,8 @@
 import itertools
 import random
 
+from msgspec.structs import replace
+
 from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Arm, Cell, Plan
@@ -102,7 +104,7 @@ def maxtext_log(seconds, steps=50, loss="10.374"):
 def tuning_arms(**values):
     """A baseline, and an arm for each combination of these variables' values."""
     grid = [dict(zip(values, map(str, chosen), strict=True)) for chosen in itertools.product(*values.values())]
-    names = ["tuned-" + "-".join(f"{key.removeprefix('NCCL_')}={value}" for key, value in env.items()) for env in grid]
+    names = ["tuned-" + "-".join(f"{key}={value}" for key, value in env.items()) for env in grid]
     settings = [{f"env.{key}": value for key, value in env.items()} for env in grid]
     return (Arm(name="default"), *(Arm(name=name, settings=own) for name, own in zip(names, settings, strict=True)))
 
@@ -124,3 +126,20 @@ def scheduled_sweep(arms, seconds, *, most_runs=None, noise=0.001, **fields):
     allocation = Allocation(id="a", job="7", nodes=("n1", "n2"), started=1.7e9)
     record = CellRecord(state="running" if len(runs) == most_runs else "done", allocations=(allocation,))
     return Recorded(plan=plan, cells=(CellResults(cell=cell, runs=tuple(runs), record=record),))
+
+
+def tuned_seconds(arm):
+    """32 channels are 3 % faster than the default, LL is slow, and the library refuses LL with 64 channels."""
+    if not arm.settings:
+        return 3.0
+    channels, protocol = int(arm.settings["env.CHANNELS"]), arm.settings["env.PROTO"]
+    if (channels, protocol) == (64, "LL"):
+        return "bad-setting"
+    return 3 * (0.97 + abs(channels - 32) / 1000) * {"Simple": 1, "LL128": 1.01}.get(protocol, 1.1)
+
+
+def with_loss(run, shift=0):
+    def falling(rank):
+        return tuple(replace(step, loss=round(2 + 8 / (step.step + 1) + shift, 3)) for step in rank.steps)
+
+    return replace(run, ranks=tuple(replace(rank, steps=falling(rank)) for rank in run.ranks))

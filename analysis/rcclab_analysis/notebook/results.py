@@ -18,9 +18,11 @@ from rcclab_analysis.render import markup, render
 from rcclab_analysis.report.build import Report, Reports, build_report
 from rcclab_analysis.report.cost import Cost, total_cost
 from rcclab_analysis.report.explained import explained_reports
-from rcclab_analysis.report.from_logs import group_ranks, read_loose
+from rcclab_analysis.report.from_logs import read_loose
+from rcclab_analysis.report.loose_runs import group_ranks
 from rcclab_analysis.report.options import Options
 from rcclab_analysis.results.layout import Folder
+from rcclab_analysis.results.plan import Allowance
 from rcclab_analysis.results.reading import Recorded, read_folder
 from rcclab_analysis.stats.choices import Statistic
 
@@ -124,7 +126,9 @@ class Results(Reports):
         ]
 
 
-def load(*sources: Paths | Mapping[str, Paths], step_pattern: str | None = None) -> Results:
+def load(
+    *sources: Paths | Mapping[str, Paths], step_pattern: str | None = None, allow: Allowance | Sequence[Allowance] = ()
+) -> Results:
     """Read results folders, finished or not, or loose logs.
 
         load("results/fi")
@@ -134,17 +138,19 @@ def load(*sources: Paths | Mapping[str, Paths], step_pattern: str | None = None)
 
     A mapping gives each arm's runs, as logs or folders of rank logs, and its first arm is the baseline. Logs outside
     a mapping are one run and one arm each. Files whose names differ only by a rank are the ranks of one run.
+    `allow` names the ways in which loose logs are meant to differ: `loss-differs` or `work-differs`.
     """
+    allow = [allow] if isinstance(allow, str) else allow
     paths = list(dict.fromkeys(path for one in sources if not isinstance(one, Mapping) for path in _paths(one)))
     folders = [path for path in paths if _is_results(path)]
     found = [(name, read_folder(path)) for name, path in zip(_names(folders), folders, strict=True)]
     for source in sources:
         if isinstance(source, Mapping):
             arms = {str(arm): list(group_ranks(_paths(runs)).values()) for arm, runs in source.items()}
-            found.append(("logs", read_loose(arms, step_pattern=step_pattern)))
+            found.append(("logs", read_loose(arms, step_pattern=step_pattern, allow=allow)))
     if runs := group_ranks([path for path in paths if path not in folders]):
         arms = {name: [logs] for name, logs in zip(_names(list(runs)), runs.values(), strict=True)}
-        found.append(("logs", read_loose(arms, step_pattern=step_pattern)))
+        found.append(("logs", read_loose(arms, step_pattern=step_pattern, allow=allow)))
     if not found:
         raise InputError("there is nothing to load. Give a results folder or logs, and check that a glob matches.")
     return Results({name: build_report(recorded) for name, recorded in _numbered(found)})
