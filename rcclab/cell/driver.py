@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
-from rcclab.cell.mistakes import mistake_in, would_repeat
+from rcclab.cell.mistakes import Mistake, mistake_in, would_repeat
 from rcclab.cell.node_checks import UnfitNodesError, check_cell_nodes
 from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
@@ -42,6 +42,8 @@ class Driver:
         self._folder, self._plan, self._launch, self._cell, self._fanout = folder, plan, launch, cell, fanout
         self._interruption = Interruption(job_log(folder.slurm, fanout.job))
         self._journal = Journal(folder, cell)
+        self._mistakes: dict[int, Mistake] = {}
+        """By run number."""
 
     def drive(self) -> bool:
         """Return whether the job should count as a success."""
@@ -119,7 +121,7 @@ class Driver:
 
     def _stop_alike_cells(self, run: Run) -> None:
         """Keep other cells from waiting for nodes only to find the same mistake."""
-        if not (mistake := mistake_in(run)):
+        if not (mistake := self._mistakes.get(run.number)):
             return
         arm = [arm.name for arm in self._plan.arms].index(run.arm)
         alike = list(filter(would_repeat(self._launch, self._cell, arm, mistake), self._plan.cells))
@@ -155,7 +157,9 @@ class Driver:
         while not self._interruption.received():
             run, ending = runner.run(arm, round_)
             bad = run.status in ("failed", "invalid") and not ending.ends_cell
-            again = bad and not (ending.recurs or mistake_in(run)) and tries_again(self._plan, run, tries_left)
+            if mistake := mistake_in(run, ending):
+                self._mistakes[run.number] = mistake
+            again = bad and not (ending.recurs or mistake) and tries_again(self._plan, run, tries_left)
             run = replace(run, final=bad and not again)
             self._journal.end_run(run)
             which = f"pair {run.pair}" if run.pair else f"{run.purpose} {run.round or 'run'}"

@@ -75,6 +75,8 @@ def _notes(observations: RunObservations, reports: AgentReports, logs: Logs) -> 
         notes.append(f"{faults.log_name(found)} holds an error, which the run may have got past: {found.evidence[-1]}")
     if reports.ending.kind == "overshoot":
         notes.append(f"it went on past its {steps} steps and was ended. Make the program stop, or raise workload.steps")
+    if not reading.restarts and any(rank.relaunched for rank in reports.ranks):
+        notes.append("its step numbers started over in a new process. That was read as an epoch, but may be a restart")
     made = max((rank.done + rank.progress.unprinted for rank in reports.ranks if rank.progress), default=0)
     if steps and reading.steps and made < steps and reports.ending.kind == "exited":
         notes.append(

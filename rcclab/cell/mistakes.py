@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from rcclab.cell.ending import Ending
 from rcclab.launch import Launch, Program
 from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.records import Run
@@ -13,7 +14,10 @@ from rcclab_analysis.results.records import Run
 Mistake = Literal["unloadable", "in-the-code"]
 """An `unloadable` program never runs a line. A mistake `in-the-code` may lie on a path that only some cells take."""
 
-_UNLOADABLE = re.compile(r"\b(Syntax|Indentation|Tab)Error: |python[\d.]*: (can't open file|No module named)")
+_UNLOADABLE = re.compile(
+    r"\b(Syntax|Indentation|Tab)Error: |python[\d.]*: (can't open file|No module named)"
+    r"|executable file not found|exec \S+ failed: No such file"
+)
 _IN_THE_CODE = re.compile(
     r"\b(ModuleNotFound|Import|Name)Error: |AttributeError: module |: (command )?not found$"
     r"|: error: (unrecognized arguments|the following arguments are required)"
@@ -23,11 +27,13 @@ _SCRIPTS = (".py", ".sh")
 _LONGEST_SCRIPT = 1 << 20
 
 
-def mistake_in(run: Run) -> Mistake | None:
+def mistake_in(run: Run, ending: Ending) -> Mistake | None:
     """Return the kind of mistake that kept a run from its first step. Memory, the network and the GPUs are none."""
     if run.cause == "no-step-lines":
         return "in-the-code"
-    crashed = run.cause in ("python-exception", "missing-library", "unknown")
+    if ending.kind == "trouble":  # An agent that cannot even start the command says that this will recur.
+        return "unloadable" if ending.recurs and run.cause == "unknown" else None
+    crashed = run.cause in ("python-exception", "missing-library", "container-error", "launch-failure", "unknown")
     if not crashed or any(rank.steps for rank in run.ranks):
         return None
     if any(map(_UNLOADABLE.search, run.evidence)):

@@ -27,6 +27,7 @@ class RankState:
     """Whether it has passed its step count or started over, so that the count does not say when it will end."""
     relaunches: int = 0
     """How often its trainer has been started again since it last got further than before."""
+    relaunched: bool = False
     furthest: int = 0
     waits: dict[str, tuple[float, str]] = field(default_factory=dict)
     """The open clique waits: since when, and the line that said so."""

@@ -214,7 +214,7 @@ class Watchdog:
                 self._end(Ending("endless", "too-few-steps", detail, event.rank, advice=_ENDLESS))
 
     def _relaunch(self, rank: RankState, index: int) -> None:
-        rank.relaunches += 1
+        rank.relaunches, rank.relaunched = rank.relaunches + 1, True
         if rank.relaunches >= _MOST_RELAUNCHES:
             text = f"its trainer was started again {rank.relaunches} times, and never got past step {rank.furthest}"
             self._end(Ending("endless", "too-few-steps", self.ranks.about(index, text), index, advice=_ENDLESS))

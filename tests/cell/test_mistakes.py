@@ -1,5 +1,6 @@
 import pytest
 
+from rcclab.cell.ending import Ending
 from rcclab.cell.mistakes import mistake_in, would_repeat
 from rcclab.launch import CellLaunch, Launch, Program, Site
 from rcclab_analysis.results.plan import Cell
@@ -26,7 +27,12 @@ def failed(line, cause="python-exception", steps=()):
     ],
 )
 def test_only_an_error_of_the_program_itself_is_a_mistake(run, mistake):
-    assert mistake_in(run) == mistake
+    assert mistake_in(run, Ending("crash")) == mistake
+
+
+@pytest.mark.parametrize(("recurs", "mistake"), [(True, "unloadable"), (False, None)], ids=["no program", "busy port"])
+def test_a_command_that_the_agent_cannot_start_is_a_mistake(recurs, mistake):
+    assert mistake_in(failed("", "unknown"), Ending("trouble", "unknown", recurs=recurs)) == mistake
 
 
 @pytest.mark.parametrize(
