@@ -74,16 +74,22 @@ def printers(now: Sequence[Process], before: Mapping[int, Process], seconds: flo
     pending = [one for one in writers if one.id not in feeding and any(_is_stream(name) for name in one.outputs)]
     found = []
     for process in pending:
-        if process.name not in _CLIENTS:
-            pending += [source for source in sources[process.id] if source not in pending]
-        passes_on = process.name in _FILTERS or (seconds is not None and _prints_what_it_reads(traffic[process.id]))
-        if process.name in _CLIENTS or (passes_on and not sources[process.id] and not process.has_gpu):
+        if process.name in _CLIENTS:
             found.append(Printer(process, relays=True))
-        elif not (passes_on and sources[process.id]):
-            found.append(Printer(process, relays=_only_listens(process, before.get(process.id), seconds)))
+            continue
+        pending += [source for source in sources[process.id] if source not in pending]
+        passes_on = process.name in _FILTERS or (seconds is not None and _prints_what_it_reads(traffic[process.id]))
+        if passes_on and sources[process.id]:
+            continue
+        # A trainer and its data loaders talk through pipes and sockets, which would make them all look like relays.
+        has_forks = any(_are_forks(process, other) for other in writers)
+        listens = passes_on or _only_listens(process, before.get(process.id), seconds)
+        found.append(Printer(process, relays=not process.may_train or (listens and not (has_forks or process.has_gpu))))
     # A driver process may print for the workers below it, as Ray's and `mp.spawn`'s do.
     above = {printer.process.id for printer in found if not printer.process.has_gpu}
     on_gpus = [Printer(one) for one in now if one.has_gpu and above.intersection(ancestors(one.id, parents))]
+    if any(printer.process.name in _CLIENTS for printer in found):  # Its trainer's GPU cannot be seen from here.
+        return found
     return [printer for printer in (*found, *on_gpus) if printer.process.has_gpu] or found
 
 
@@ -101,8 +107,13 @@ def _traffic(process: Process, earlier: Process | None) -> Traffic:
     return Traffic(now.read - then.read, now.written - then.written)
 
 
+def _are_forks(one: Process, other: Process) -> bool:
+    alike = one.role.program == other.role.program and one.outputs == other.outputs
+    return alike and one.role.depth != other.role.depth
+
+
 def _feeds(source: Process, reader: Process, parents: Mapping[int, int]) -> bool:
-    if source.id == reader.id or (source.role.program == reader.role.program and source.outputs == reader.outputs):
+    if source.role.program == reader.role.program and source.outputs == reader.outputs:
         return False  # A fork shares every pipe and file of its parent.
     # A pipe other than stdout and stderr carries data, such as a loader's batches. A log file may be on any descriptor.
     channels = source.outputs | {name for name in source.writes if name.startswith("/")}
@@ -124,4 +135,4 @@ def _prints_what_it_reads(traffic: Traffic) -> bool:
 def _only_listens(process: Process, earlier: Process | None, seconds: float | None) -> bool:
     """The kernel does not count bytes that come by `recv`, so a client of a server is known by doing no work."""
     busy = earlier and seconds and process.cpu_seconds - earlier.cpu_seconds > _IDLE_SHARE * seconds
-    return process.connected and not process.has_gpu and not busy
+    return process.connected and not busy

@@ -82,7 +82,8 @@ class Prober:
             self._hold_logged(found[0].process.id)
         groups = self._read_printers(found, now)
         self._trainers = groups or self._trainers
-        certain = bool(groups) and (all(one.process.has_gpu for one in found) or (bool(then) and len(groups) == 1))
+        one_program = len({group.role.program for group in groups}) == 1
+        certain = one_program and (then is not None or all(one.process.has_gpu for one in found))
         has_library = any(state.libraries for group in groups for state in group.states)
         complete = has_library or self._looks >= _LOOKS_FOR_A_LATE_LIBRARY
         self.settled = (certain and complete) or self._looks >= _MOST_LOOKS

@@ -28,7 +28,13 @@ SCRIPTS = {
     "train.py": """
 import ctypes, os, sys, time
 if "LIBRARY" in os.environ: ctypes.CDLL(os.environ["LIBRARY"])
+if "LOADER" in os.environ:
+    import socket
+    near, far = socket.socketpair()
+    if not os.fork():
+        while True: os.write(far.fileno(), os.read(far.fileno(), 99))
 for step in range(int(os.environ.get("STEPS", 1000))):
+    if "LOADER" in os.environ: os.write(near.fileno(), b"x" * 99); os.read(near.fileno(), 99)
     if step == 1 and "LATE" in os.environ: ctypes.CDLL(os.environ["LATE"])
     if "QUIET" not in os.environ: print("completed step:", step, "seconds: 1.000", flush=True)
     time.sleep(float(os.environ.get("PACE", 0.05)))
@@ -119,8 +125,9 @@ def seen(probe):
         f"{PYTHON} sidecar.py & {TRAIN}",
         f"{PYTHON} sidecar.py chatty &> out & {TRAIN}",
         f"timeout 0.3 {PYTHON} sidecar.py; {TRAIN}",
+        f"LOADER=1 {TRAIN}",
     ],
-    ids=["tee", "exec-tee", "loop", "tail", "filter", "launcher", "pipe", "pty", "sidecar", "monitor", "preflight"],
+    ids=["tee", "exec", "loop", "tail", "filter", "parent", "pipe", "pty", "sidecar", "monitor", "preflight", "loader"],
 )
 def test_only_the_process_that_prints_the_steps_is_believed(folder, script):
     assert seen(observe(folder, script)) == (("own",), 0)

@@ -123,3 +123,12 @@ def test_pyxis_cancels_only_its_own_step_on_its_own_node(cluster, monkeypatch):
     wait_for(lambda: running() == steps)
     named("pyxis").remove(task())
     wait_for(lambda: running() == steps[1:], 20)
+
+
+@pytest.mark.parametrize(
+    ("granted", "option"), [("CUDA_VISIBLE_DEVICES", '--gpus="device=2,3"'), ("OTHER", "--gpus=all")]
+)
+def test_a_local_sweeps_containers_keep_to_the_gpus_of_its_shell(granted, option):
+    assert (
+        option in named("docker").invocation(task(gpu_vendor="nvidia"), {"RCCLAB_LOCAL_RANK": "0", granted: "2,3"}).argv
+    )
