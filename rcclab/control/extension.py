@@ -1,8 +1,8 @@
 """Extend a finished sweep: more pairs for its undecided rows, and new arms and cells from a sweep file."""
 
+import fnmatch
 import os
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from rcclab.control import submission
 from rcclab.control.merging import Merged, merged
 from rcclab.launch import ArmLaunch, Launch, read_launch
+from rcclab.overlay import bases
 from rcclab.overlay.builds import follow_move, pin_arms
+from rcclab.overlay.cache import Cache
 from rcclab.sweep import Sweep
 from rcclab.sweep.tree import suggest
 from rcclab_analysis.errors import InputError
@@ -67,6 +69,7 @@ def extend(
             stored = {record: record.read_bytes() for record in (folder.plan, folder.launch)}
             try:
                 launch = _pin_new_arms(folder, whole)
+                _require_same_bases(launch, whole.new_arms, recorded)
                 write_record(folder.launch, launch)  # First, since the old plan still fits a longer launch.
                 write_record(folder.plan, plan)
                 submission.submit_cells(backend, folder, plan, launch, due)
@@ -116,7 +119,8 @@ def _chosen(plan: Plan, only: Sequence[str]) -> list[Cell]:
     names = [cell.name for cell in plan.cells]
     chosen: set[str] = set()
     for wanted in only:
-        found = [wanted] if wanted in names else [name for name in names if fnmatchcase(name, wanted)]
+        # A named item of `cells` that multiplies out gives names such as NAME-2n.
+        found = [wanted] if wanted in names else fnmatch.filter(names, wanted) or fnmatch.filter(names, f"{wanted}-*")
         if not found:
             raise InputError(f"--only {wanted}: no cell has this name. {suggest(wanted, names)}")
         chosen.update(found)
@@ -130,6 +134,20 @@ def _pin_new_arms(folder: Folder, whole: Merged) -> Launch:
     alone = tuple(arm if index in new else ArmLaunch(name=arm.name) for index, arm in enumerate(arms))
     pinned = pin_arms(folder, replace(whole.launch, arms=alone)).arms
     return replace(whole.launch, arms=tuple(pinned[index] if index in new else arm for index, arm in enumerate(arms)))
+
+
+def _require_same_bases(launch: Launch, new_arms: Sequence[int], recorded: Recorded) -> None:
+    """A new arm is built on whatever its base image's name stands for today."""
+    recipes = [(index, arm.name, arm.recipe.base_image) for index, arm in enumerate(launch.arms) if arm.recipe]
+    wanted = {base for index, _, base in recipes if index in new_arms and base}
+    for _, name, base in recipes:
+        if base in wanted and (build := recorded.builds.get(name)):
+            today = bases.known(base, Cache(Path(launch.site.cache)))
+            if today and build.provenance.get("base_image_id", today.id) != today.id:
+                raise InputError(
+                    f"{base} is no longer the image that {name} was built on, so a new arm would differ from it in "
+                    "more than its settings. Submit the file to a new --out."
+                )
 
 
 def _forget_builds(folder: Folder, arms: Sequence[int]) -> None:

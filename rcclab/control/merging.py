@@ -3,13 +3,13 @@
 Arms and cells are matched by name, and new ones go at the end, since stored files are named by place.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from rcclab.launch import CellLaunch, Launch
+from rcclab.launch import ArmLaunch, CellLaunch, Launch
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.plan import Arm, Cell, Plan
@@ -21,6 +21,8 @@ _SAME_IN_SITE = ("gpus", "gpu_vendor", "rdma")
 _SAME_IN_CELL = ("nodes", "measure", "steps", "warmup", "sizes")
 _SAME_IN_CELL_LAUNCH = ("step_pattern", "success_markers", "mpi")
 _SAME_IN_PROGRAM = ("argv", "workdir", "env", "append", "aliases", "expanded")
+_PINNED = {"library": "library_name", "commit": "repo", "primus": "primus_repo", "rdma_core": "rdma_core_repo"}
+"""The fields of a recipe that a submit pins, each with the field that says whose it is."""
 _IN_PROGRAMS = ("env.", "workload.")
 """The settings of an arm that its programs show too. Which of them a plan lists depends on the other arms."""
 
@@ -40,7 +42,6 @@ def merged(plan: Plan, launch: Launch, sweep: Sweep, unused_arms: Collection[str
     theirs = {arm.name: index for index, arm in enumerate(sweep.plan.arms)}
     their_cells = {cell.name: cell for cell in sweep.plan.cells}
     ours, our_cells = [arm.name for arm in plan.arms], {cell.name for cell in plan.cells}
-    names = [*ours, *(name for name in theirs if name not in ours)]
     fresh = {name for name in theirs if name not in ours or (name in unused_arms and our_cells <= their_cells.keys())}
     added = [cell for cell in sweep.plan.cells if cell.name not in our_cells]
     if sweep.plan.arms[0].name != ours[0]:
@@ -53,40 +54,19 @@ def merged(plan: Plan, launch: Launch, sweep: Sweep, unused_arms: Collection[str
     _require_same("the sweep", launch, sweep.launch, _SAME_IN_LAUNCH)
     _require_same("the cluster", launch.site, sweep.launch.site, _SAME_IN_SITE)
 
-    arms = dict(zip(ours, zip(plan.arms, launch.arms, strict=True), strict=True))
-    shares_a_cell = bool(our_cells & their_cells.keys())
-    for name, index in theirs.items():
-        arm = sweep.plan.arms[index]
-        if name in fresh:
-            arms[name] = (arm, sweep.launch.arms[index])
-        else:
-            arms[name] = (_kept_arm(arms[name][0], arm, shares_a_cell=shares_a_cell), arms[name][1])
-
-    cells: list[tuple[Cell, CellLaunch]] = []
-    for cell, spec in zip(plan.cells, launch.cells, strict=True):
-        if not (other := their_cells.get(cell.name)):
-            cells.append((cell, spec))
-            continue
-        other_spec = sweep.launch.cells[other.index]
-        _require_same(f"cell {cell.name}", cell, other, _SAME_IN_CELL)
-        _require_same(f"cell {cell.name}", spec, other_spec, _SAME_IN_CELL_LAUNCH)
-        programs = dict(zip(ours, spec.programs, strict=True))
-        for name, index in theirs.items():
-            if name not in fresh:
-                where = f"arm {name} in cell {cell.name}"
-                _require_same(where, programs[name], other_spec.programs[index], _SAME_IN_PROGRAM)
-            programs[name] = other_spec.programs[index]
-        cell = replace(cell, settings=other.settings | cell.settings)
-        cells.append((cell, replace(other_spec, programs=tuple(programs[name] for name in names))))
+    arms = _arms(plan, launch, sweep, fresh)
+    cells = [
+        _kept_cell(cell, spec, their_cells[cell.name], sweep, ours, fresh) if cell.name in their_cells else (cell, spec)
+        for cell, spec in zip(plan.cells, launch.cells, strict=True)
+    ]
     for cell in added:
         spec = sweep.launch.cells[cell.index]
-        spec = replace(spec, programs=tuple(spec.programs[theirs[name]] for name in names))
+        spec = replace(spec, programs=tuple(spec.programs[theirs[name]] for name in arms))
         cells.append((replace(cell, index=len(cells)), spec))
-
     return Merged(
         replace(
             plan,
-            arms=tuple(arms[name][0] for name in names),
+            arms=tuple(arm for arm, _ in arms.values()),
             cells=tuple(cell for cell, _ in cells),
             explain=plan.explain or sweep.plan.explain,
             allow=sweep.plan.allow,
@@ -97,12 +77,53 @@ def merged(plan: Plan, launch: Launch, sweep: Sweep, unused_arms: Collection[str
             site=replace(sweep.launch.site, cache=launch.site.cache),
             secrets=_union(launch.secrets, sweep.launch.secrets),
             login_files=_union(launch.login_files, sweep.launch.login_files),
-            arms=tuple(arms[name][1] for name in names),
+            arms=tuple(spec for _, spec in arms.values()),
             cells=tuple(spec for _, spec in cells),
         ),
-        new_arms=tuple(index for index, name in enumerate(names) if name in fresh),
+        new_arms=tuple(index for index, name in enumerate(arms) if name in fresh),
         new_cells=tuple(range(len(plan.cells), len(cells))),
     )
+
+
+def _arms(plan: Plan, launch: Launch, sweep: Sweep, fresh: Collection[str]) -> dict[str, tuple[Arm, ArmLaunch]]:
+    arms = {arm.name: (arm, spec) for arm, spec in zip(plan.arms, launch.arms, strict=True)}
+    shares_a_cell = not {cell.name for cell in plan.cells}.isdisjoint(cell.name for cell in sweep.plan.cells)
+    kept = [(typed, arms[typed.name][1]) for typed in sweep.launch.arms if typed.name not in fresh]
+    for arm, spec in zip(sweep.plan.arms, sweep.launch.arms, strict=True):
+        if arm.name in fresh:
+            arms[arm.name] = (arm, _with_earlier_pins(spec, kept))
+        else:
+            arms[arm.name] = (_kept_arm(arms[arm.name][0], arm, shares_a_cell=shares_a_cell), arms[arm.name][1])
+    return arms
+
+
+def _with_earlier_pins(new: ArmLaunch, kept: Iterable[tuple[ArmLaunch, ArmLaunch]]) -> ArmLaunch:
+    """A branch or a library file that an earlier arm names too means what it meant then, even if it has moved since."""
+    if not new.recipe:
+        return new
+    pins = {
+        field: getattr(pinned.recipe, field)
+        for typed, pinned in kept
+        for field, owner in _PINNED.items()
+        if typed.recipe and all(getattr(typed.recipe, key) == getattr(new.recipe, key) for key in (field, owner))
+    }
+    return replace(new, recipe=replace(new.recipe, **pins))
+
+
+def _kept_cell(
+    cell: Cell, spec: CellLaunch, other: Cell, sweep: Sweep, arms: Sequence[str], fresh: Collection[str]
+) -> tuple[Cell, CellLaunch]:
+    """`other` is the file's cell of the same name, and `arms` names the stored arms."""
+    other_spec = sweep.launch.cells[other.index]
+    _require_same(f"cell {cell.name}", cell, other, _SAME_IN_CELL)
+    _require_same(f"cell {cell.name}", spec, other_spec, _SAME_IN_CELL_LAUNCH)
+    programs = dict(zip(arms, spec.programs, strict=True))
+    for arm, program in zip(sweep.plan.arms, other_spec.programs, strict=True):
+        if arm.name not in fresh:
+            _require_same(f"arm {arm.name} in cell {cell.name}", programs[arm.name], program, _SAME_IN_PROGRAM)
+        programs[arm.name] = program
+    cell = replace(cell, settings=other.settings | cell.settings)
+    return cell, replace(other_spec, programs=tuple(programs.values()))
 
 
 def _kept_arm(old: Arm, new: Arm, *, shares_a_cell: bool) -> Arm:

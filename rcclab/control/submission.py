@@ -123,18 +123,26 @@ def resume(path: Path, *, here: bool = False) -> list[Cell]:
 def cancel(path: Path) -> list[str]:
     """Ask the sweep's jobs to end, and return their ids. Finished runs stay."""
     folder = Folder(path.expanduser().resolve())
+    submitted, state = latest_jobs(folder), _cancel_known_jobs(folder)
+    ended = list(state.active_jobs)
+    try:
+        with submitting(folder):  # Wait for a submit that is under way: its latest job would look like a stray.
+            if latest_jobs(folder) != submitted:
+                ended += _cancel_known_jobs(folder).active_jobs
+            ended += state.backend.cancel_strays(folder)
+    except (CheckError, OSError):
+        if any(cell.job is None for cell in state.cells):
+            raise
+    return list(dict.fromkeys(ended))
+
+
+def _cancel_known_jobs(folder: Folder) -> Survey:
     state = answered_survey(folder)
     for backend, ids in by_backend(state.active_jobs).items():
         backend.cancel(ids, state.recorded.plan)
         with suppress(OSError):
             record_cancellation(folder, ids)
-    try:
-        with submitting(folder):  # A job that is being submitted just now looks like a stray.
-            return [*state.active_jobs, *state.backend.cancel_strays(folder)]
-    except (CheckError, OSError):
-        if any(cell.job is None for cell in state.cells):
-            raise
-        return list(state.active_jobs)
+    return state
 
 
 @contextmanager

@@ -45,6 +45,7 @@ def holding(folder: Path, *, brief: bool = False, name: str = ".lock") -> Iterat
     """Lock a folder, or raise BusyError. If the process that has the lock took it as `brief`, wait for it first."""
     holder_file, began = folder / ".holder.json", time.monotonic()
     own = _Holder(socket.gethostname(), os.getpid(), owner_name() or "", brief)
+    told = False
     with ExitStack() as stack:
         while not (stack.enter_context(locked(folder / name, wait=False)) and _claim(holder_file, own)):
             stack.close()
@@ -52,6 +53,9 @@ def holding(folder: Path, *, brief: bool = False, name: str = ".lock") -> Iterat
             # A lock with no holder file is just being taken or released.
             if waited >= (2 * _WRITING_SECONDS if holder is None else _BRIEF_SECONDS if holder.brief else 0):
                 raise BusyError(f"process {holder.pid} on {holder.host}" if holder else "another process")
+            if holder and waited > _WRITING_SECONDS and not told:
+                told = True
+                logging.getLogger(__name__).warning("waiting for process %s on %s", holder.pid, holder.host)
             time.sleep(0.2)
         stack.callback(holder_file.unlink, missing_ok=True)
         released = threading.Event()

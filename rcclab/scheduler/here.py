@@ -78,14 +78,18 @@ class HereBackend(LocalBackend):
 
     def _allocation(self) -> tuple[str, list[str]]:
         """Return the job's number and nodes."""
-        fix = "Start it from `salloc` or a batch script, or leave out --here to queue the sweep."
         if not self.is_available():
-            raise InputError(f"--here needs an allocation, and this shell holds none. {fix}")
+            raise InputError(
+                "--here needs an allocation, and this shell holds none. Start it from `salloc` or a batch script, or "
+                "leave out --here to queue the sweep."
+            )
         require_slurm()
         number = os.environ["SLURM_JOB_ID"]
         job = queue.jobs([number]).get(number)
         if not job or job.state != "RUNNING":
-            raise InputError(f"this shell's allocation, job {number}, is no longer running. {fix}")
+            raise InputError(
+                f"this shell's allocation, job {number}, is no longer running. Get a new one, or leave the shell."
+            )
         return number, queue.hostnames(job.nodes)
 
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rcclab.launch import Launch, SlurmOptions
 from rcclab.scheduler import fit, queue, sbatch
 from rcclab.scheduler.arrays import (
@@ -58,8 +60,8 @@ class SlurmBackend(Backend):
                 setup=options.setup,
                 record=lambda ids: record_submission(folder, Submission(build=ids[0])),
             )
+            _refuse_if_stuck(builds[0], 1, options, cluster)
         lanes: dict[int, list[str]] = {}
-        firsts = list(builds)
         for array in plan_arrays(launch, work.cells, size):
             ahead = lanes.setdefault(array.lane, list(dict.fromkeys(job.partition("_")[0] for job in work.after)))
             ids = sbatch.submit_calls(
@@ -71,9 +73,8 @@ class SlurmBackend(Backend):
                 throttle=array.throttle,
                 record=partial(_record_array, folder, array.cells),
             )
-            firsts.append(ids[0])
+            _refuse_if_stuck(ids[0], array.nodes, array.options, cluster)
             ahead.append(ids[0].partition("_")[0])
-        _refuse_if_stuck(firsts)
 
     def jobs(self, folder: Folder, ids: Collection[str]) -> dict[str, Job]:
         try:
@@ -121,12 +122,21 @@ def _record_array(folder: Folder, cells: Sequence[int], ids: list[str]) -> None:
     record_submission(folder, Submission(cells=dict(zip(cells, ids, strict=True))))
 
 
-def _refuse_if_stuck(ids: Sequence[str]) -> None:
-    """Limits of a QOS or an account are known only to Slurm, which gives them as the reason that a job waits."""
-    with suppress(CheckError):
-        for job in queue.jobs(ids).values():
-            if job.state == "PENDING" and fit.is_for_ever(job.reason):
-                raise InputError(
-                    f"Slurm would never start job {job.id}, for the reason {job.reason}. Ask for less `time` or fewer "
-                    "`nodes`, or choose another partition, account or QOS under `slurm:`."
-                )
+def _refuse_if_stuck(job_id: str, nodes: int, options: SlurmOptions, cluster: fit.Cluster) -> None:
+    """Only Slurm knows the limits of a QOS or an account, and whether a QOS lifts the partition's.
+
+    It gives them as the reason that the job waits, until its scheduler puts `Dependency` there.
+    """
+    try:
+        job = queue.jobs([job_id]).get(job_id)
+    except CheckError:
+        return
+    if not job or job.state != "PENDING":
+        return
+    if job.reason.startswith("Partition") and (why := fit.never_starts(nodes, replace(options, qos=None), cluster)):
+        raise InputError(f"Slurm would never start job {job.id}: {why}.")
+    if fit.is_for_ever(job.reason):
+        raise InputError(
+            f"Slurm would never start job {job.id}, for the reason {job.reason}. Ask for less `time` or fewer `nodes`, "
+            "or choose another partition, account or QOS under `slurm:`."
+        )

@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from rcclab.control.merging import merged
 from rcclab.sweep import load
@@ -46,6 +47,21 @@ def test_how_jobs_are_asked_for_may_change(merge):
     whole = merge(time="3h", slurm={"partition": "other"})
     assert (whole.new_arms, whole.new_cells) == ((), ())
     assert {(spec.slurm.seconds, spec.slurm.partition) for spec in whole.launch.cells} == {(10800, "other")}
+
+
+def test_a_new_arm_on_an_earlier_arms_branch_gets_the_commit_that_it_was_pinned_to(tmp_path):
+    def sweep(**more):
+        arms = {"a": {}, "b": {"overlay": overlay}, **more}
+        (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(BASE | {"arms": arms}, sort_keys=False))
+        return load(tmp_path / "sweep.yaml")
+
+    overlay = {"repo": str(tmp_path), "commit": "develop"}
+    first = sweep()
+    a, b = first.launch.arms
+    launch = replace(first.launch, arms=(a, replace(b, recipe=replace(b.recipe, commit="f" * 40))))
+    later = sweep(c={"overlay": overlay, "env": {"C": "1"}}, d={"overlay": overlay | {"commit": "other"}})
+    commits = [arm.recipe.commit for arm in merged(first.plan, launch, later).launch.arms[1:]]
+    assert commits == ["f" * 40, "f" * 40, "other"]
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,8 @@ def test_a_partitions_limits_refuse_a_job_or_lower_its_memory(lab, cluster):
     cluster.run("scontrol", "create", "PartitionName=small", "Nodes=ALL", "MaxTime=10", "MaxMemPerNode=2000")
     lab.write(nodes=1, pairs=1, slurm={"partition": "small"})
     assert "partition small allows 10 min" in lab.submit(expect=2).stderr
-    assert not lab.out.exists()
+    assert "partition small allows 10 min" in lab.submit("--set=slurm.qos=normal", expect=2).stderr
+    assert (queued(cluster), lab.out.exists()) == ([], False)
     lab.submit("--set=time=10m", "--wait")
     assert "MinMemoryNode=2000M" in cluster.run("scontrol", "show", "job", lab.status()[0]["job"])
 

@@ -74,7 +74,8 @@ def read_cell(folder: Folder, cell: Cell) -> CellResults:
     warnings: list[str] = []
     # The cell's record first: if it says that the driver has ended, every run was on record by then.
     record = _read_or_warn(files.record, CellRecord, warnings) if files.record.name in listed(files.path) else None
-    runs, damaged = [], set()
+    runs: list[Run] = []
+    damaged = set()
     for number, run_files in files.runs().items():
         try:
             runs += filter(None, [read_record(run_files.record, Run)])
