@@ -1,8 +1,9 @@
 """Time `rcclab steps` and `rcclab diagnose` on a big log, beside a Python loop that tries one regex on each line.
 
-The log is made up: NCCL INFO lines of the usual kinds, with a MaxText step line every 2,000 lines. Each command runs
-as its own process with the file in the page cache, start-up included. The commands take turns, and each one's best
-time counts. Peak memory is then measured on a gigabyte with no line ending, and on a flood of error lines.
+The log is made up: NCCL INFO lines in the mix of a real one, with a MaxText step line every 2,000 lines. Each command
+runs as its own process with the file in the page cache, start-up included. The commands take turns, and each one's
+best CPU time counts. Peak memory is then measured on a gigabyte with no line ending, and on
+a flood of error lines.
 
     python benchmarks/logs.py [--megabytes 500] [--repeats 5]
 """
@@ -10,6 +11,7 @@ time counts. Peak memory is then measured on a gigabyte with no line ending, and
 import argparse
 import json
 import random
+import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -26,34 +28,55 @@ with open(sys.argv[1], errors="replace") as log:
             found.append(float(match[2]))
 print(len(found))
 """
-TIME_TARGETS = {"steps": 0.5, "diagnose": 1.0}
+TIME_TARGETS = {"steps": 0.5, "diagnose": 0.8}
 MEMORY_TARGET = 150
-INFO = (
-    "Channel {c:02d}/0 : {a}[{p:x}] -> {b}[{p:x}] [send] via NET/IB/{d}/GDRDMA comm 0x7f{p:010x} nRanks 32",
-    "Channel {c:02d}/0 : {b}[{p:x}] -> {a}[{p:x}] [receive] via NET/IB/{d}/GDRDMA comm 0x7f{p:010x} nRanks 32",
-    "Channel {c:02d}/0 : {a}[{p:x}] -> {b}[{p:x}] via P2P/IPC comm 0x7f{p:010x} nRanks 32",
-    "AllReduce: opCount {c:x} sendbuff 0x7f{p:010x} recvbuff 0x7f{p:010x} count {p} datatype 9 op 0 root 0 "
-    "comm 0x55{p:010x} [nranks=32] stream 0x55{p:010x} task 0 globalrank {a}",
-    "Trees [0] {a}/-1/-1->{b}->{d} [1] {b}/-1/-1->{a}->{d} comm 0x7f{p:010x} nRanks 32 busId {p:x}",
-    "NET/IB: Dev {d} Port 1 qpn {p} mtu 5 GID 3 (0/{p:X}) fifoRkey=0x{p:x} fifoLkey=0x{p:x}",
-    "{p} Bytes -> Algo 1 proto 2 time {c}.{a}",
-    "ncclCommInitRankConfig comm 0x7f{p:010x} rank {a} nranks 32 cudaDev {d} busId {p:x} - Init COMPLETE",
-)
+BLOCK = 2000
+INFO = {
+    "Channel {c:02d}/0 : {a}[{d}] -> {b}[{d}] via P2P/direct pointer": 1152,
+    "Channel {c:02d}/32 : {a} {b} {d} {a}": 216,
+    "Channel {c:02d}/0 : {a}[{d}] -> {b}[{d}] [send] via NET/IB/{d}/GDRDMA/Shared": 16,
+    "ncclCommInitRankConfig comm 0x7f{p:010x} rank {a} nranks 32 cudaDev {d} nvmlDev {d} busId {p:x} "
+    "commId 0x{p:016x} - Init COMPLETE": 80,
+    "threadThresholds 8/8/64 | 256/8/64 | 512 | 512": 40,
+    "comm 0x7f{p:010x} rank {a} nRanks 32 nNodes 4 localRanks 8 localRank {d} MNNVL 0": 40,
+    "Using network IB": 40,
+    "Assigned NET plugin IB to comm": 40,
+    "Setting affinity for GPU {d} to 0-51,104-155": 40,
+    "P2P Chunksize set to 524288": 40,
+    "24 coll channels, 24 collnet channels, 0 nvls channels, 32 p2p channels, 32 p2p channels per peer": 40,
+    "[Proxy Service] Device {d} CPU core {c}": 72,
+    "Comm config Blocking set to 1": 64,
+    "Bootstrap timings total 0.{p} (create 0.000031, send 0.000090, recv 0.{p}, ring 0.000120, delay 0.000000)": 32,
+    "NVLS multicast support is available on dev {d} (NVLS_NCHANNELS 16)": 24,
+    "Init timings - ncclCommInitRankConfig: rank {a} nranks 32 total 0.{c} (kernels 0.00, alloc 0.00, bootstrap 0.01, "
+    "allgathers 0.00, topo 0.04, graphs 0.00, connections 0.05, rest 0.00)": 40,
+    "Trees" + " [{d}] {a}/-1/-1->{b}->{d}" * 24: 40,
+    "Connected all rings, use ring PXN 0 GDR 1": 26,
+    "PROFILER/Plugin: Could not find: libnccl-profiler.so.": 2,
+}
+OTHER = {
+    "DEBUG 01-05 10:00:{c:02d} [platforms/__init__.py:{a}] Checking if a platform is available.": 30,
+    "JAX device {d}: AMD GPU": 8,
+    "    transfer               :    2.{c}": 39,
+}
+"""Each kind of line with its weight: the mix of a public log of a JAX job."""
 
 
 def write_log(path: Path, megabytes: int) -> int:
     """Write the log, and return how many steps it has."""
-    pick = random.Random(0).randrange
-    info = "".join(
-        f"node{pick(4)}:{pick(9999)}:{pick(9999)} [{pick(8)}] NCCL INFO "
-        + INFO[pick(len(INFO))].format(a=pick(32), b=pick(32), c=pick(64), d=pick(8), p=pick(1 << 24))
-        + "\n"
-        for _ in range(2000)
+    rng = random.Random(0)
+    pick = rng.randrange
+    kinds = {
+        f"trainer-0-{{d}}-node:{{a}}:{{p}} [{{d}}] NCCL INFO {line}": weight for line, weight in INFO.items()
+    } | OTHER
+    block = "".join(
+        line.format(a=pick(32), b=pick(32), c=pick(60), d=pick(8), p=pick(1 << 16)) + "\n"
+        for line in rng.choices(list(kinds), list(kinds.values()), k=BLOCK)
     )
-    steps = megabytes * 10**6 // len(info) + 1
-    with path.open("w") as log:
+    steps = megabytes * 10**6 // len(block) + 1
+    with path.open("w", encoding="utf-8") as log:
         for step in range(steps):
-            log.write(f"{info}completed step: {step}, seconds: 3.083, TFLOP/s/device: 962.114, loss: 10.374\n")
+            log.write(f"{block}completed step: {step}, seconds: 3.083, TFLOP/s/device: 962.114, loss: 10.374\n")
     return steps
 
 
@@ -62,13 +85,20 @@ def report_memory(what: str, run: Measured) -> bool:
     return report(what, figure, f"under {MEMORY_TARGET} MB", run.megabytes < MEMORY_TARGET)
 
 
+def measure_cpu(argv: list[str]) -> Measured:
+    """CPU time, which other work on the machine changes less than it does the wall clock."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    run = measure(argv)
+    return run._replace(seconds=sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+
+
 def speed(megabytes: int, repeats: int) -> list[bool]:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "big.log")
         steps = write_log(log, megabytes)
         commands = {"loop": [sys.executable, "-c", BASELINE, str(log)]}
         commands |= {verb: [*RCCLAB, verb, str(log), "--json"] for verb in TIME_TARGETS}
-        rounds = [{name: measure(argv) for name, argv in commands.items()} for _ in range(repeats)]
+        rounds = [{name: measure_cpu(argv) for name, argv in commands.items()} for _ in range(repeats)]
     best = {name: min(each[name] for each in rounds) for name in commands}
     answers = (
         int(best["loop"].output),

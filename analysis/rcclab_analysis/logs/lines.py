@@ -4,18 +4,14 @@ Nearly all of a big log is NCCL INFO. So whole chunks are searched for literals,
 decoded and parsed.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+from rcclab_analysis.logs.literals import LiteralSearch
 
 _LONGEST_LINE = 32_768
 _KEPT_TAIL = 4096
-# The library's SIMD search slows down with more literals, and beyond 64 it is not used. Both sizes were measured.
-_LITERALS_IN_ONE_PASS = 40
-_LITERALS_A_PASS = 25
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ufeff]")
 
 
@@ -40,12 +36,6 @@ def excerpt(text: str, around: int = 0, limit: int = 300) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
-def _shortest(literals: set[bytes]) -> list[bytes]:
-    """Sort the literals, and drop any that contains another, since it would find no more lines."""
-    search = BytesAhoCorasick(list(literals), implementation=Implementation.NoncontiguousNFA)
-    return sorted(each for each in literals if len(search.find_matches_as_indexes(each, overlapping=True)) == 1)
-
-
 class LineFilter:
     """Turns chunks into the lines that hold one of `literals`, or that `also` accepts."""
 
@@ -56,13 +46,7 @@ class LineFilter:
         self.look_for(literals)
 
     def look_for(self, literals: Iterable[str]) -> None:
-        encoded = _shortest({literal.encode(errors="replace") for literal in literals if literal})
-        passes = 1 if len(encoded) <= _LITERALS_IN_ONE_PASS else math.ceil(len(encoded) / _LITERALS_A_PASS)
-        size = math.ceil(len(encoded) / passes) or 1
-        self._searches = [
-            BytesAhoCorasick(encoded[start : start + size], matchkind=MatchKind.LeftmostFirst)
-            for start in range(0, len(encoded), size)
-        ]
+        self._search = LiteralSearch(sorted(set(filter(None, literals))))
 
     def feed(self, chunk: bytes) -> list[Line]:
         # A progress bar ends its lines with a bare carriage return.
@@ -78,11 +62,11 @@ class LineFilter:
     def _safe_cut(self, block: bytes) -> int:
         """Where to break an endless line, so that the break is not inside something worth reading."""
         start = len(block) - 2 * _KEPT_TAIL
-        hits = self._hits(memoryview(block)[start:])
+        hits = self._hits(block[start:])
         return start + min(hits[0] - 256, _KEPT_TAIL) if hits else start + _KEPT_TAIL
 
-    def _hits(self, view: memoryview) -> list[int]:
-        return sorted(hit[1] for search in self._searches for hit in search.find_matches_as_indexes(view))
+    def _hits(self, data: bytes) -> list[int]:
+        return sorted(start for _, start in self._search.find(data))
 
     def _take(self, block: bytes, end: int) -> list[Line]:
         spans = dict(self._spans(block, end))
@@ -101,8 +85,8 @@ class LineFilter:
 
     def _spans(self, block: bytes, end: int) -> Iterator[tuple[int, int]]:
         stop = 0
-        for hit in self._hits(memoryview(block)[:end]):
-            if hit >= stop:
+        for hit in self._hits(block):
+            if stop <= hit < end:
                 stop = block.find(b"\n", hit, end)
                 stop = end if stop < 0 else max(stop, hit + 1)
                 yield block.rfind(b"\n", 0, hit) + 1, stop

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ahocorasick_rs import AhoCorasick
-
 from rcclab_analysis.logs.lines import Line, LineFilter
+from rcclab_analysis.logs.literals import LiteralSearch
 
 _FIRST_QUOTA = 2000
 _LATER_QUOTA = 200
@@ -29,7 +28,7 @@ class Scan:
     def __init__(self, topics: Sequence[Topic]) -> None:
         self._topics = topics
         self._owners = [index for index, topic in enumerate(topics) for _ in topic.literals]
-        self._literals = AhoCorasick([literal for topic in topics for literal in topic.literals])
+        self._literals = LiteralSearch([literal for topic in topics for literal in topic.literals])
         self._unfiltered = {index for index, topic in enumerate(topics) if topic.also}
         self._quotas = {index: _FIRST_QUOTA for index, topic in enumerate(topics) if topic.repetitive}
         self._muted: set[int] = set()
@@ -60,7 +59,7 @@ class Scan:
 
     def _dispatch(self, lines: list[Line]) -> None:
         for line in lines:
-            hits = self._literals.find_matches_as_indexes(line.text, overlapping=True)
+            hits = self._literals.find(line.text.encode())
             for index in sorted({self._owners[hit[0]] for hit in hits} - self._muted | self._unfiltered):
                 if index in self._quotas:
                     self._quotas[index] -= 1
