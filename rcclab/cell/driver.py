@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rcclab.cell.interruption import Interruption
 from rcclab.cell.journal import Journal, Outcome
-from rcclab.cell.mistakes import Mistake, mistake_in, would_repeat
+from rcclab.cell.mistakes import FIX_IT, Mistake, mistake_in, would_repeat
 from rcclab.cell.node_checks import UnfitNodesError, check_cell_nodes
 from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
@@ -159,6 +159,7 @@ class Driver:
             bad = run.status in ("failed", "invalid") and not ending.ends_cell
             if mistake := mistake_in(run, ending):
                 self._mistakes[run.number] = mistake
+                run = replace(run, advice=FIX_IT) if run.cause == "unknown" else run
             again = bad and not (ending.recurs or mistake) and tries_again(self._plan, run, tries_left)
             run = replace(run, final=bad and not again)
             self._journal.end_run(run)

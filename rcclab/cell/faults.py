@@ -124,12 +124,10 @@ def _by_ending(reports: AgentReports, logs: Logs) -> Fault:
             fault = replace(fault, detail=f"{reports.named([found.rank or 0])} failed first; {ending.detail}")
         return _diagnosed(fault, found)
     if ending.kind != "stall":
-        return replace(
-            fault,
-            evidence=found.evidence
-            if found.cause == "unknown" and found.evidence
-            else logs.last_lines(ending.rank or 0),
-        )
+        if found.cause == "unknown" and found.evidence:
+            said = f": {found.evidence[0]}" if found.fatal else ""
+            return replace(fault, detail=fault.detail + said, evidence=found.evidence)
+        return replace(fault, evidence=logs.last_lines(ending.rank or 0))
     if cause_named(found.cause).hangs_on_exit and found.evidence:
         # A JAX rank that raises does not exit: it waits for its peers, which wait for it.
         detail = f"{fault.detail}; {log_name(found)} holds an error"

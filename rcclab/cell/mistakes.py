@@ -14,6 +14,7 @@ from rcclab_analysis.results.records import Run
 Mistake = Literal["unloadable", "in-the-code"]
 """An `unloadable` program never runs a line. A mistake `in-the-code` may lie on a path that only some cells take."""
 
+FIX_IT = "Fix the program, then run `rcclab resume`. If you change the sweep file, submit it again."
 _UNLOADABLE = re.compile(
     r"\b(Syntax|Indentation|Tab)Error: |python[\d.]*: (can't open file|No module named)"
     r"|executable file not found|exec \S+ failed: No such file"
