@@ -70,7 +70,7 @@ def _wanted(program: Program, name: str, rank: RankObservation) -> _Wanted | Non
 
 
 def _values(name: str, rank: RankObservation) -> tuple[str | None, ...]:
-    """/proc shows a process's variables as it started, so the trainer's word on a later change comes first."""
+    """The probe may see only the variables that a process started with, so the trainer's word comes first."""
     return (rank.facts.overrides[name],) if name in rank.facts.overrides else rank.probe.env.get(name, ())
 
 

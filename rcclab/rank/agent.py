@@ -1,5 +1,6 @@
 """The agent reports to the driver, prepares the image, runs the workload, and cleans up when its input ends."""
 
+import importlib
 import os
 import queue
 import signal
@@ -111,6 +112,8 @@ class Agent:
             self._image, note = prepare_pinned(self._runtime, assignment, os.environ, results, may_pin=self._rank == 0)
             if note:
                 send(Note(self._rank, note))
+            if assignment.watched:  # Now, since the first look at the trainer must be quick.
+                importlib.import_module("rcclab.rank.live_environment")
             if assignment.remove_leftovers:
                 self._remove_leftovers()
             cause = "unknown"

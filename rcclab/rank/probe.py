@@ -29,11 +29,12 @@ _MOST_LOOKS = 6
 _LOOKS_FOR_A_LATE_LIBRARY = 3
 _MOST_PROCESSES = 32
 _MOST_LOG_MEGABYTES = 32
+_READ_AT_THE_START = ("LD_", "PYTHONPATH", "GLIBC_", "MALLOC_")
 _ENDED = "the process that made the steps ended before it could be read"
 
 
 class _State(NamedTuple):
-    env: dict[str, str] | None
+    env: dict[str, str | None]
     libraries: list[str]
 
 
@@ -146,16 +147,32 @@ class Prober:
         return None if libraries is None else _State(env, libraries)
 
     def _lacks_something(self, state: _State) -> bool:
-        lacks_variable = state.env is not None and not (state.env and self._passed.keys() <= state.env.keys())
+        lacks_variable = any(state.env.get(name, "") is None for name in self._passed)
         return lacks_variable or (self._needs_library and not state.libraries)
 
-    def _environment(self, pid: int) -> dict[str, str] | None:
-        block = self._reader.read(pid, "environ") if self._watched else None
+    def _environment(self, pid: int) -> dict[str, str | None]:
+        """Return the watched variables that are known, with None for one that is unset."""
+        if not self._watched:
+            return {}
+        from rcclab.rank.live_environment import live_environment
+
+        block = self._reader.read(pid, "environ")
         # A process that sets its title writes over this block, and pads it with NULs.
-        if block is None or b"\0\0" in block or (block and b"=" not in block):
-            return None
-        entries = (os.fsdecode(entry).partition("=") for entry in block.split(b"\0"))
-        return {name: self._as_typed(name, value) if name in self._watched else "" for name, _, value in entries}
+        is_whole = block is not None and b"\0\0" not in block and (not block or b"=" in block)
+        first = self._values((block or b"").split(b"\0")) if is_whole else {}
+        if (entries := live_environment(pid)) is None:
+            return first
+        values = {}
+        for name, now in self._values(entries).items():
+            if name.startswith(_READ_AT_THE_START) and name in first:
+                values[name] = first[name]
+            elif now is not None or first.get(name) is None:  # One that it removed, it may have read before.
+                values[name] = now
+        return values
+
+    def _values(self, entries: Sequence[bytes]) -> dict[str, str | None]:
+        found = {name: value for name, _, value in (os.fsdecode(entry).partition("=") for entry in entries)}
+        return {name: self._as_typed(name, found[name]) if name in found else None for name in self._watched}
 
     def _as_typed(self, name: str, value: str) -> str:
         """Undo what the start did to the sweep's own text, and keep any other password out of the record."""
@@ -178,8 +195,7 @@ class Prober:
         if not group.states:
             doubt = f"{group.name} seems to pass on the steps of a process elsewhere, such as in another container"
             return Probe(name=group.name, doubt=doubt)
-        environments = [state.env for state in group.states if state.env is not None]
-        values = {name: tuple(dict.fromkeys(env.get(name) for env in environments)) for name in self._watched}
+        known = (name for name in self._watched if all(name in state.env for state in group.states))
         paths = dict.fromkeys(path for state in group.states for path in state.libraries)
         return Probe(
             name=group.name,
@@ -187,6 +203,6 @@ class Prober:
             training=True,
             libraries=tuple(map(self._files.library, paths)),
             trainer_without_library=not all(state.libraries for state in group.states),
-            env=values if environments else {},
-            doubt="the trainer has written over its environment block, as setproctitle does",
+            env={name: tuple(dict.fromkeys(state.env[name] for state in group.states)) for name in known},
+            doubt="the trainer has removed it, or its environment could not be read",
         )

@@ -28,6 +28,7 @@ SCRIPTS = {
     "train.py": """
 import ctypes, os, sys, time
 if "LIBRARY" in os.environ: ctypes.CDLL(os.environ["LIBRARY"])
+exec(os.environ.get("FIRST", ""))
 if "LOADER" in os.environ:
     import socket
     near, far = socket.socketpair()
@@ -131,6 +132,19 @@ def seen(probe):
 )
 def test_only_the_process_that_prints_the_steps_is_believed(folder, script):
     assert seen(observe(folder, script)) == (("own",), 0)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("os.environ.update(NEW='1', QPS='x' * 600)", ("x" * 600,)),
+        ("os.environ['NEW'] = '1'", ("own",)),
+        ("os.environ.pop('QPS')", None),
+    ],
+    ids=["overwritten", "untouched", "removed"],
+)
+def test_a_variable_is_read_as_the_trainer_has_it_now(folder, code, expected):
+    assert seen(observe(folder, f"FIRST={shlex.quote(code)} {TRAIN}"))[0] == expected
 
 
 def test_workers_that_print_nothing_are_read_with_the_one_that_does(folder):
