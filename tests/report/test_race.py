@@ -89,6 +89,21 @@ def test_another_analysis_cannot_keep_a_winner_that_its_own_row_denies(won):
         build_report(won.original, Options(baseline=WINNER))
 
 
+def test_a_faster_finalist_that_dropped_out_is_not_left_looking_like_a_winner(won):
+    (cell,) = won.original.cells
+    runs = tuple(replace(run, late_cause="segfault") if run.pair and run.arm == WINNER else run for run in cell.runs)
+    report = build_report(replace(won.original, cells=(replace(cell, runs=runs),)))
+    assert (report.best[0].arm, report.rows[0].verdict) == (None, "faster")
+    assert report.rows[0].notes[0] == "This arm dropped out of the race, so it cannot win."
+
+
+def test_a_winner_has_not_won_against_arms_that_were_added_later(won):
+    plan = replace(won.original.plan, arms=(*ARMS, Arm(name="new")))
+    answer = render(build_report(replace(won.original, plan=plan)), "table").splitlines()[2]
+    assert answer.startswith(f"{WINNER} is confirmed faster")
+    assert answer.endswith("The race is on again.")
+
+
 def test_mad_csv_has_only_the_arms_that_were_paired(won):
     lines = csv.DictReader(io.StringIO(render(won, "mad-csv")))
     assert [(line["model"], line["n_gpus"], line["gpus_per_node"], line["deployment_type"]) for line in lines] == [

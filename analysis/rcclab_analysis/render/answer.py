@@ -81,8 +81,11 @@ def race_answer(report: Report, race: Race) -> str:
     best, baseline = race.best, report.recorded.plan.arms[0].name
     rows = {row.candidate: row for row in report.rows if row.cell == best.cell}
     if best.arm:
-        won = f"won the race of {len(race.ranking)} arms, and " if len(race.ranking) > 1 else ""
-        return f"{best.arm} {won}is confirmed faster than {baseline}: {_measured(rows[best.arm], 'fresh pair')}."
+        # After `extend` adds arms, an earlier winner stays confirmed while another arm may come to lead.
+        leads = race.leader == best.arm
+        won = f"won the race of {len(race.ranking)} arms, and " if leads and len(race.ranking) > 1 else ""
+        rest = "" if leads else f" {race.leader} now leads, unconfirmed." if race.leader else " The race is on again."
+        return f"{best.arm} {won}is confirmed faster than {baseline}: {_measured(rows[best.arm], 'fresh pair')}.{rest}"
     row = rows.get(race.leader or "")
     if all(ranked.state == "dropped" for ranked in race.ranking):
         return "There is no winner: every arm dropped out."

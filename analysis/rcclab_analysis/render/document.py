@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rcclab_analysis.grid import Table as Table
+from rcclab_analysis.grid import Table
 from rcclab_analysis.render import answer, sections
 from rcclab_analysis.render.deltas import delta_table, legend
 from rcclab_analysis.render.sections import Section

@@ -55,8 +55,8 @@ def race_sections(race: Race, several_cells: bool) -> Iterator[Section]:
             f"What each variable seems to matter{where} (unconfirmed)",
             _effect_columns(race.effects),
             "value",
-            "Each comparison is of the first runs of two arms that differ in this variable alone. The range holds "
-            "both noise and the influence of other variables.",
+            "Each comparison is of the first runs of two arms that differ in this variable alone, so a small one may "
+            "be noise. The range holds that noise, and the influence of other variables.",
         )
     if dropped := [ranked for ranked in race.ranking if ranked.state == "dropped"]:
         yield Section(f"Dropped out{where}", items=list(_dropouts(dropped)))

@@ -11,7 +11,7 @@ from rcclab_analysis.report.cost import Cost, sweep_cost
 from rcclab_analysis.report.options import Options
 from rcclab_analysis.report.origin import Origin, origin_of
 from rcclab_analysis.report.progress import extend_note
-from rcclab_analysis.report.race import Best, Race, cell_race
+from rcclab_analysis.report.race import Best, Race, cell_race, with_dropout_notes
 from rcclab_analysis.report.rows import Row, cell_rows
 from rcclab_analysis.results.differences import Difference, arm_differences, build_differences
 from rcclab_analysis.results.reading import CellResults, Recorded
@@ -80,10 +80,11 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
     races: list[Race] = []
     for results, as_run in zip(recorded.cells, original.cells, strict=True):
         of_cell = cell_rows(plan, results, options.statistic)
-        rows += of_cell
         runs += _run_rows(results, of_cell)
         if plan.goal == "best":
             races.append(cell_race(original.plan, as_run, of_cell))
+            of_cell = with_dropout_notes(of_cell, races[-1])
+        rows += of_cell
     explanations = explain_rows(recorded, rows)
     rows = list(_with_reasons(_with_control_notes(rows), explanations))
     if options == Options():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rcclab_analysis.report.progress import cell_notes, progress_notes
 from rcclab_analysis.report.rows import Row
@@ -74,6 +75,16 @@ def cell_race(plan: Plan, results: CellResults, rows: Sequence[Row]) -> Race:
         effects=tuple(value_effects(results.cell.name, plan.arms, first)),
         notes=() if rows else (*progress_notes(results, 0), *cell_notes(results)),
     )
+
+
+def with_dropout_notes(rows: Sequence[Row], race: Race) -> list[Row]:
+    """A finalist can be `faster` and still drop out, as when it crashes after its last step. Its row must say so."""
+    dropped = {ranked.arm for ranked in race.ranking if ranked.state == "dropped"}
+    note = "This arm dropped out of the race, so it cannot win."
+    return [
+        replace(row, notes=(note, *row.notes)) if row.candidate in dropped and row.verdict != "invalid" else row
+        for row in rows
+    ]
 
 
 def _best(plan: Plan, results: CellResults, found: Standing, rows: dict[str, Row]) -> Best:
