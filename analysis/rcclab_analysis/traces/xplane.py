@@ -28,6 +28,7 @@ _CONTROL_FLOW = ("while", "call", "conditional")
 """On CPU these ops span their bodies, and would hide the collectives in them."""
 
 _Window = tuple[float, float]
+_ALWAYS = (-math.inf, math.inf)
 _Stats = dict[str, Any]
 
 
@@ -39,14 +40,16 @@ class _Plane:
         self.names = {entry.key: _text(entry.value.name) for entry in plane.event_metadata}
         self._stat_names = {entry.key: _text(entry.value.name) for entry in plane.stat_metadata}
 
-    def events(self, window: _Window = (-math.inf, math.inf), lines: bytes = b"") -> Iterator[tuple[Any, float, float]]:
-        """Yield each event that begins in the window, on the lines with this prefix, with its start and length."""
+    def events(self, window: _Window = _ALWAYS, lines: bytes = b"") -> Iterator[tuple[Any, float, float, bool]]:
+        """Yield each event of the lines with this prefix, cut to the window: start, length, and if it ends there."""
         for line in (line for line in self._lines if line.name.startswith(lines)):
             base = (line.timestamp_ns - self._origin_ns) / 1e9
             for event in line.events:
                 start = base + event.offset_ps / 1e12
-                if window[0] <= start <= window[1]:
-                    yield event, start, max(0, event.duration_ps) / 1e12
+                end = start + max(0, event.duration_ps) / 1e12
+                if end >= window[0] and start <= window[1]:
+                    start = max(start, window[0])
+                    yield event, start, min(end, window[1]) - start, end <= window[1]
 
     def stats(self, event: Any) -> _Stats:
         return {self._stat_names.get(stat.metadata_id, ""): self._value(stat) for stat in event.stats}
@@ -111,10 +114,11 @@ def _steps(host: _Plane | None) -> tuple[int | None, _Window]:
     """Return the number of steps, and the time that they cover.
 
     rcclab's hook starts the profiler a step early, since that takes longer on some ranks than on others, and would
-    look like a late rank. Only the time between its marks counts.
+    look like a late rank. Only the time between its marks counts. A collective counts where it ends: a rank may enter
+    one before a mark, but cannot leave it until the rank that sets the mark goes on.
     """
     marks, numbers = {}, set()
-    for event, start, _ in host.events() if host else ():
+    for event, start, *_ in host.events() if host else ():
         if host and event.stats:
             stats = host.stats(event)
             if host.names.get(event.metadata_id) == STEP_MARK:
@@ -123,35 +127,34 @@ def _steps(host: _Plane | None) -> tuple[int | None, _Window]:
                 numbers.add(stats["step_num"])
     if len(marks) > 1:
         return max(marks) - min(marks), (min(marks.values()), max(marks.values()))
-    return len(numbers) or None, (-math.inf, math.inf)
+    return len(numbers) or None, _ALWAYS
 
 
 def _gpu_timeline(plane: _Plane, programs: _Programs, window: _Window) -> Timeline:
     timeline = Timeline()
     activity_of = functools.cache(kernel_activity)
-    for event, start, seconds in plane.events(window, b"Stream #"):  # The other lines repeat these events.
+    for event, start, seconds, ends in plane.events(window, b"Stream #"):  # The other lines repeat these events.
         name = plane.names.get(event.metadata_id, "")
         if (activity := activity_of(name)) != "collective":
             timeline.add(activity, start, seconds)
-            continue
-        stats = plane.stats(event)
-        op = programs.op(stats)
-        timeline.add_call(
-            _call(start, seconds, op if op.opcode in hlo.COLLECTIVES else hlo.Op(kind_in_name(name)), stats)
-        )
+        elif ends:
+            stats = plane.stats(event)
+            op = programs.op(stats)
+            op = op if op.opcode in hlo.COLLECTIVES else hlo.Op(kind_in_name(name))
+            timeline.add_call(_call(start, seconds, op, stats))
     return timeline
 
 
 def _cpu_timelines(host: _Plane, programs: _Programs, window: _Window) -> dict[int, Timeline]:
     timelines: defaultdict[int, Timeline] = defaultdict(Timeline)
-    for event, start, seconds in host.events(window):
+    for event, start, seconds, ends in host.events(window):
         stats = host.stats(event)
         if "hlo_op" not in stats or not isinstance(stats.get("device_ordinal"), int):
             continue
         op, timeline = programs.op(stats), timelines[stats["device_ordinal"]]
-        if op.opcode in hlo.COLLECTIVES:
+        if op.opcode in hlo.COLLECTIVES and ends:
             timeline.add_call(_call(start, seconds, op, stats))
-        elif op.opcode not in _CONTROL_FLOW:
+        elif op.opcode not in hlo.COLLECTIVES + _CONTROL_FLOW:
             timeline.add("copy" if op.opcode == "copy" else "compute", start, seconds)
     return timelines
 
