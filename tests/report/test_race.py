@@ -6,6 +6,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 
 from rcclab_analysis import InputError
 from rcclab_analysis.render import FORMATS, render

@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import cast
 
 import webencodings
 
@@ -118,4 +117,4 @@ def _chunks(path: Path) -> Iterator[bytes]:
         stream = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
         # PowerShell saves redirected output as UTF-16, with a byte order mark.
         texts, _ = webencodings.iter_decode(iter(lambda: stream.read1(_CHUNK), b""), webencodings.UTF8)
-        yield from map(str.encode, cast("Iterator[str]", texts))  # The stubs have the wrong type.
+        yield from map(str.encode, texts)

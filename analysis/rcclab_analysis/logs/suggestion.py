@@ -90,7 +90,7 @@ def _columns(lines: Sequence[str]) -> list[_Column]:
         texts = [match[0] for match in matches]
         # A word that a number follows is that number's label, as in `loss 2.5 time 3.0`.
         is_unit = unit and not re.match(r"[:=(_]| \d", last.string[unit.end() :])
-        is_unit = is_unit or (unit and re.fullmatch(r" ?(m?s|/|<)", unit[0]))
+        is_unit = is_unit or bool(unit and re.fullmatch(r" ?(m?s|/|<)", unit[0]))
         columns.append(_Column(position, label[0] if label else "", unit[0] if unit and is_unit else "", texts))
     return columns
 
@@ -130,7 +130,7 @@ def _accumulates(column: _Column) -> bool:
 
 
 def _pattern(groups: list[tuple[_Column, str]]) -> str:
-    parts = []
+    parts: list[str] = []
     for column, name in sorted(groups):
         digits = {"step": r"\d+", "elapsed": r"[\d.:]+", "loss": r"[-+\w.]+"}.get(name, r"[\d.,]+")
         if name == "step" and any("," in text for text in column.texts):
