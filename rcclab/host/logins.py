@@ -18,16 +18,22 @@ from rcclab_analysis.errors import InputError
 _PREFIX = "RCCLAB_LOGIN_"
 _NAME = re.compile(rf"{_PREFIX}[A-Z0-9_]+")
 _PLACE = r"""(?P<place>[^\s"',\]}]*)"""
+_HOST = r"[\w.-]+[:/(]|[\w.-]+\.[a-z]{2,}\b|\d+\.\d+\.\d+\.\d+|\["
 _PATTERNS = (
-    # On the web, a bare user name is often a token. Elsewhere, as in ssh://git@host, only a password is secret.
-    re.compile(rf"""(?:(?<=http://)|(?<=https://))(?P<secret>[^\s/"]+)(?=@{_PLACE})""", re.IGNORECASE),
-    re.compile(rf"""(?<=://)(?P<secret>[^\s/:"]*:(?:[^\s/"]+|(?!\d*/)[^\s"@]+))(?=@(?!sha256:){_PLACE})"""),
-    # A proxy or a registry may have no scheme.
-    re.compile(r"""(?<![^\s"'=,\[])(?P<secret>[\w.%-]+:[^\s/"']+)(?=@(?!sha256:)(?P<place>[\w.-]+(?::\d+|\.\w+/)))"""),
+    # With these schemes, a bare user name is often a token. With others, as in ssh://git@host, it is no secret.
+    re.compile(rf"""(?:(?:http|ws|ftp|redis)s?|git|socks\w\w?)://(?P<secret>[^\s/"]+)(?=@{_PLACE})""", re.IGNORECASE),
+    re.compile(rf"""://(?P<secret>[^\s/:"]*:(?:[^\s/"]+|(?!\d*/)[^\s"@]+))(?=@(?!sha256:){_PLACE})"""),
+    # A proxy, a registry or a repository may have no scheme.
+    re.compile(
+        rf"""(?<![^\s"'=,\[])(?!mailto:)(?P<secret>[\w.%\\-]+(?:@[\w.-]+)?:[^\s/"']+)"""
+        rf"(?=@(?!sha256:)(?={_HOST}){_PLACE})"
+    ),
 )
-_QUERY = re.compile(r"""(?<=://)(?P<host>[^\s"'?]{1,2000})\?[^\s"',\]}]+""")
+_ADDRESS = re.compile(r"""://(?P<path>[^\s"'?#;]*)[^\s"']*""")
 _PARAMETER = re.compile(
-    r"(?<=[?&])(?P<key>[\w-]*(?:token|key|sig|signature|password|secret|credential))=(?P<secret>[^&#]+)", re.IGNORECASE
+    r"(?<=[?&#;])(?P<key>[\w-]*(?:token|key|sig|signature|password|passwd|secret|credential)|auth|jwt|pass|pwd)="
+    r"(?P<secret>[^&#;,\]}]+)",
+    re.IGNORECASE,
 )
 _SHORTEST_IN_OUTPUT = 8
 """A shorter value may be an ordinary word or number, so it is hidden only where it stands in an address."""
@@ -73,9 +79,11 @@ def shell_lines(lines: Sequence[str]) -> list[str]:
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
-    """Return what to blank in a program's output: each value, and its password alone."""
-    values = [value for name, value in env.items() if name.startswith(_PREFIX)]
-    parts = (part for value in values for part in (value, value.partition(":")[2]))
+    """Return what to blank in a program's output: the sweep's logins, and those in variables such as `http_proxy`."""
+    own = [value for name, value in env.items() if name.startswith(_PREFIX)]
+    values = [*own, *_split("\n".join(env.values()))[1].values()]
+    parts = [value if len(value) >= _SHORTEST_IN_OUTPUT else f"://{value}@" for value in values]
+    parts += [value.partition(":")[2] for value in own]
     return sorted({part for part in parts if len(part) >= _SHORTEST_IN_OUTPUT}, key=len, reverse=True)
 
 
@@ -104,14 +112,17 @@ def _split(text: str) -> tuple[str, dict[str, str]]:
 
 
 def _replaced(text: str, stand_in: Callable[[str, str], str]) -> str:
-    def replacement(secret: str, place: str) -> str:
-        return secret if _NAME.fullmatch(secret) or "\0" in secret else stand_in(secret, place)
+    def replacement(match: re.Match[str], place: str) -> str:
+        secret = match["secret"]  # Every pattern ends with it.
+        if _NAME.fullmatch(secret) or "\0" in secret:
+            return match[0]
+        return match[0].removesuffix(secret) + stand_in(secret, place)
 
-    def query(url: re.Match[str]) -> str:
-        place = url["host"].rpartition("@")[2]
-        return _PARAMETER.sub(lambda one: f"{one['key']}={replacement(one['secret'], f'{place}/{one[1]}')}", url[0])
+    def parameters(address: re.Match[str]) -> str:
+        place = address["path"].rpartition("@")[2]
+        return _PARAMETER.sub(lambda one: replacement(one, f"{place}/{one['key']}"), address[0])
 
-    text = _QUERY.sub(query, text)
+    text = _ADDRESS.sub(parameters, text)
     for pattern in _PATTERNS if "@" in text else ():
-        text = pattern.sub(lambda match: replacement(match["secret"], match["place"]), text)
+        text = pattern.sub(lambda match: replacement(match, match["place"]), text)
     return text
