@@ -146,7 +146,7 @@ class _Surveyor:
         if job.state.startswith(("PENDING", "REQUEUE")):
             building = self._build in self._jobs and self._jobs[self._build].active
             why = f"waiting for build job {self._build}" if building else job.reason
-            why += ", which waiting will not change: cancel it, and ask for less" * is_for_ever(why)
+            why += ", which waiting will not change: cancel it, and change the request" * is_for_ever(why)
             return replace(status, state="pending", detail=f"requeued; {why}" if job.restarts else why)
         activity = None
         if record and record.state == "running" and last_job(record) == job.id:

@@ -5,7 +5,6 @@ Lustre's `localflock`) or lack it, so `locked` suits only work that is safe to d
 processes on those mounts too: the holder also writes its name to a file, and keeps touching that file.
 """
 
-import errno
 import fcntl
 import logging
 import os
@@ -109,7 +108,6 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
             if wait:
                 logging.getLogger(__name__).warning("waiting for the process that holds %s", path)
                 fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # Lustre without flock, or no lockd.
-                raise
+        except OSError:  # Lustre, NFS and DVS each have their own error number for a mount without flock.
+            pass
         yield held

@@ -37,6 +37,8 @@ class Task(Struct, frozen=True, kw_only=True):
     nodes: int = 0
     """How many of the allocation's nodes it has to itself."""
     setup: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    """The nodes that it must not use."""
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -86,7 +88,8 @@ class _Runner:
         started: list[subprocess.Popen[bytes]] = []
         running: dict[subprocess.Popen[bytes], list[str]] = {}
         while (tasks or running) and not self._ended_by:
-            free = [node for node in self._request.nodes if not any(node in taken for taken in running.values())]
+            barred = [*running.values(), *(task.excluded for task in tasks[:1])]
+            free = [node for node in self._request.nodes if not any(node in nodes for nodes in barred)]
             if tasks and len(running) < self._request.max_parallel and tasks[0].nodes <= len(free):
                 if self._allocation_is_alive():
                     task = tasks.pop(0)

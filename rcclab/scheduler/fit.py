@@ -14,21 +14,28 @@ from rcclab.scheduler.queue import Node, Partition, hostnames
 from rcclab.units import parse_size
 from rcclab_analysis.wording import counted, duration
 
-_NEVER = re.compile(r"PartitionTimeLimit|MaxMemPerLimit|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)\w*")
+_NEVER = re.compile(
+    r"PartitionTimeLimit|MaxMemPerLimit|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w+|"
+    r".* use this partition.*"  # Slurm words a refusal of the account, QOS or group as a sentence.
+)
 
 
 class Cluster(NamedTuple):
     nodes: Sequence[Node]
+    """Empty where the site hides them from its users. So may the partitions be."""
     partitions: Sequence[Partition]
     default: str | None = None
     """Where a job that names no partition goes. None if the site's submit plugin may choose."""
 
 
 def ask_cluster() -> Cluster:
-    partitions = queue.partitions()
-    routed = queue.config().get("JobSubmitPlugins", "(null)") != "(null)"
+    config = queue.config()
+    hidden = config.get("PrivateData", "").split(",")
+    nodes = [] if "nodes" in hidden else queue.nodes()
+    partitions = [] if "partitions" in hidden else queue.partitions()
+    routed = config.get("JobSubmitPlugins", "(null)") != "(null)"
     default = None if routed else next((partition.name for partition in partitions if partition.default), None)
-    return Cluster(queue.nodes(), partitions, os.environ.get("SBATCH_PARTITION") or default)
+    return Cluster(nodes, partitions, os.environ.get("SBATCH_PARTITION") or default)
 
 
 def never_starts(count: int, options: SlurmOptions, cluster: Cluster) -> str | None:
@@ -62,6 +69,8 @@ def within_memory_limit(options: SlurmOptions, cluster: Cluster) -> SlurmOptions
 
 def misfit(count: int, options: SlurmOptions, nodes: Sequence[Node]) -> str | None:
     """Say why `count` such nodes can never be had. Nodes that are down count, since they may come back."""
+    if not nodes:
+        return None
     partitions = options.partition.split(",") if options.partition else []
     known = sorted({partition for node in nodes for partition in node.partitions})
     if partitions and not set(partitions) & set(known):

@@ -1,13 +1,12 @@
 """The back end of `--here`: like `--local`, but each cell runs on nodes of the allocation that this shell holds."""
 
 import os
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from rcclab.launch import Launch
-from rcclab.scheduler import queue
+from rcclab.launch import Launch, SlurmOptions
+from rcclab.scheduler import fit, queue
 from rcclab.scheduler.backend import Work
 from rcclab.scheduler.background import NODES_VARIABLE, Request, Task
 from rcclab.scheduler.fanout import Fanout, SlurmFanout
@@ -29,13 +28,15 @@ class HereBackend(LocalBackend):
 
     def check(self, folder: Folder, launch: Launch, cells: Sequence[Cell]) -> None:
         number, nodes = self._allocation()
-        gpus = _gpus_per_node(len(nodes))
+        gpus = _gpus_per_node(number, nodes)
         for cell in cells:
-            wanted = launch.cells[cell.index].slurm.gpus_per_node or 0
-            if cell.nodes > len(nodes):
-                misfit = f"{counted(cell.nodes, 'node')}, and job {number} has {len(nodes)}"
+            options = launch.cells[cell.index].slurm
+            wanted, usable = options.gpus_per_node or 0, set(nodes) - set(_excluded(options))
+            if cell.nodes > len(usable):
+                left = " that are not in `slurm.exclude`" * (len(usable) < len(nodes))
+                misfit = f"{counted(cell.nodes, 'node')}, and job {number} has {len(usable)}{left}"
             elif gpus is not None and wanted > gpus:
-                misfit = f"{wanted} GPUs a node, and job {number} has {gpus}"
+                misfit = f"{counted(wanted, 'GPU')} a node, and job {number} has {gpus or 'none'}"
             else:
                 continue
             raise InputError(
@@ -55,9 +56,7 @@ class HereBackend(LocalBackend):
             super()._request(work),
             prefix=f"{self.prefix}{number}-",
             build=Task(nodes=1, setup=launch.build.slurm.setup) if work.run_build else None,
-            cells=[
-                Task(cell=one.index, nodes=one.nodes, setup=launch.cells[one.index].slurm.setup) for one in work.cells
-            ],
+            cells=[_task(cell, launch.cells[cell.index].slurm) for cell in work.cells],
             allocation=number,
             nodes=tuple(nodes),
             directory=launch.directory,
@@ -67,7 +66,7 @@ class HereBackend(LocalBackend):
         """Keep only the job's id. Its other variables, such as its task count, would shape every step."""
         number, nodes = self._allocation()
         env = submission_environment(os.environ, {}) | {"SLURM_JOB_ID": number}
-        if "SLURM_GPUS" in os.environ and (gpus := _gpus_per_node(len(nodes))):
+        if "SLURM_GPUS" in os.environ and (gpus := _gpus_per_node(number, nodes)):
             # A step inherits the job's total from --gpus, which a part of the nodes cannot meet.
             env["SLURM_GPUS_PER_NODE"] = str(gpus)
         return env
@@ -93,9 +92,17 @@ class HereBackend(LocalBackend):
         return number, queue.hostnames(job.nodes)
 
 
-def _gpus_per_node(nodes: int) -> int | None:
-    """Return what the job's variables say, if anything. A value may have a type in front, as in `mi300x:8`."""
-    for name, share in (("SLURM_GPUS_ON_NODE", 1), ("SLURM_GPUS_PER_NODE", 1), ("SLURM_GPUS", nodes)):
-        if counts := re.findall(r"(\d+)(?:,|$)", os.environ.get(name, "")):
-            return sum(map(int, counts)) // share
+def _task(cell: Cell, options: SlurmOptions) -> Task:
+    return Task(cell=cell.index, nodes=cell.nodes, setup=options.setup, excluded=_excluded(options))
+
+
+def _excluded(options: SlurmOptions) -> tuple[str, ...]:
+    return tuple(queue.hostnames(options.exclude or ""))
+
+
+def _gpus_per_node(job: str, nodes: Sequence[str]) -> int | None:
+    """Return the fewest GPUs that the job has on a node, or None where Slurm does not hand out the nodes' GPUs."""
+    granted = queue.granted_gpus(job)
+    if any(granted) or any(node.gpus for node in fit.ask_cluster().nodes if node.name in nodes):
+        return min(granted, default=None)
     return None

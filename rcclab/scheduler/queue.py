@@ -61,6 +61,11 @@ def end_time(job: str) -> float | None:
     return queue_commands.end_time(job)
 
 
+def granted_gpus(job: str) -> list[int]:
+    """Return the GPUs that a running job has on each node. Nodes with the same grant count once."""
+    return queue_commands.granted_gpus(job)
+
+
 def config() -> dict[str, str]:
     """Return the controller's settings, such as `MaxArraySize`, as `scontrol show config` prints them."""
     return queue_commands.config()

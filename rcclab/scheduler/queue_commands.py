@@ -25,24 +25,27 @@ _ACCOUNT_FIELDS = "JobIDRaw,JobID,State,NodeList,ExitCode"
 _JOB = r" *(\d+) *\| *(\d+(?:_[^|\s]+)?) *\|"
 _QUEUE_ROW = re.compile(_JOB + r" *([A-Z_]+) *\|([^|\n]*)\| *(\d+) *\|([^|\n]*)\| *([\d:]+) *\|(.*)")
 _ACCOUNT_ROW = re.compile(_JOB + r"([A-Z_]+[^|\n]*)\|([^|\n]*)\|(\d+:\d+)")
-_OTHER_FORMAT = re.compile(r"(?m)^ *\d+(?:_\S+)?(?:[ |].*)?[ |](?:PD|R|CG|PENDING|RUNNING|COMPLETING)(?:[ |].*)?$")
+_QUEUE_HEADING = re.compile(r"JOBID *\| *JOBID *\| *STATE *\|")
 _COLOURS = re.compile(r"\x1b(?:\[[0-9;]*[A-Za-z]|\(B)")
-_FAILURE = re.compile(rf"(?m)^(?:slurm_load_\w+ error|s\w+: fatal|s\w+: error: .*(?:{NO_CONTACT.pattern})).*")
+_FAILURE = re.compile(rf"(?m)(?:slurm_load_\w+ error|^s\w+: fatal|^s\w+: error: .*(?:{NO_CONTACT.pattern})).*")
 _RESTARTED = ("REQUEUED", "NODE_FAIL", "PREEMPTED")
 
 
 def jobs(numbers: Sequence[str]) -> Listing:
-    argv = ["squeue", "--noheader", "--all", "--array", "--states=all", f"--jobs={','.join(numbers)}"]
-    return read_queue(output_of([*argv, f"--Format={_QUEUE_FIELDS}"], empty_on="Invalid job id specified"))
+    argv = ["squeue", "--all", "--array", "--states=all", f"--jobs={','.join(numbers)}", f"--Format={_QUEUE_FIELDS}"]
+    text = _output_unless(argv, "Invalid job id specified")
+    return [] if text is None else read_queue(text)
 
 
 def accounted(numbers: Sequence[str]) -> Listing:
     argv = ["sacct", "--noheader", "--parsable2", "--allocations", "--duplicates", f"--jobs={','.join(numbers)}"]
-    return read_accounts(output_of([*argv, f"--format={_ACCOUNT_FIELDS}"], empty_on="accounting storage is disabled"))
+    return read_accounts(_output_unless([*argv, f"--format={_ACCOUNT_FIELDS}"], "accounting storage is disabled") or "")
 
 
 def nodes() -> list[Node]:
-    return read_nodes(output_of(["scontrol", "--all", "--oneliner", "show", "nodes"]))
+    if found := read_nodes(output_of(["scontrol", "--all", "--oneliner", "show", "nodes"])):
+        return found
+    raise _unreadable("scontrol")
 
 
 def partitions() -> list[Partition]:
@@ -52,25 +55,37 @@ def partitions() -> list[Partition]:
 
 
 def jobs_logging_to(folder: Path) -> list[str]:
-    argv = ["squeue", "--noheader", "--all", f"--user={os.getuid()}", "--Format=ArrayJobID:|,STDOUT:"]
-    path = os.fsencode(folder).decode(errors="replace")
+    # The state comes first, so that a banner's last digits cannot join the job's number.
+    text = output_of(["squeue", "--all", f"--user={os.getuid()}", "--Format=State:|,ArrayJobID:|,STDOUT:"])
+    path, rows = os.fsencode(folder).decode(errors="replace"), re.findall(r"(?m)[A-Z]\|(\d+)\|(/.*)/[^/]*$", text)
+    if not rows and "STATE|ARRAY_JOB_ID|" not in text:
+        raise _unreadable("squeue")
     # Releases differ in whether they print the path as it was given, with each % doubled.
-    rows = re.findall(r"(?m)(\d+)\|(/.*)/[^/]*$", output_of(argv))
     return list(dict.fromkeys(number for number, place in rows if place in (path, path.replace("%", "%%"))))
 
 
 def end_time(job: str) -> float | None:
     argv = ["squeue", "--noheader", "--all", "--states=all", f"--jobs={job}", "--Format=State:|,EndTime:"]
-    found = re.search(r"[A-Z]\|(\d{10,})", output_of(argv, empty_on="Invalid job id specified"))
+    found = re.search(r"[A-Z]\|(\d{10,})", _output_unless(argv, "Invalid job id specified") or "")
     return float(found[1]) if found else None
+
+
+def granted_gpus(job: str) -> list[int]:
+    text = output_of(["scontrol", "--details", "--oneliner", "show", "job", job])
+    return [_gpus(resources) for resources in re.findall(r" Nodes=\S+ CPU_IDs=\S* Mem=\S* GRES=(\S*)", text)]
 
 
 def config() -> dict[str, str]:
     return dict(re.findall(r"(?m)^(\w\S*) += (.*?) *$", output_of(["scontrol", "show", "config"])))
 
 
-def output_of(argv: Sequence[str], *, empty_on: str | None = None, timeout: float | None = None) -> str:
-    """Run one of Slurm's commands. A failure whose message contains `empty_on` gives no output. Any other raises."""
+def output_of(argv: Sequence[str], *, timeout: float | None = None) -> str:
+    """Run one of Slurm's commands, and raise SlurmUnavailableError if it fails."""
+    return _output_unless(argv, None, timeout) or ""
+
+
+def _output_unless(argv: Sequence[str], expected_error: str | None, timeout: float | None = None) -> str | None:
+    """Like `output_of`, but return None for a failure whose message contains `expected_error`."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     env["SLURM_BITSTR_LEN"] = "0"  # Or a long list of array indexes is cut short.
     env["SLURM_TIME_FORMAT"] = "%s"
@@ -88,13 +103,17 @@ def output_of(argv: Sequence[str], *, empty_on: str | None = None, timeout: floa
     failure = _FAILURE.search(printed)
     if done.returncode == 0 and not failure:
         return _COLOURS.sub("", done.stdout)
-    if empty_on and empty_on in printed:
-        return ""
+    if expected_error and expected_error in printed:
+        return None
     said = failure[0] if failure else commands.complaint(done).splitlines()[-1]
     raise SlurmUnavailableError(f"Slurm did not answer {argv[0]} ({said}). Check `scontrol ping`, and try again.")
 
 
 def read_queue(text: str) -> Listing:
+    """Only squeue's heading shows that the queue is empty. With neither heading nor rows, the answer was lost."""
+    rows = _rows(text, _QUEUE_ROW)
+    if not rows and not _QUEUE_HEADING.search(text):
+        raise _unreadable("squeue")
     return [
         (
             number,
@@ -108,7 +127,7 @@ def read_queue(text: str) -> Listing:
                 exit_code=exit_code(status),
             ),
         )
-        for number, job_id, state, nodelist, restarts, left, status, reason in _rows(text, _QUEUE_ROW)
+        for number, job_id, state, nodelist, restarts, left, status, reason in rows
         for element in elements(job_id)
     ]
 
@@ -161,26 +180,35 @@ def _number(fields: Mapping[str, str], key: str) -> int | None:
 
 def _node(fields: Mapping[str, str]) -> Node:
     name = fields["NodeName"]
-    resources = re.sub(r"\(.*?\)", "", fields.get("Gres", ""))
     return Node(
         name=name,
         address=fields.get("NodeAddr", name),
         host=fields.get("NodeHostName", name),
         state=fields["State"],
         partitions=tuple(filter(None, fields.get("Partitions", "").split(","))),
-        gpus=sum(int(count or 1) for count in re.findall(r"(?:^|,)gpu(?::[^,]*?)??(?::(\d+))?(?=,|$)", resources)),
+        gpus=_gpus(fields.get("Gres", "")),
         features=tuple(filter(None, fields.get("AvailableFeatures", "").split(","))),
         cpus=_number(fields, "CPUTot") or 0,
         memory=(_number(fields, "RealMemory") or 0) - (_number(fields, "MemSpecLimit") or 0),
     )
 
 
+def _gpus(resources: str) -> int:
+    """Count the GPUs in a list of generic resources, such as `gpu:mi300x:8(S:0-1),nic:8`."""
+    counts = re.findall(r"(?:^|,)gpu(?::[^,]*?)??(?::(\d+))?(?=,|$)", re.sub(r"\(.*?\)", "", resources))
+    return sum(int(count or 1) for count in counts)
+
+
 def _rows(text: str, row: re.Pattern[str]) -> list[tuple[str, ...]]:
     """Pick the rows out of whatever else a site's wrapper prints."""
-    rows = [tuple(field.strip() for field in fields) for fields in row.findall(text)]
-    if not rows and (other := _OTHER_FORMAT.search(text)):
-        raise SlurmUnavailableError(f"cannot read Slurm's answer {other[0].strip()!r}. Does a wrapper change it?")
-    return rows
+    return [tuple(field.strip() for field in fields) for fields in row.findall(text)]
+
+
+def _unreadable(command: str) -> SlurmUnavailableError:
+    return SlurmUnavailableError(
+        f"{command} did not print what it was asked for. Check `scontrol ping`, and whether {command} is a wrapper "
+        "that changes its output."
+    )
 
 
 def _seconds_left(text: str) -> int | None:

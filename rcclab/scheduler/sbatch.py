@@ -28,7 +28,8 @@ from rcclab_analysis.results.jobs import job_log
 GRANTED_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 TIMEOUT_SECONDS = 120.0
 
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
+"""These say which cluster to ask, and sbatch must ask the same one as squeue."""
 _SCRUBBED = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_", LOCAL_RANK_VARIABLE, OWNER_VARIABLE)
 _ALWAYS_OURS = ("array", "output", "error", "open-mode", "wait", "exclusive")
 _VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}

@@ -75,6 +75,8 @@ class SlurmBackend(Backend):
             )
             _refuse_if_stuck(ids[0], array.nodes, array.options, cluster)
             ahead.append(ids[0].partition("_")[0])
+        with suppress(CheckError):  # A wrapper that tries again after a lost answer has queued its job twice.
+            self.cancel_strays(folder)
 
     def jobs(self, folder: Folder, ids: Collection[str]) -> dict[str, Job]:
         try:
@@ -137,6 +139,6 @@ def _refuse_if_stuck(job_id: str, nodes: int, options: SlurmOptions, cluster: fi
         raise InputError(f"Slurm would never start job {job.id}: {why}.")
     if fit.is_for_ever(job.reason):
         raise InputError(
-            f"Slurm would never start job {job.id}, for the reason {job.reason}. Ask for less `time` or fewer `nodes`, "
-            "or choose another partition, account or QOS under `slurm:`."
+            f"Slurm would never start job {job.id}, and gives this reason: {job.reason}. Change its `time` or `nodes`, "
+            "or its partition, account, QOS or GPUs under `slurm:` (for the build job, under `build:`)."
         )

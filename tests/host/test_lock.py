@@ -8,7 +8,7 @@ import pytest
 from rcclab.host.lock import holding
 
 
-@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EINVAL, 524])
 def test_holders_take_turns_on_a_file_system_without_flock(tmp_path, monkeypatch, number):
     def flock(*_):
         raise OSError(number, "no flock here")

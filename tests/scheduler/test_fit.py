@@ -38,8 +38,13 @@ def test_what_can_never_start(nodes, keys, why):
     assert why in found if why else found is None
 
 
+def test_sbatch_asks_the_cluster_that_squeue_asks():
+    assert submission_environment({"SLURM_CLUSTERS": "gpu", "SLURM_NTASKS": "4"}, {}) == {"SLURM_CLUSTERS": "gpu"}
+
+
 def test_only_a_limit_on_the_job_itself_lasts_for_ever():
     assert all(map(is_for_ever, ["PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit", "AssocMaxNodePerJobLimit"]))
+    assert all(map(is_for_ever, ["QOSMinGRES", "Job's QOS not permitted to use this partition (a allows b not c)"]))
     assert not any(map(is_for_ever, ["Resources", "QOSMaxJobsPerUserLimit", "AssocGrpGRES", "PartitionNodeLimit"]))
 
 
