@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from rcclab.doctor import login, overlays
 from rcclab.doctor.files import wanted_files
 from rcclab.doctor.job import check_nodes
-from rcclab.launch import Launch, Recipe
-from rcclab.overlay import bases
+from rcclab.launch import Launch, Recipe, SlurmOptions
+from rcclab.overlay import bases, stack
 from rcclab.overlay.cache import ARCHIVE, Cache
-from rcclab.preflight.findings import Finding, Request, Trial
+from rcclab.preflight.findings import Finding, Level, Request, Trial
 from rcclab.protocol import assignment_for
 from rcclab.scheduler import fit
 from rcclab.sweep import Sweep
@@ -61,11 +61,13 @@ def _nodes(
                 token = temporary_folder(Path(launch.site.cache))
             except OSError as error:
                 text = f"cannot write {launch.site.cache}: {error.strerror}"
-                yield Finding("cache", "warning", text, "Unless it holds every arm, set `cache` to another folder.")
+                level: Level = "failed" if arms.unbuilt else "warning"
+                yield Finding("cache", level, text, "Unless it holds every arm, set `cache` to another folder.")
         request = Request(
             assignment=assignment_for(launch, cell, 0, None),
             exclusive=spec.slurm.exclusive,
             trials=_trials(launch, cells, arms),
+            build_tools=_build_tools(launch, spec.slurm, arms),
             cache_token=token,
         )
         yield from check_nodes(request, spec, launch.directory, Path(temporary_folder(out)), timeout, say)
@@ -79,6 +81,14 @@ def _uses_cache(launch: Launch) -> bool:
     )
 
 
+def _build_tools(launch: Launch, checked: SlurmOptions, arms: overlays.Arms) -> tuple[str, ...]:
+    if (launch.build.slurm.partition, launch.build.slurm.setup) != (checked.partition, checked.setup):
+        return ()
+    if any(recipe.base_image for recipe in arms.unbuilt.values()):
+        return (launch.engine,)
+    return ("git", "cmake") if any(recipe.commit for recipe in arms.unbuilt.values()) else ()
+
+
 def _trials(launch: Launch, cells: Sequence[Cell], arms: overlays.Arms) -> tuple[Trial, ...]:
     """Return one for each image, program and folder that the arms have between them, with every cell's files."""
     trials: dict[object, Trial] = {}
@@ -86,22 +96,30 @@ def _trials(launch: Launch, cells: Sequence[Cell], arms: overlays.Arms) -> tuple
     for cell, (index, arm) in product(cells, enumerate(launch.arms)):
         recipe = arms.unbuilt.get(index)
         base_only = bool(recipe and recipe.base_image)
-        build = arms.built.get(index) if arm.recipe and arm.recipe.base_image else None
+        build = arms.built.get(index)
         assignment = assignment_for(launch, cell, index, _cached_base(recipe, launch) if recipe else build)
         program, files = assignment.program, wanted_files(assignment.program, launch)
         if recipe and recipe.primus:  # The build brings the program and its folder.
             program = replace(program, argv=("sh",), workdir=None)
             files = [file for file in files if file.name.startswith("/") and not file.name.startswith(primus.ROOT)]
-        key = (build.image_id if build else arm.image, program.argv[0], program.workdir, base_only)
+        image = build.image_id if build and build.image_id else arm.image
+        # A variable such as PATH or LD_PRELOAD decides what is found, and whether anything starts.
+        searched = tuple(sorted(one for one in (*program.env.items(), *program.append.items()) if _is_path(one[0])))
+        key = (image, build and build.library, program.argv[0], program.workdir, searched, base_only)
         names.setdefault(key, {})[index] = arm.name
         trial = trials.get(key) or Trial(arms="", assignment=replace(assignment, program=program), base_only=base_only)
         trials[key] = replace(
             trial,
             arms=some(list(names[key].values()), 8),
             unbuilt_arms=len({arms.unbuilt[one] for one in names[key] if one in arms.unbuilt}),
+            swaps=trial.swaps or bool(recipe and (recipe.commit or recipe.library) and not stack.is_needed(recipe)),
             files=tuple(dict.fromkeys((*trial.files, *files))),
         )
     return tuple(trials.values())
+
+
+def _is_path(variable: str) -> bool:
+    return variable in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 def _cached_base(recipe: Recipe, launch: Launch) -> Build | None:

@@ -11,29 +11,41 @@ from rcclab.launch import Launch, Program
 from rcclab.preflight.findings import Level, WantedFile
 
 _SCRIPTS = (".py", ".sh")
-_CONFIGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini", ".json")
+_CONFIGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".conf", ".ini", ".json", ".jsonnet")
+_INTERPRETER = re.compile(r"python[\d.]*|bash|sh")
 _NOT_AN_INPUT = re.compile(r"(^|[-_.])(out|output|save|dump|logs?|write|name|debug)($|[-_.])", re.IGNORECASE)
 _CONFIG_FLAG = re.compile(r"(--)?(config|cfg)([-_](file|path))?")
 
 
 def wanted_files(program: Program, launch: Launch) -> list[WantedFile]:
     """Return each file whose absence inside would stop the workload or is worth a warning, with the fix."""
-    wanted, first_script = [], True
+    wanted, first_script, interpreted = [], True, _interpreted(program.argv)
     for key, word, certain in (*_arguments(program.argv), *((*pair, False) for pair in program.env.items())):
-        if not word or re.search(r"[$*\s]|://", word) or _NOT_AN_INPUT.search(key):
+        if not word or re.search(r"[$*\n]|://", word) or _NOT_AN_INPUT.search(key):
             continue
         home = _home(word, program, launch)
-        is_script = word.endswith(_SCRIPTS)
+        if not home and " " in word:
+            continue
+        is_script, is_config = word.endswith(_SCRIPTS) or word == interpreted, _CONFIG_FLAG.fullmatch(key)
         level: Level | None = None
-        is_needed = (is_script and first_script) or (_CONFIG_FLAG.fullmatch(key) and word.endswith(_CONFIGS))
-        if (certain and is_needed) or (home and word.endswith(_SCRIPTS + _CONFIGS) and key not in program.env):
+        is_needed = (is_script and first_script) or (is_config and word.endswith(_CONFIGS))
+        is_file = home and os.path.isfile(home / word)  # noqa: PTH113
+        is_input = word.endswith(_SCRIPTS + _CONFIGS) or (is_config and is_file)
+        if (certain and is_needed) or (home and is_input and key not in program.env):
             level = "failed"
-        elif home and "/" in word and key != "PATH":
+        elif home and ("/" in word or (is_file and "." in word)) and key != "PATH":
             level = "warning"
         first_script &= not is_script
         if level:
             wanted.append(WantedFile(word, level, _fix(word, home, program, launch)))
-    return [*wanted, *_module(program, launch)]
+    return [*wanted, *_python_entry(program, launch)]
+
+
+def _interpreted(argv: Sequence[str]) -> str | None:
+    """Return the script that a shell or Python is given, whatever its name ends in."""
+    words = [word for word in argv[1:] if not re.fullmatch(r"-[uexl]+", word)]
+    is_interpreter = _INTERPRETER.fullmatch(PurePath(argv[0]).name)
+    return words[0] if is_interpreter and words and not words[0].startswith("-") else None
 
 
 def _arguments(argv: Sequence[str], certain: bool = True) -> Iterator[tuple[str, str, bool]]:
@@ -50,13 +62,19 @@ def _arguments(argv: Sequence[str], certain: bool = True) -> Iterator[tuple[str,
             yield before if before.startswith("-") and "=" not in before else "", word, certain
 
 
-def _module(program: Program, launch: Launch) -> Iterator[WantedFile]:
-    """`python -m NAME` needs the package, which is easy to leave unmounted when it lies beside the sweep."""
+def _python_entry(program: Program, launch: Launch) -> Iterator[WantedFile]:
+    """Yield the script or module that Python starts with. A package beside the sweep is easy to leave unmounted."""
     argv = program.argv
-    if PurePath(argv[0]).name.startswith("python") and "-m" in argv[1:3] and argv[-1] != "-m":
-        name = argv[argv.index("-m") + 1].partition(".")[0]
-        home = _home(name, program, launch) or _home(f"{name}.py", program, launch)
-        yield WantedFile(name, "failed", _fix(name, home, program, launch), is_module=True)
+    if not PurePath(argv[0]).name.startswith("python"):
+        return
+    if (script := _interpreted(argv)) and script.endswith(".py") and "$" not in script:
+        fix = "Correct the script, or install or mount what it imports."
+        yield WantedFile(script, "failed", fix, kind="script")
+    elif "-m" in argv[1:3] and argv[-1] != "-m":
+        module = argv[argv.index("-m") + 1]
+        package = module.partition(".")[0]
+        home = _home(package, program, launch) or _home(f"{package}.py", program, launch)
+        yield WantedFile(module, "failed", _fix(package, home, program, launch), kind="module")
 
 
 def _home(word: str, program: Program, launch: Launch) -> Path | None:

@@ -18,6 +18,7 @@ from rcclab.preflight.findings import Finding, Report, Request, merged, read_rep
 from rcclab.scheduler import queue
 from rcclab.scheduler.arrays import Directives, directives
 from rcclab.scheduler.fanout import srun_command
+from rcclab.scheduler.fit import is_for_ever
 from rcclab.scheduler.sbatch import cancel_jobs, job_number, submission_environment
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import listed, write_record
@@ -59,17 +60,24 @@ def check_nodes(
         lines.append(f"timeout 60 {shlex.join(srun_command(count, cell.mpi))} true >/dev/null 2>&1 || echo '{_NO_MPI}'")
     try:
         submitted = sbatch(options, "\n".join([*lines, ""]))
-        number = job_number(submitted.stdout + submitted.stderr)
-        if submitted.returncode or not number:
-            fix = "Check the sweep's `slurm:` against `sinfo`."
-            yield Finding("job", "failed", f"Slurm refused it: {commands.complaint(submitted)}", fix)
+        # A wrapper may reword sbatch's answer, and a busy controller may lose it.
+        number = job_number(submitted.stdout + submitted.stderr) or next(iter(queue.jobs_logging_to(folder)), None)
+        if not number:
+            fix = "Check `scontrol ping`, and the sweep's `slurm:` against `sinfo`."
+            yield Finding("job", "failed", f"Slurm did not take it: {commands.complaint(submitted)}", fix)
             return
         say(f"Checking {counted(count, 'node')} in job {number}. Ctrl-C cancels it.")
         job = _await(number, timeout, say)
     finally:
         # By its name, since Ctrl-C may come before sbatch has told us the number.
-        cancel_jobs([], options["job-name"])
-    if job and job.state == "PENDING":
+        try:
+            cancel_jobs([], options["job-name"])
+        except CheckError:
+            say(f"Slurm did not answer scancel. If {options['job-name']} is still queued, it ends by itself.")
+    if job and job.state == "PENDING" and is_for_ever(job.reason):
+        fix = "Change the partition, account, QOS or size under `slurm:`."
+        yield Finding("job", "failed", f"Slurm would never start job {number}: {job.reason}", fix)
+    elif job and job.state == "PENDING":
         text = f"job {number} was still pending after {duration(timeout)} ({job.reason}), so no node was checked"
         yield Finding("job", "failed", text, "It is cancelled. Try again later, or with a longer --timeout.")
     else:
@@ -89,7 +97,7 @@ def _await(number: str, timeout: float, say: Callable[[str], None]) -> queue.Job
                 raise
         else:
             answered = time.monotonic()
-            if not job or not job.active or (job.state == "PENDING" and waited > timeout):
+            if not job or not job.active or (job.state == "PENDING" and (waited > timeout or is_for_ever(job.reason))):
                 return job
             if job.state == "PENDING" and waited > 5 and job.reason != told:
                 say(f"It is pending: {(told := job.reason)}.")
@@ -108,7 +116,7 @@ def _read(request: Request, job: queue.Job | None, folder: Path, log: Path) -> I
         text = f"the job on {job.nodes if job else 'the nodes'} wrote nothing under {folder.parent}"
         yield Finding("shared folder", "failed", text, _SHARE)
         return
-    markers = re.findall(r"(?m)^rcclab (unshared|python) (\S+)$", printed or "")
+    markers = re.findall(r"(?m)rcclab (unshared|python) (\S+)$", printed or "")
     lines = [line for line in (printed or "").splitlines() if line.strip() and not line.startswith("rcclab ")]
     said = lines[-1].strip() if lines else "it printed nothing"
     lacks = {
@@ -127,7 +135,7 @@ def _read(request: Request, job: queue.Job | None, folder: Path, log: Path) -> I
         text = f"{counted(silent, 'node')} gave no answer, and the job ended as {job.state if job else '?'}: {said}"
         yield Finding("job", "failed", text, "Check `slurm.setup`. If an image took too long, raise `watchdog.image`.")
     yield from _one_image(reports)
-    if _NO_MPI in (printed or "").splitlines():
+    if _NO_MPI in (printed or ""):
         fix = "Set the cluster's `mpi` to a type of `srun --mpi=list` that works, and that the workload's MPI speaks."
         yield Finding("MPI", "failed", "srun cannot start a step with the workload's --mpi type", fix)
 

@@ -17,7 +17,7 @@ from rcclab.launch import Recipe, SlurmOptions
 from rcclab.preflight.findings import Finding
 from rcclab.scheduler import fit, queue
 from rcclab.scheduler.arrays import check_folder_name, directives
-from rcclab.scheduler.queue_commands import output_of
+from rcclab.scheduler.queue_commands import NO_CONTACT, output_of
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.wording import counted, duration, some
@@ -34,8 +34,12 @@ def check_slurm(sweep: Sweep | None, unbuilt: Sequence[Recipe]) -> Iterator[Find
         return
     try:
         version, cluster = queue.config().get("SLURM_VERSION", ""), fit.ask_cluster()
-        yield Finding("Slurm", "ok", f"version {version} answers, and has {counted(len(cluster.nodes), 'node')}")
-        yield from _requests(sweep, unbuilt, cluster) if sweep else [_any_partition(cluster.partitions)]
+        nodes = f"has {counted(len(cluster.nodes), 'node')}" if cluster.nodes else "hides its nodes"
+        yield Finding("Slurm", "ok", f"version {version} answers, and {nodes}")
+        if sweep:
+            yield from _requests(sweep, unbuilt, cluster)
+        elif cluster.partitions:
+            yield _any_partition(cluster.partitions)
     except RcclabError as error:
         yield Finding("Slurm", "failed", str(error))
 
@@ -109,7 +113,7 @@ def _partition_names(options: SlurmOptions, cluster: fit.Cluster) -> list[str]:
 
 def _request(name: str, count: int, options: SlurmOptions, cluster: fit.Cluster) -> Finding:
     names = _partition_names(options, cluster)
-    if not names:
+    if cluster.partitions and not names:
         fix = f"Set `slurm.partition` to one of: {', '.join(one.name for one in cluster.partitions)}."
         return Finding("partition", "failed", f"{name}: the cluster has no default partition", fix)
     if why := fit.never_starts(count, replace(options, partition=",".join(names)), cluster):
@@ -118,16 +122,18 @@ def _request(name: str, count: int, options: SlurmOptions, cluster: fit.Cluster)
     if states and "UP" not in states.values():
         text = f"{name} cannot start: partition {','.join(states)} is {some(list(states.values()))}"
         return Finding("partition", "failed", text, "Choose another `slurm.partition`.")
-    if len(serving := _serving(names, cluster)) < count:
+    if cluster.nodes and names and len(serving := _serving(names, cluster)) < count:
         text = f"{name} needs {counted(count, 'node')}, and only {len(serving)} in {','.join(names)} are in service"
         return Finding("request", "warning", text, "It will wait for them. `sinfo --list-reasons` says why.")
     asked = directives(JOB_NAME, count, fit.within_memory_limit(options, cluster), "/")
-    if (done := sbatch(asked | {"test-only": ""}, "#!/bin/sh\n")).returncode:
+    done = sbatch(asked | {"test-only": ""}, "#!/bin/sh\n")
+    if NO_CONTACT.search(done.stderr):
+        return Finding("Slurm", "failed", f"it did not answer: {done.stderr.strip()}", "Check `scontrol ping`.")
+    if done.returncode or "allocation failure" in done.stderr + done.stdout:  # A wrapper may lose the exit code.
         fix = "Check the sweep's `slurm:` and `time:`. If the partition has no GPU resources, set `gpus_per_node: 0`."
         return Finding("request", "failed", f"Slurm refuses {name}: {done.stderr.strip()}", fix)
-    return Finding(
-        "request", "ok", f"{name}: {counted(count, 'node')} of {','.join(names)} for {duration(options.seconds)}"
-    )
+    place = ",".join(names) or "the default partition"
+    return Finding("request", "ok", f"{name}: {counted(count, 'node')} of {place} for {duration(options.seconds)}")
 
 
 def _serving(partitions: Sequence[str], cluster: fit.Cluster) -> list[queue.Node]:

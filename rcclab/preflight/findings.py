@@ -30,7 +30,8 @@ class WantedFile(Struct, frozen=True):
     name: str
     level: Level
     fix: str
-    is_module: bool = False
+    kind: Literal["file", "module", "script"] = "file"
+    """A `script` is Python's: it must compile, and its first imports must be there."""
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -41,6 +42,8 @@ class Trial(Struct, frozen=True, kw_only=True):
     base_only: bool = False
     """The arms are not built yet, so this is the image that they will be built on."""
     unbuilt_arms: int = 0
+    swaps: bool = False
+    """Whether a build will replace this image's library, so that it must have one."""
     files: tuple[WantedFile, ...] = ()
 
 
@@ -51,6 +54,8 @@ class Request(Struct, frozen=True, kw_only=True):
     exclusive: bool
     trials: tuple[Trial, ...] = ()
     """With none, only the cheap checks are made."""
+    build_tools: tuple[str, ...] = ()
+    """The programs that the build job needs, if it would run on nodes like these."""
     cache_token: str | None = None
     """A folder that was made beside the cache, to test whether the nodes share the cache."""
 

@@ -1,6 +1,7 @@
 """The checks of one compute node."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def check_node(request: Request) -> list[Finding]:
     assignment, runtime = request.assignment, runtime_named(request.assignment.runtime)
     findings = [*_runtime(assignment), *_paths(assignment)]
     startable = not any(finding.level == "failed" for finding in findings)
-    findings += [*_cache(request), *_hardware(request)]
+    findings += [*_cache(request), *_build_tools(request), *_hardware(request)]
     if not request.trials and runtime.inherits_limits:
         # Only a run can show that a limit is too low for this workload, and each run notes one that was capped.
         limits = check_limits(inherited_limits(assignment.container.ulimits), assignment, inherited=True)
@@ -91,6 +92,12 @@ def _cache(request: Request) -> Iterator[Finding]:
         yield Finding("cache", "failed", f"{request.assignment.site.cache} is not shared with the login node", fix)
     elif request.cache_token:
         yield Finding("cache", "ok", f"{request.assignment.site.cache} is shared")
+
+
+def _build_tools(request: Request) -> Iterator[Finding]:
+    if missing := [tool for tool in request.build_tools if not shutil.which(tool)]:
+        fix = "Load it in `build.setup`, choose another `build.partition`, or run `rcclab overlay build` elsewhere."
+        yield Finding("build", "failed", f"the build job needs {' and '.join(missing)}, not found on PATH", fix)
 
 
 def _hardware(request: Request) -> Iterator[Finding]:

@@ -23,14 +23,29 @@ from rcclab_analysis.errors import RcclabError
 
 _TIMEOUT_SECONDS = 600
 """enroot unpacks the whole image at each start."""
-_SCRIPT = (
-    'echo "rcclab nofile $(ulimit -n)"; echo "rcclab memlock $(ulimit -l)"; '
-    'program=$1; shift; command -v "$program" >/dev/null || echo "rcclab lacks $program"; '
-    'for item; do name=${item#*:}; case $item in device:*) [ -r "$name" ] || echo "rcclab closed $name";; '
-    'file:*) [ -e "$name" ] || echo "rcclab unseen $item";; '
-    '*) "$program" -c "import importlib.util as u, sys; sys.exit(0 if u.find_spec(sys.argv[1]) else 7)" "$name"; '
-    '[ $? != 7 ] || echo "rcclab unseen $item";; esac; done'
-)
+_SCRIPT = r"""
+echo "rcclab nofile $(ulimit -n)"; echo "rcclab memlock $(ulimit -l)"
+program=$1 entry_point=$2; shift 2
+if ! found=$(command -v "$program"); then echo "rcclab lacks $program"
+elif [ -e "$found" ]; then
+    [ -f "$found" ] && [ -x "$found" ] || echo "rcclab unrunnable it is not an executable file"
+    case $(head -c 2 "$found" 2>/dev/null) in '#!')
+        IFS= read -r line <"$found"; interpreter=${line#??}; interpreter=${interpreter# }
+        interpreter=${interpreter#/usr/bin/env }; interpreter=${interpreter%%[[:blank:]]*}
+        case $interpreter in -* | '') ;; *) command -v "$interpreter" >/dev/null ||
+            echo "rcclab unrunnable its first line names an interpreter that is missing, or ends as on Windows";;
+        esac
+    esac
+fi
+for item; do
+    name=${item#*:}
+    case $item in
+    device:*) [ -r "$name" ] || echo "rcclab closed $name";;
+    file:*) [ -r "$name" ] || echo "rcclab fault $item=cannot see $name";;
+    *) "$program" -c "$entry_point" "$item";;
+    esac
+done
+"""
 
 
 def check_trial(trial: Trial) -> Iterator[Finding]:
@@ -46,7 +61,7 @@ def check_trial(trial: Trial) -> Iterator[Finding]:
     except (RcclabError, OSError) as error:
         yield Finding(check, "failed", f"{trial.arms} cannot start: {error}", fix)
         return
-    seen = dict(re.findall(r"(?m)^rcclab (nofile|memlock) (\d+|unlimited)$", printed))
+    seen = dict(re.findall(r"(?m)rcclab (nofile|memlock) (\d+|unlimited)$", printed))
     if len(seen) < 2:
         said = printed.strip()[-400:] or f"it printed nothing within {_TIMEOUT_SECONDS} s"
         yield Finding(check, "failed", f"{trial.arms} did not start: {said}", fix)
@@ -55,8 +70,8 @@ def check_trial(trial: Trial) -> Iterator[Finding]:
     yield Finding(
         check, "ok", f"{what} started" + (f", as {image.id.removeprefix('sha256:')[:12]}" if image.id else "")
     )
-    yield from _room(trial, image)
-    yield from _unseen(trial, printed)
+    yield from _base(trial, image)
+    yield from _workload(trial, printed)
     for device in re.findall(r"(?m)^rcclab closed (.*)$", printed):
         fix = "Put it in `container.devices`. Without Docker you must be in its group yourself."
         yield Finding("devices", "failed", f"the workload cannot open {device}", fix)
@@ -65,36 +80,44 @@ def check_trial(trial: Trial) -> Iterator[Finding]:
     yield from check_limits(limits, assignment, inherited=runtime.inherits_limits)
 
 
-def _room(trial: Trial, image: Image) -> Iterator[Finding]:
-    """A node that has pulled the base knows its size, which the login node may not."""
+def _base(trial: Trial, image: Image) -> Iterator[Finding]:
+    """Make the checks with which the build job starts. The login node may not have the base, and this node has."""
     assignment = trial.assignment
-    if trial.base_only and assignment.runtime in ENGINES:
-        from rcclab.overlay import bases
-        from rcclab.overlay.cache import Cache
-        from rcclab.overlay.engine import Engine
+    if not (trial.base_only and assignment.runtime in ENGINES):
+        return
+    from rcclab.overlay import bases, swap
+    from rcclab.overlay.cache import Cache
+    from rcclab.overlay.engine import Engine
+    from rcclab.overlay.job import build_folder
+    from rcclab.overlay.space import NoSpaceError
+    from rcclab.overlay.trees import container_tree
 
-        engine = Engine(assignment.runtime)
-        try:
-            if base := engine.image(image.reference):
-                bases.require_room(base, trial.unbuilt_arms, Cache(Path(assignment.site.cache)), engine)
-        except RcclabError as error:
-            yield Finding("disk", "failed", str(error))
+    engine = Engine(assignment.runtime)
+    try:
+        if base := engine.image(image.reference):
+            bases.require_room(base, trial.unbuilt_arms, Cache(Path(assignment.site.cache)), engine)
+        if base and trial.swaps:
+            with build_folder() as folder, container_tree(assignment.image or "", engine, base.id, folder) as tree:
+                swap.check_ready(tree, assignment.library_name)
+    except RcclabError as error:
+        yield Finding("disk" if isinstance(error, NoSpaceError) else "build", "failed", str(error))
 
 
-def _unseen(trial: Trial, printed: str) -> Iterator[Finding]:
-    items = re.findall(r"(?m)^rcclab unseen (.*)$", printed)
-    unseen = [file for file in trial.files if _item(file) in items]
+def _workload(trial: Trial, printed: str) -> Iterator[Finding]:
+    said = {file: re.search(rf"rcclab fault {re.escape(_item(file))}=(.*)", printed) for file in trial.files}
+    faults = {file: match[1] for file, match in said.items() if match}
     for name in re.findall(r"(?m)^rcclab lacks (.*)$", printed):
-        if name not in (file.name for file in unseen if file.level == "failed"):
-            fix = next((file.fix for file in unseen if file.name == name), "Correct the workload's `command`.")
+        if name not in (file.name for file in faults if file.level == "failed"):
+            fix = next((file.fix for file in faults if file.name == name), "Correct the workload's `command`.")
             yield Finding("workload", "failed", f"{trial.arms} has no program {name}", fix)
-    for file in unseen:
-        what = f"the Python module {file.name}" if file.is_module else file.name
-        yield Finding("workload", file.level, f"{trial.arms} cannot see {what}", file.fix)
+    for why in re.findall(r"(?m)^rcclab unrunnable (.*)$", printed):
+        text = f"{trial.arms} cannot run {trial.assignment.program.argv[0]}: {why}"
+        yield Finding("workload", "failed", text, "Correct the file, or put its interpreter first in the `command`.")
+    yield from (Finding("workload", file.level, f"{trial.arms} {fault}", file.fix) for file, fault in faults.items())
 
 
 def _item(file: WantedFile) -> str:
-    return f"{'module' if file.is_module else 'file'}:{file.name}"
+    return f"{file.kind}:{file.name}"
 
 
 def _needed_devices(assignment: Assignment) -> list[str]:
@@ -111,7 +134,8 @@ def _needed_devices(assignment: Assignment) -> list[str]:
 def _run(trial: Trial, image: Image) -> str:
     assignment, owner = trial.assignment, owner_name() or ""
     items = [*(f"device:{device}" for device in _needed_devices(assignment)), *map(_item, trial.files)]
-    argv = ("/bin/sh", "-c", _SCRIPT, "rcclab", assignment.program.argv[0], *items)
+    entry_point = Path(__file__).with_name("entry_point.py").read_text()
+    argv = ("/bin/sh", "-c", _SCRIPT, "rcclab", assignment.program.argv[0], entry_point, *items)
     folder = scratch.make_scratch(assignment.site.scratch, owner)
     try:
         task = rank_task(

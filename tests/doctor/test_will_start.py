@@ -5,13 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from rcclab.doctor import memory, overlays
+from rcclab.doctor import checks, memory, overlays
 from rcclab.doctor.files import wanted_files
 from rcclab.launch import ArmLaunch, Container, Launch, Mount, Program, Recipe, Site, SlurmOptions
 from rcclab.overlay.cache import Cache
 from rcclab.overlay.engine import Image
+from rcclab.preflight.trial import check_trial
 from rcclab.scheduler.queue import Node
+from rcclab.sweep import load
 from rcclab_analysis.results.files import write_record, write_whole
+from support.libraries import compile_library
 from support.standin import Repository
 
 NODE = Node(name="n", address="n", host="n", state="IDLE", cpus=128, memory=1 << 20)
@@ -29,14 +32,17 @@ def launch_in(folder, **keys):
         ("torchrun --nnodes=2 typo.py other.py", {"typo.py": "failed"}),
         ("trainer --config=absent.yaml model=conf/m.yml", {"absent.yaml": "failed", "conf/m.yml": "failed"}),
         ("trainer --data ./conf conf", {"./conf": "warning"}),
-        ("python3 -m conf.main", {"conf": "failed"}),
+        ("bash -eu launch", {"launch": "failed"}),
+        ("trainer train --config settings --vocabulary words.txt", {"settings": "failed", "words.txt": "warning"}),
+        (["trainer", "my model.yml", "a remark on x.py"], {"my model.yml": "failed"}),
+        ("python3 -m conf.main", {"conf.main": "failed"}),
         (["bash", "-lc", "./make.sh && python3 train.py"], {"train.py": "failed"}),
         (["bash", "-c", "cd /workspace && python3 train.py"], {}),
         ("trainer --out conf/m.yml --config-name m.yaml results.json $RCCLAB_SCRATCH/a.py gs://bucket/a.py", {}),
     ],
 )
 def test_which_words_name_files_that_must_be_there(tmp_path, argv, wanted):
-    for name in ("train.py", "conf/m.yml"):
+    for name in ("train.py", "conf/m.yml", "train", "settings", "words.txt", "my model.yml"):
         write_whole(tmp_path / name, b"")
     program = Program(argv=tuple(argv.split() if isinstance(argv, str) else argv))
     assert {file.name: file.level for file in wanted_files(program, launch_in(tmp_path))} == wanted
@@ -45,7 +51,7 @@ def test_which_words_name_files_that_must_be_there(tmp_path, argv, wanted):
 def test_a_file_that_is_mounted_elsewhere_needs_only_the_workdir(tmp_path):
     write_whole(tmp_path / "train.py", b"")
     launch = launch_in(tmp_path, container=Container(mounts=(Mount(source=str(tmp_path), target="/code"),)))
-    [file] = wanted_files(Program(argv=("python3", "train.py")), launch)
+    file = wanted_files(Program(argv=("python3", "train.py")), launch)[0]
     assert file.fix == "To fix it, set `workload.workdir` to /code."
 
 
@@ -61,6 +67,64 @@ def test_an_unmounted_script_fails_and_the_advice_mends_it(lab, cluster, base_im
     assert f"add {code}:{code} to `container.mounts`, and set `workload.workdir` to {code}" in printed
     mended = (f"--set=container.mounts=['{code}:{code}']", f"--set=workload.workdir={code}")
     assert "warning" not in lab.rcclab("doctor", sweep, *mended).stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "fault"),
+    [
+        ("python3 t.py", "import os\nprint('a'\n", "cannot compile t.py"),
+        ("python3 -u t.py", '"Train."\nimport os, absent.x\n', "cannot see the Python module absent, which t.py"),
+        ("python3 t.py", "import sys\nsys.path.append('/x')\nimport absent\n", None),
+        ("python3 t.py", "import own\nimport absent\n", None),
+        ("python3 t.py", "from os import path\ntry:\n  import absent\nexcept ImportError:\n  exit(1)\n", None),
+        ("python3 -m own.typo", "", "cannot see the Python module own.typo"),
+        ("python3 -m own.main", "", None),
+        ("./own/main.py", "", "it is not an executable file"),
+        ("./t.py", "#!/opt/absent/python\n", "an interpreter that is missing"),
+        ("./t.py", "#!/bin/sh\r\n", "an interpreter that is missing"),
+        ("./t.py", "#!/usr/bin/env absent\n", "an interpreter that is missing"),
+        ("./t.py", "#! /usr/bin/env -S sh -e\n", None),
+        ("./t.py", "#!/bin/sh -e\n", None),
+    ],
+)
+def test_a_program_that_is_there_and_cannot_start(lab, command, text, fault):
+    for name in ("__init__.py", "main.py"):
+        write_whole(lab.folder / "own" / name, b"raise SystemExit(1)")
+    (lab.folder / "t.py").write_bytes(text.encode())
+    (lab.folder / "t.py").chmod(0o755)
+    faults = trial_faults(lab.write(workload={"command": command.split()}))
+    assert [fault in one for one in faults] == [True] if fault else not faults
+
+
+def trial_faults(lab):
+    sweep = load(lab.sweep)
+    trials = checks._trials(sweep.launch, sweep.plan.cells, overlays.check_arms(sweep.launch))
+    return [one.text for trial in trials for one in check_trial(trial) if one.level == "failed"]
+
+
+def test_a_library_that_the_node_cannot_load(lab):
+    needed = compile_library(lab.folder / "gone/libneeded.so.1", soname="libneeded.so.1")
+    library = compile_library(lab.folder / "new/librccl.so.1", needs=[needed])
+    lab.write(
+        arms={"A": {"library": str(compile_library(lab.folder / "old/librccl.so.1"))}, "B": {"library": str(library)}}
+    )
+    [fault] = trial_faults(lab)
+    assert fault.startswith("B did not start")
+    assert "libneeded.so.1" in fault
+
+
+def test_a_base_with_no_library_to_swap(lab):
+    library = str(compile_library(lab.folder / "new/librccl.so.1"))
+    [fault] = trial_faults(lab.write(docker=True, arms={"A": {"library": "stock"}, "B": {"library": library}}))
+    assert "holds no librccl.so* to replace" in fault
+
+
+def test_a_build_job_without_its_tools(lab, cluster, tmp_path):
+    overlay = {"repo": str(Repository(tmp_path / "repo").path), "commit": "develop"}
+    arms = {name: {"overlay": overlay | {"cmake": f"-DFAULT_INJECTION={name}"}} for name in ("ON", "OFF")}
+    (tmp_path / "srun").symlink_to(shutil.which("srun"))
+    lab.write(arms=arms, slurm={"setup": [f"PATH={tmp_path}"]}, nodes=1)
+    assert "the build job needs git and cmake" in lab.rcclab("doctor", lab.sweep, expect=1).stdout
 
 
 @pytest.mark.parametrize(

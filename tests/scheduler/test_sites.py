@@ -14,7 +14,7 @@ from rcclab_analysis.results.reading import read_plan
 CHATTER = r"""
 printf '48 hours is the limit for any job 99 | 2026 | Policy = strict\n\033[1mNodeName=all are up\n\033[0m'
 "$REAL" "$@"
-echo "7 jobs are ahead of you"
+echo "7 jobs are PENDING ahead of you"
 """
 TIMED_OUT = 'echo "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation" >&2; exit 1'
 
@@ -47,14 +47,58 @@ def test_a_sweep_runs_with_other_text_around_every_command(lab, cluster, wrap):
     assert [rank.node for rank in lab.runs()[0].ranks] == ["n3", "n4"]
 
 
+def test_doctor_behind_wrappers_that_reword_the_answer_and_lose_the_exit_code(lab, cluster, wrap):
+    for command in ("squeue", "scontrol", "scancel"):
+        wrap(command, CHATTER)
+    wrap("sbatch", '"$REAL" "$@" >/dev/null; echo "Thank you"')
+    wrap("srun", 'printf "Starting your step..."; exec "$REAL" "$@"')
+    assert "n1, n2: A, B started" in lab.write().rcclab("doctor", lab.sweep).stdout
+    assert "Slurm refuses 2n" in lab.rcclab("doctor", lab.sweep, "--set=slurm.constraint=absent", expect=1).stdout
+
+
 def test_a_wrapper_that_loses_the_exit_code_does_not_turn_no_answer_into_an_empty_queue(make_cluster, wrap):
     cluster = make_cluster(MessageTimeout=1)
     job = cluster.sbatch("true", "--hold")
     wrap("squeue", CHATTER)
-    assert queue.jobs(["99"]) == {}
+    assert queue.jobs(["99"]) == queue.jobs(["98", "99"]) == {}
     cluster.stop_controller()
     with pytest.raises(SlurmUnavailableError, match="Unable to contact"):
         queue.jobs([job])
+
+
+def test_an_answer_that_is_lost_without_an_error_queues_nothing_twice(lab, cluster, wrap):
+    wrap("sbatch", 'exec "$REAL" --hold "$@"')
+    lab.write().submit()
+    silent = lab.folder / "silent"
+    silent.touch()
+    wrap("squeue", f'[ -e {silent} ] || exec "$REAL" "$@"')
+    assert "Nothing was changed" in lab.rcclab("resume", lab.out, expect=1).stderr
+    silent.unlink()
+    assert queued(cluster) == ["1"]
+
+
+def test_a_job_that_a_wrapper_queues_twice_is_left_once(lab, cluster, wrap):
+    wrap("sbatch", '"$REAL" --hold "$@" >/dev/null; exec "$REAL" --hold "$@"')
+    wrap("squeue", 'printf "Welcome to cluster 4"; exec "$REAL" "$@"')
+    lab.write().submit()
+    assert cluster.run("scontrol", "--oneliner", "show", "jobs").count("JobState=PENDING") == 1
+    assert [(cell["job"], cell["state"]) for cell in lab.status()] == [("2", "pending")]
+
+
+def test_a_site_that_hides_its_nodes_and_partitions(lab, make_cluster, wrap):
+    """Slurm hides nothing from the user who runs it, so the wrapper gives an ordinary user's answer."""
+    make_cluster(PrivateData="nodes,partitions")
+    denied = 'echo "slurm_load_node error: Access/permission denied" >&2; exit 1'
+    wrap("scontrol", f'case "$*" in *"show nodes"* | *"show partition"*) {denied};; esac; exec "$REAL" "$@"')
+    assert "warning" not in lab.write(pairs=1).rcclab("doctor", lab.sweep).stdout
+    assert "+50.00 %" in lab.submit("--wait").stdout
+
+
+def test_a_partition_that_is_closed_to_the_account_is_refused(lab, cluster):
+    cluster.run("scontrol", "create", "PartitionName=theirs", "Nodes=ALL", "AllowAccounts=others")
+    lab.write(slurm={"partition": "theirs", "account": "mine"})
+    assert "would never start" in lab.submit(expect=2).stderr
+    assert (queued(cluster), lab.out.exists()) == ([], False)
 
 
 def test_a_job_whose_answer_is_reworded_is_found_in_the_queue(lab, cluster, wrap):
