@@ -23,9 +23,9 @@ _BUILD_ARGUMENTS = {
     "BUILD_GPU_TARGETS": "gpu_targets",
 }
 _SLURM = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
-# madengine copies these from the host's block over the container's.
 _INTERFACES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
-_HOST_WINS = ("NCCL_IB_DISABLE", "NCCL_DEBUG", "NCCL_NET_GDR_LEVEL", "TORCH_ELASTIC_RDZV_TIMEOUT", *_INTERFACES)
+# madengine copies these from the host's block into the container, unless the container's block has them too.
+_FROM_HOST = ("NCCL_IB_DISABLE", "NCCL_DEBUG", "NCCL_NET_GDR_LEVEL", "TORCH_ELASTIC_RDZV_TIMEOUT", *_INTERFACES)
 _DEFAULT_GPUS = "8"
 _CONTAINER_BLOCK, _HOST_BLOCK = "context.docker_env_vars", "deployment_config.env_vars"
 
@@ -87,15 +87,15 @@ def _sweep(manifest: _Fields, notes: list[str]) -> dict[str, Any]:
     context, deployment = manifest.part("context"), manifest.part("deployment_config")
     slurm, distributed = deployment.part("slurm"), deployment.part("distributed")
     host, interface, name = deployment.part("env_vars").take_all(), slurm.take("network_interface"), model.take("name")
-    env, secrets = _env(context.part("docker_env_vars").take_all(), host, notes)
     for variable in _INTERFACES if interface else ():
-        if (typed := env.pop(variable, interface)) != interface:
-            notes.append(f"{variable} is {typed!r}; took slurm.network_interface, {interface!r}, as madengine does")
+        if (typed := host.pop(variable, interface)) != interface:
+            notes.append(f"{_HOST_BLOCK} has {variable}={typed}, which madengine replaces with slurm.network_interface")
+    env, secrets = _env(context.part("docker_env_vars").take_all(), host, notes)
     nodes, nnodes = slurm.take("nodes"), distributed.take("nnodes")
     if nodes and nnodes and nodes != nnodes:
         notes.append(f"slurm.nodes is {nodes} and distributed.nnodes is {nnodes}; took {nodes}")
-    if nodes not in ("", "1") and "NCCL_IB_DISABLE" not in host:
-        notes.append(f"{_HOST_BLOCK} lacks NCCL_IB_DISABLE, so madengine's preset ran it over TCP; the sweep does not")
+    if nodes not in ("", "1") and "NCCL_IB_DISABLE" not in env:
+        notes.append("neither env block has NCCL_IB_DISABLE, so madengine's preset ran it over TCP; the sweep does not")
     gpus, vendor = slurm.take("gpus_per_node") or _DEFAULT_GPUS, (context.take("gpu_vendor") or "amd").lower()
     workload = _workload(name, model, distributed.part("primus"), notes)
     time = slurm.take("time")
@@ -136,10 +136,9 @@ def _env(container: dict[str, str], host: dict[str, str], notes: list[str]) -> t
     env = {name: value for name, value in container.items() if name not in skipped}
     host = {name: value for name, value in host.items() if name not in skipped}
     for name in (name for name in env if name in host and host[name] != env[name]):
-        winner = host if name in _HOST_WINS else env
         values = f"{env[name]!r} in {_CONTAINER_BLOCK} and {host[name]!r} in {_HOST_BLOCK}"
-        notes.append(f"the env blocks disagree: {name} is {values}; took {winner[name]!r}, as madengine does")
-    env |= {name: host[name] for name in _HOST_WINS if name in host}
+        notes.append(f"the env blocks disagree: {name} is {values}; took {env[name]!r}, as madengine does")
+    env |= {name: host[name] for name in _FROM_HOST if name in host and name not in env}
     if host_only := [name for name in host if name not in env]:
         notes.append(f"dropped, since only {_HOST_BLOCK} has them and no container saw them: {', '.join(host_only)}")
     if unexpanded := [name for name, value in env.items() if re.search(r"\$\{?[A-Z]", value)]:

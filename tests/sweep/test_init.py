@@ -92,7 +92,7 @@ def test_a_manifest_becomes_a_sweep(tmp_path, manifest):
     )
     assert (cell.slurm.partition, cell.slurm.seconds, cell.slurm.gpus_per_node) == ("gpu", 43200, None)
     assert (loaded.plan.cells[0].steps, cell.gpu_ranks, launch.secrets) == (25, 32, ("HF_TOKEN",))
-    assert [cell.programs[0].env[name] for name in ("NCCL_DEBUG", "QPS", "MODE")] == ["WARN", "8", "ON"]
+    assert [cell.programs[0].env[name] for name in ("NCCL_DEBUG", "QPS", "MODE")] == ["INFO", "8", "ON"]
     assert "remat_policy=full" in cell.programs[0].argv
     assert launch.container.mounts[0] == Mount(source="/on/host", target="/in/container")
     assert launch.container.ulimits == {"nofile": 1048576}
@@ -142,15 +142,16 @@ def test_a_bad_manifest_writes_nothing(tmp_path, capsys, text, expected):
 
 def test_a_manifest_is_read_as_madengine_reads_it(tmp_path, manifest, capsys):
     manifest["built_models"]["m"]["name"] = "primus_train/torchtitan_MI355X_llama3.1_8B-FP8-pretrain"
-    manifest["context"]["docker_env_vars"] |= {"NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "1"}
+    manifest["context"]["docker_env_vars"] |= {"NCCL_SOCKET_IFNAME": "eth0"}
     deployment = manifest["deployment_config"]
-    deployment["env_vars"] |= {"NCCL_SOCKET_IFNAME": "eth1", "NCCL_NET_GDR_LEVEL": "3"}
+    deployment["env_vars"] |= {"GLOO_SOCKET_IFNAME": "eth1", "NCCL_NET_GDR_LEVEL": "3"}
     deployment["slurm"] = {"nodes": 2, "network_interface": "bond0"}
     del deployment["distributed"]
     assert imported(tmp_path, manifest) == 0
     launch = load("sweep.yaml").launch
     program = launch.cells[0].programs[0]
-    assert (program.env["NCCL_SOCKET_IFNAME"], program.env["NCCL_NET_GDR_LEVEL"]) == ("bond0", "3")
+    names = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_NET_GDR_LEVEL")
+    assert [program.env[name] for name in names] == ["eth0", "bond0", "3"]
     assert (launch.site.gpus, launch.arms[0].recipe.primus_hooks) == (8, ("pretrain/torchtitan",))
     assert "madengine's preset ran it over TCP" in capsys.readouterr().err
 
