@@ -33,6 +33,7 @@ def test_each_change_gets_its_reason_and_size(compared, world, direction, change
     assert row["reason_seconds"] == pytest.approx(direction * 0.005) == row["delta_seconds"]
     assert [arm["straggler"] for arm in row["arms"]] == [None, straggler][::direction]
     assert f"is {'slower' if direction > 0 else 'faster'} because of" in row["summary"]
+    assert "hides" not in row["summary"]
     assert (f"rank {straggler}" in row["summary"]) == (straggler is not None)
 
 
@@ -60,6 +61,20 @@ def test_slower_transfer_that_compute_hides_is_not_the_reason(explain, tmp_path)
     row = explain("--baseline", tmp_path / "a", "--candidate", tmp_path / "b")
     assert row["reason"] == "compute"
     assert "do not mark their steps" in row["notes"][0]
+
+
+@pytest.mark.parametrize("late", [0, 3], ids=["even", "one-rank-late-in-both-arms"])
+def test_lost_overlap_is_communication_and_blames_no_rank(explain, tmp_path, late):
+    for arm, start in (("overlapped", 5), ("serial", 20)):
+        for rank in range(3):
+            own = late * (rank == 1)
+            events = [kernel(0, 20 + own), collective(start + own, 10 + late - own)]
+            write_kineto(tmp_path / arm / f"{rank}.json", events, rank, 3)
+    slower = explain("--baseline", tmp_path / "overlapped", "--candidate", tmp_path / "serial")
+    faster = explain("--baseline", tmp_path / "serial", "--candidate", tmp_path / "overlapped")
+    assert (slower["reason"], faster["reason"]) == ("communication", "communication")
+    assert "that compute no longer hides" in slower["summary"]
+    assert "that compute now hides" in faster["summary"]
 
 
 def test_unmarked_traces_of_unequal_work_have_no_reason(explain, tmp_path):

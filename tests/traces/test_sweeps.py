@@ -58,6 +58,7 @@ def test_a_traced_difference_that_disagrees_with_the_timed_one_is_said(explain, 
     row = explain(profiled_sweep(tmp_path, timed, change))
     assert row["reason"] == reason
     assert "disagrees with the timed one" in row["notes"][0]
+    assert ("may not be their reason" in row["summary"]) == bool(reason)  # A nightly message has no notes.
 
 
 @pytest.mark.parametrize("status", ["failed", "invalid"])

@@ -65,7 +65,9 @@ def compare_arms(baseline: ArmTime, candidate: ArmTime, timed_percent: float | N
     delta = typical(candidate, lambda rank: rank.window_seconds) - before
     percent = 100 * delta / before if before else 0.0
     row = replace(row, delta_seconds=delta, delta_percent=percent)
+    against = ""
     if timed_percent and not 1 / _AGREEMENT <= percent / timed_percent <= _AGREEMENT:
+        against = f" The timed runs differ by {wording.percent(timed_percent)}, so this may not be their reason."
         notes.append(
             f"The traced difference ({wording.percent(percent)}) disagrees with the timed one "
             f"({wording.percent(timed_percent)}). A profiler changes a step, and a few steps are noisy."
@@ -81,38 +83,54 @@ def compare_arms(baseline: ArmTime, candidate: ArmTime, timed_percent: float | N
         summary = (
             f"{candidate.arm} is {'slower' if delta > 0 else 'faster'} because of "
             f"{_cause(reason, baseline, candidate, delta)}: {milliseconds(seconds, '+')}, "
-            f"where the traced {'step' if baseline.steps else 'window'} changes by {change}."
+            f"where the traced {'step' if baseline.steps else 'window'} changes by {change}.{against}"
         )
     return replace(row, summary=summary, notes=tuple(notes))
 
 
 def _largest_part(baseline: ArmTime, candidate: ArmTime, delta: float) -> tuple[Reason, float]:
     """Split `delta` among the reasons. For a faster candidate, the baseline is treated as the slower one."""
-    direction = math.copysign(1, delta)
-
-    def growth(part: Callable[[RankTime], float]) -> float:
-        return direction * (typical(candidate, part) - typical(baseline, part))
-
-    communication = growth(lambda rank: rank.exposed_communication_seconds)
-    if all(rank.transfer_seconds is not None for rank in (*baseline.ranks, *candidate.ranks)):
-        # Exposed communication alone would blame the library for a late rank.
-        communication = min(communication, growth(lambda rank: rank.transfer_seconds or 0))
+    arms = (baseline, candidate) if delta > 0 else (candidate, baseline)
     parts: dict[Reason, float] = {
-        "communication": communication,
-        "compute": growth(lambda rank: rank.compute_seconds),
-        "idle": growth(lambda rank: rank.idle_seconds + rank.exposed_copy_seconds),
+        "communication": _more_transfer(*arms) + _lost_overlap(*arms),
+        "compute": _growth(*arms, lambda rank: rank.compute_seconds),
+        "idle": _growth(*arms, lambda rank: rank.idle_seconds + rank.exposed_copy_seconds),
     }
     parts["straggler"] = abs(delta) - sum(parts.values())
     reason = max(parts, key=parts.__getitem__)
-    return reason, direction * parts[reason]
+    return reason, math.copysign(1, delta) * parts[reason]
+
+
+def _growth(faster: ArmTime, slower: ArmTime, part: Callable[[RankTime], float]) -> float:
+    return typical(slower, part) - typical(faster, part)
+
+
+def _more_transfer(faster: ArmTime, slower: ArmTime) -> float:
+    """Exposed communication alone would blame the library for a late rank, and transfer alone may be hidden."""
+    exposed = _growth(faster, slower, lambda rank: rank.exposed_communication_seconds)
+    if any(rank.transfer_seconds is None for rank in (*faster.ranks, *slower.ranks)):
+        return exposed
+    return min(exposed, _growth(faster, slower, lambda rank: rank.transfer_seconds or 0))
+
+
+def _lost_overlap(faster: ArmTime, slower: ArmTime) -> float:
+    """Return the growth of exposed communication that neither more transfer nor more waiting accounts for."""
+    if faster.transfer_may_hold_waiting or slower.transfer_may_hold_waiting:
+        return 0.0
+    longest = [arm.per_step(max(rank.wait_seconds or 0 for rank in arm.ranks)) for arm in (faster, slower)]
+    waiting = max(0, longest[1] - longest[0], _growth(faster, slower, lambda rank: rank.wait_seconds or 0))
+    exposed = _growth(faster, slower, lambda rank: rank.exposed_communication_seconds)
+    return max(0, exposed - waiting - _more_transfer(faster, slower))
 
 
 def _cause(reason: Reason, baseline: ArmTime, candidate: ArmTime, delta: float) -> str:
     if reason == "communication" and (baseline.transfer_may_hold_waiting or candidate.transfer_may_hold_waiting):
         return "communication, or of waiting that these traces cannot tell from it"
+    faster, slower = (baseline, candidate) if delta > 0 else (candidate, baseline)
+    if reason == "communication" and _lost_overlap(faster, slower) > _more_transfer(faster, slower):
+        return f"communication that compute {'no longer' if delta > 0 else 'now'} hides"
     if reason != "straggler":
         return "idle time" if reason == "idle" else reason
-    slower = candidate if delta > 0 else baseline
     if slower.straggler is None:
         return "ranks that wait in collectives, though no one straggler can be named"
     return f"a straggler, rank {slower.straggler}" + ("" if delta > 0 else f" of {baseline.arm}")
