@@ -16,7 +16,7 @@ arms:
   tuned:                            # each list multiplies out; null leaves the choice to RCCL
     env:
       # More channels move more data at once, and take more compute units from the model. Across nodes RCCL uses at
-      # most 64, and on gfx950 at most 48 unless this is set. It ignores an NCCL_MIN_NCHANNELS above that cap.
+      # most 64. On gfx950, builds from the first half of 2026 use at most 48 unless this is set.
       NCCL_MAX_NCHANNELS: [16, 32, 64]
       # More queue pairs spread a connection over more of the fabric's paths.
       NCCL_IB_QPS_PER_CONNECTION: [1, 2, 4]
