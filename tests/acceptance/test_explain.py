@@ -1,4 +1,7 @@
-"""Real JAX in Docker containers, profiled with no edit to its script. The demo covers `communication`."""
+"""Real JAX in Docker containers, profiled with no edit to a script that prints on one rank, as most do.
+
+The demo covers `communication`, and a script that prints on every rank.
+"""
 
 import json
 import sys
@@ -29,7 +32,8 @@ for step in range(8):
     if os.environ.get("LATE_RANK") == os.environ["NODE_RANK"]:
         time.sleep(0.25)
     update(rows).block_until_ready()
-    print(f"step {step} took {time.perf_counter() - start:.5f} s", flush=True)
+    if jax.process_index() == 0:
+        print(f"step {step} took {time.perf_counter() - start:.5f} s", flush=True)
 """
 
 

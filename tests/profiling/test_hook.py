@@ -13,7 +13,7 @@ from rcclab.launch import Profile
 from rcclab.profiling.install import HOOK_FOLDER, install_hook
 
 JAX = """
-import contextlib, os, types
+import contextlib, os, sys, types
 def say(text): os.write(1, f"<{text}>\\n".encode())
 def annotation(name, done): say(done); return contextlib.nullcontext()
 def start_trace(folder):
@@ -21,6 +21,8 @@ def start_trace(folder):
     say(os.path.relpath(folder))
 profiler = types.SimpleNamespace(start_trace=start_trace, stop_trace=lambda: say("stop"), TraceAnnotation=annotation)
 process_index, live_arrays, block_until_ready = lambda: 3, list, len
+alone = types.SimpleNamespace(num_processes=1, process_id=0, client=None)
+sys.modules["jax._src.distributed"] = types.SimpleNamespace(global_state=alone)
 """
 TORCH = """
 import types, torch.optim.optimizer, colorsys

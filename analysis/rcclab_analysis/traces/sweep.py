@@ -106,12 +106,11 @@ def _read_traces(folder: RunFolder, run: Run, paths: Sequence[Sequence[Path]]) -
             f"in the profiled run of {run.arm}, {problems[0]}"
             if problems
             else f"the profiled run of {run.arm} left no trace in {folder.path}. "
-            "Its trainer must be a Python program that keeps PYTHONPATH, and use JAX or a torch.optim optimizer"
+            "Its trainer must be a Python program that keeps PYTHONPATH. It must use JAX, or step a torch.optim "
+            "optimizer at least once for each step line"
         )
     arm = combine(run.arm, nodes)
     notes = [f"A trace was left out: {problem}." for problem in problems[:3]]
-    if not (problems or all(nodes)) and any(trace.format == "XLA" for node in nodes for _, trace in node):
-        notes.append("A JAX script is traced only where it prints step lines. Print them on every rank.")
     return replace(arm, notes=(*arm.notes, *notes))
 
 
