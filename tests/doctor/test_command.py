@@ -12,7 +12,7 @@ from rcclab.scheduler.fanout import SlurmFanout
 from rcclab.sweep import load
 from rcclab_analysis.results.layout import Folder
 from support.cluster import wait_for
-from support.lab import RCCLAB
+from support.lab import RCCLAB, heed_ctrl_c
 from support.needs import need
 
 
@@ -113,7 +113,7 @@ def test_a_job_that_stays_pending_is_cancelled(lab, cluster, stop):
     if stop is None:
         assert "still pending after 1 s" in doctor(lab, "--timeout", "1", expect=1)
     else:
-        with subprocess.Popen([*RCCLAB, "doctor", lab.sweep], cwd=lab.folder) as process:
+        with subprocess.Popen([*RCCLAB, "doctor", lab.sweep], cwd=lab.folder, preexec_fn=heed_ctrl_c) as process:
             wait_for(lambda: "rcclab-doctor" in cluster.run("squeue", "--format=%j"))
             process.send_signal(stop)
         assert process.returncode == 130

@@ -30,7 +30,7 @@ def execute(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(("name", "plots"), [("distributions.ipynb", 3), ("submit-to-verdict.ipynb", 2)])
+@pytest.mark.parametrize(("name", "plots"), [("distributions.ipynb", 4), ("submit-to-verdict.ipynb", 2)])
 def test_a_notebook_opens_on_the_recorded_example(execute, name, plots):
     html, pictures = execute(name)
     assert "CPU run with a stand-in for RCCL" in html

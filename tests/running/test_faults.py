@@ -1,4 +1,4 @@
-"""Each fault of docs/faults.md: afterwards nothing runs, finished runs are whole, and `status` says what happened."""
+"""Each fault of docs/running.md: afterwards nothing runs, finished runs are whole, and `status` says what happened."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from rcclab_analysis.results.reading import read_folder
 from support import images
 from support.cluster import wait_for
 from support.hardware import Hardware
-from support.lab import RCCLAB, SCRIPTED
+from support.lab import RCCLAB, SCRIPTED, heed_ctrl_c
 from support.needs import need
 
 A1, B1, B2, A2 = [(arm, pair, "ok", None) for arm, pair in (("A", 1), ("B", 1), ("B", 2), ("A", 2))]
@@ -148,8 +148,7 @@ def test_cancel_ends_running_and_pending_cells_and_resume_finishes_them(lab, clu
 def test_a_local_sweep_ends_with_its_command(lab, number):
     lab.write({"FAULT": "forever", "FAULT_STEP": "2"}, cells=[{"nodes": 2}, {"nodes": 1}])
     argv = [*RCCLAB, "submit", lab.sweep, "--out", lab.out, "--local"]
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  A background job inherits "ignore".
-    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as command:
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as command:
         lab.wait_for_step(run=2)
         command.send_signal(number)
         assert "Traceback" not in command.communicate()[1]

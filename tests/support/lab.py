@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,11 @@ from support.cluster import wait_for
 
 SCRIPTED = Path(__file__).with_name("scripted.py")
 RCCLAB = [sys.executable, "-m", "rcclab"]
+
+
+def heed_ctrl_c():
+    """A `preexec_fn` for a command that will get SIGINT, which the children of a background job ignore."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Lab:
