@@ -2,42 +2,26 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 
 import pytest
 
 from support.images import CHECKOUT
+from support.manual import blocks
 
-LAYERS = {
-    "rcclab": [
-        "__init__ __main__",
-        "cli",
-        "api nightly bisection",
-        "control",
-        "jobs",
-        "cell doctor",
-        "preflight",
-        "rank",
-        "sweep scheduler runtimes proof",
-        "demo workloads overlay protocol",
-        "profiling",
-        "host launch units version",
-    ],
-    "rcclab_analysis": [
-        "__init__",
-        "notebook",
-        "render",
-        "plots",
-        "report",
-        "diagnosis history",
-        "logs traces verdict",
-        "results stats grid",
-        "wording gpus errors",
-    ],
-}
-ORDER = [[f"{package}.{unit}" for unit in group.split()] for package, groups in LAYERS.items() for group in groups]
-DEPTH = {unit: depth for depth, group in enumerate(ORDER) for unit in group}
+
+def documented_order():
+    """The groups of units from top to bottom. Each package's own `__init__` lies above all its units."""
+    [tree] = blocks(CHECKOUT / "docs/architecture.md", "tree")
+    for package, text in re.findall(r"(\w+)/\n((?:  .*\n|\n)+)", tree):
+        yield [f"{package}.__init__", f"{package}.__main__"]
+        for group in text.strip("\n").split("\n\n"):
+            yield [f"{package}.{name}" for name in re.findall(r"^  (\w+)", group, re.MULTILINE)]
+
+
+DEPTH = {unit: depth for depth, group in enumerate(documented_order()) for unit in group}
 SOURCES = {
     ".".join(path.relative_to(root.parent).with_suffix("").parts): path
     for root in (CHECKOUT / "rcclab", CHECKOUT / "analysis/rcclab_analysis")

@@ -1,11 +1,9 @@
 """The commands that the manual and `--help` show are real."""
 
-import os
 import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,19 +12,12 @@ from rcclab.cli import build_parser
 from rcclab.sweep import load
 from support.images import CHECKOUT
 from support.lab import RCCLAB, Lab
+from support.manual import blocks, run_as_typed
 from support.surface import parsers
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 NEEDS_MORE = re.compile(r"rcclab (demo|bisect|overlay|configs|logs .*--evidence|doctor .*/shared)")
 """These need JAX, RCCL's or Primus's repository, a stalled run or a site's folder. Their own tests run them."""
-
-
-def blocks(page, language=r"\w*"):
-    return [
-        text
-        for kind, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
-        if re.fullmatch(language, kind)
-    ]
 
 
 def commands(text):
@@ -35,6 +26,11 @@ def commands(text):
 
 def shown(page):
     return commands("".join(blocks(page)))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_every_help_has_an_example():
@@ -57,12 +53,10 @@ def test_a_guides_commands_run_in_order(tmp_path, cluster, page):
         for number in (1, 2):
             steps = (f"completed step: {step}, seconds: {seconds}.00{number}, loss: 1.0\n" for step in range(6))
             (tmp_path / f"{arm}-{number}.log").write_text("".join(steps))
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for line in shown(CHECKOUT / page):
         if NEEDS_MORE.match(line):
             continue
-        done = subprocess.run(line, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        run_as_typed(line, tmp_path)
         ran += 1
         if line.startswith("rcclab init"):  # The user now fills in their own arms and workload.
             lab.write({"SECONDS_SAID": "1.001"}, cells=[{"name": "8b", "nodes": 2}])
@@ -88,8 +82,10 @@ def test_the_notebook_guides_python_runs(monkeypatch):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 

@@ -12,8 +12,9 @@ from rcclab.sweep.keys import SWEEP, paths
 
 DOCS = Path(__file__).parents[2] / "docs"
 TEXT = "\n".join((DOCS / name).read_text(encoding="utf-8") for name in ("sweep.md", "workloads.md", "clusters.md"))
+RUNNING = (DOCS / "running.md").read_text(encoding="utf-8")
 SWEEPS = re.findall(r"```yaml\n(.*?)```", TEXT, re.DOTALL)
-FIRST_COLUMNS = " ".join(re.findall(r"^\| (`.*?) \|", TEXT, re.MULTILINE))
+FIRST_COLUMNS = " ".join(re.findall(r"^\| (`.*?) \|", TEXT + RUNNING, re.MULTILINE))
 LISTED = set(re.findall(r"`([^`]+)`", FIRST_COLUMNS))
 
 
