@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from rcclab.bisection.search import Answer
 from rcclab_analysis.results.plan import Cell, Gate, Noise, Plan, Probe
 from rcclab_analysis.results.reading import CellResults
-from rcclab_analysis.verdict import gate
-from rcclab_analysis.verdict.judgement import judge_cell
+from rcclab_analysis.verdict import gate, validity
+from rcclab_analysis.verdict.judgement import Judgement, judge_cell
 from rcclab_analysis.verdict.schedule import next_round
 
 
@@ -25,6 +25,13 @@ def answer(plan: Plan, results: CellResults) -> Answer | None:
     outcome, reason, _ = row.gate
     if outcome != "broken" and next_round(plan, cell, results.runs):
         return None
+    own = [run for run in row.runs if run.arm == row.candidate.name]
+    faults = [run for run in own if validity.is_the_arms_fault(run)]
+    at_times = bool(faults) and any(run.status == "ok" and not run.late_cause for run in own)
+    return _measured(cell, row, outcome, reason)._replace(at_times=at_times)
+
+
+def _measured(cell: Cell, row: Judgement, outcome: gate.Outcome, reason: str) -> Answer:
     if outcome == "invalid" or not row.comparison:
         return Answer("unusable" if outcome == "invalid" else outcome, reason=reason)
     medians, means = row.comparison.medians, row.comparison.means

@@ -134,7 +134,9 @@ class Bisection:
             goes_on = "" if self.local else "This comparison's jobs go on. "
             self.tell(f"{goes_on}Run the same command to continue.")
             raise
-        if threshold is None and answer.outcome in ("regression", "undecided"):
+        if threshold is None and answer.at_times:
+            answer = Answer("broken", reason="it fails in some of its runs", at_times=True)
+        elif threshold is None and answer.outcome in ("regression", "undecided"):
             answer = Answer("pass", reason="it runs")
         self.tell(f"  {answer.outcome}: {answer.reason}")
         return answer

@@ -23,6 +23,8 @@ class Answer(NamedTuple):
     reason: str = ""
     probe: Probe | None = None
     """For a regression: the noise that it showed, by which later commits can be placed in a pair or two."""
+    at_times: bool = False
+    """The commit failed in some runs, and ran well in others."""
 
 
 Measure = Callable[[str, str, float | None, Probe | None], Answer]
@@ -41,6 +43,8 @@ class Finding(NamedTuple):
     last_good: str = ""
     own: Answer | None = None
     """The last suspect against `last_good`, where that confirmed the search."""
+    at_times: bool = False
+    """The failure comes and goes, so a commit that ran well may have it too."""
 
 
 def comparisons(commits: int) -> int:
@@ -63,7 +67,11 @@ def search(good: str, commits: Sequence[str], least_percent: float, measure: Mea
             high = place
         elif answer.outcome == "pass":
             low = place
+    if whole.outcome == "broken" and any(answer.at_times for answer in answers.values()):
+        return Finding(whole, tuple(line[1 : high + 1]), good, at_times=True)
     own = whole if high - low == len(commits) else measure(line[low], line[high], half, None)
+    if own.outcome == whole.outcome == "broken" and own.at_times:
+        return Finding(whole, tuple(line[1 : high + 1]), good, at_times=True)
     if own.outcome == whole.outcome:
         return Finding(whole, tuple(line[low + 1 : high + 1]), line[low], own)
     low, high = _beyond_doubt(low, high, answers)

@@ -70,18 +70,28 @@ def _conclusion(finding: "Finding", start: "Start") -> list[str]:
     if len(suspects) == 1:
         lines = [f"First bad commit: {_described(suspects[0], start)}"]
     else:
-        why = "Those before the last gave no answer" if own else "No one step between two commits showed the change"
         lines = [
             f"The first bad commit is one of the {len(suspects)} in {finding.last_good[:12]}..{suspects[-1][:12]}."
         ]
         lines += [f"  {_described(commit, start)}" for commit in suspects if len(suspects) <= _MOST_LISTED]
-        lines.append(f"{why}: see the comparisons above." if own else f"{why}: it may be spread over several.")
+        lines.append(_why_a_range(finding))
     lines.append(f"Bad against good: {whole.reason}")
     if own and own is not whole:
         lines.append(f"{suspects[-1][:12]} against {finding.last_good[:12]}: {own.reason}")
         if own.delta_percent < 0.75 * whole.delta_percent:
             lines.append("That is only a part of the change. Search before and after it for the rest.")
     return lines
+
+
+def _why_a_range(finding: "Finding") -> str:
+    if finding.at_times:
+        return (
+            "The failure comes only at times, so a commit that ran well may have it too. The last one is the earliest "
+            "that was seen to fail."
+        )
+    if finding.own:
+        return "Those before the last gave no answer: see the comparisons above."
+    return "No one step between two commits showed the change: it may be spread over several."
 
 
 def _described(commit: str, start: "Start") -> str:

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from rcclab.bisection import answers
 from rcclab.bisection.search import Answer, comparisons, search
 from support import simulation
 
@@ -82,3 +84,25 @@ def test_64_commits_take_at_most_15_pairs():
     assert np.mean([pairs for _, _, pairs in found]) <= 15
     assert all(bad in suspects for bad, suspects, _ in found)
     assert np.mean([suspects == [bad] for bad, suspects, _ in found]) >= 0.95
+
+
+def test_a_failure_that_comes_at_times_names_no_one_commit():
+    """Commit 5 brings it in, and commit 8 happens to run well."""
+    suspects, _ = bisect([1.0] * 9 + [0] * 7, lie={"9": Answer("broken", at_times=True)})
+    assert suspects == list(range(1, 10))
+
+
+@pytest.mark.parametrize(("failures", "at_times"), [(0, False), (1, True), (math.inf, False)])
+def test_an_answer_says_whether_the_commit_fails_only_at_times(failures, at_times):
+    failed = []
+
+    def finish(run):
+        if run.arm == "arm0" or len(failed) >= failures:
+            return run
+        failed.append(run)
+        return replace(run, status="failed", cause="gpu-fault")
+
+    world = simulation.World(np.random.default_rng(0))
+    world.finish = finish
+    plan = simulation.make_plan(cell=answers.asking(simulation.CELL, None, None), gate_rows=1)
+    assert answers.answer(plan, simulation.drive(plan, world)).at_times == at_times
