@@ -24,7 +24,8 @@ def leads(series: Series, rerun: Sequence[str]) -> tuple[str, ...]:
     else:
         good = tonight.point.baseline.commit
         lines.append(f"No night has passed with this set-up{f'. The baseline is at {good[:12]}' if good else ''}.")
-    bad = first.point.candidate.commit
+    # A commit that failed in another way, such as one that did not build, would send the search after that.
+    bad = [point for _, point in since_pass if point.outcome == tonight.point.outcome][-1].candidate.commit
     if good and good == bad:
         lines.append("It first failed at that same commit, so look at the nodes, the image and the settings.")
     elif good and bad and rerun:

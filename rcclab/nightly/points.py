@@ -40,11 +40,12 @@ def night_points(recorded: Recorded, launch: Launch) -> Iterator[Point]:
 def with_trends(night: Night, earlier: Sequence[Night], rerun: Sequence[str] = ()) -> Night:
     """Add what tonight shows only together with the nights before it."""
     notes, points = list(night.notes), {}
-    for series in split_series([*earlier, night]):
+    every = split_series([*earlier, night])
+    for series in every:
         latest, point = series.entries[-1]
         if latest is night:
             creep = creep_note(series)
-            notes += filter(None, [creep, undecided_note(series)])
+            notes += filter(None, [creep, undecided_note(series, every)])
             points[series.cell, series.candidate] = replace(point, creep_told=bool(creep), leads=leads(series, rerun))
     return replace(night, points=tuple(points[one.cell, one.candidate.arm] for one in night.points), notes=tuple(notes))
 

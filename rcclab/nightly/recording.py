@@ -84,7 +84,7 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
         replace(point, explanation=explanations[point.cell, point.candidate.arm])
         for point in night_points(recorded, read_launch(folder))
     )
-    notes = [*(read_open(history) or night).notes, *_new_damage(damaged, earlier)]
+    notes = [*(read_open(history) or night).notes, *recorded.warnings, *_new_damage(damaged, earlier)]
     if fault:
         first, *log = fault.message.splitlines() or [""]
         notes.append("\n".join([f"{plan.arms[fault.arm].name}: {first}", *log[-_BUILD_LOG_LINES:]]))
@@ -98,7 +98,7 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
         points=points,
         notes=tuple(notes),
     )
-    result = with_trends(result, earlier, plan.rerun)
+    result = with_trends(result, earlier, () if fault else plan.rerun)  # Bisect needs a bad commit that builds.
     write_ci_files(history, result, report)
     if history.record(night.id).exists():  # It is damaged, or it would have been found above.
         history.record(night.id).rename(history.record(night.id).with_suffix(".damaged"))

@@ -112,8 +112,10 @@ def test_creep_is_mentioned_before_it_reaches_the_threshold_and_a_gain_is_not():
     assert not mentions(noisy_nights([-level for level in STEP]))
 
 
-def test_an_undecided_row_is_mentioned_on_its_third_night_and_then_weekly():
-    nights = [make_night(day, [1, 1], outcome="pass" if day == 2 else "undecided") for day in range(14)]
+@pytest.mark.parametrize("baselines", [1, 14])
+def test_an_undecided_row_is_mentioned_on_its_third_night_and_then_weekly(baselines):
+    outcomes = ["pass" if day == 2 else "undecided" for day in range(14)]
+    nights = [make_night(day, [1, 1], outcome=one, setup=str(day % baselines)) for day, one in enumerate(outcomes)]
     assert list(mentions(nights)) == [5, 12]
 
 
@@ -138,13 +140,13 @@ RERUN = ("rcclab", "submit", "/my sweeps/nightly.yaml", "--local", "--set=time=2
 
 
 def test_a_failing_row_says_since_when_and_how_to_find_the_commit():
-    outcomes = ["regression", "pass", "undecided", "regression", "invalid", "broken"]
+    outcomes = ["regression", "pass", "undecided", "broken", "regression", "invalid", "regression"]
     *earlier, tonight = (make_night(day, [3, 3], outcome=outcome) for day, outcome in enumerate(outcomes))
     text = summary(with_trends(replace(tonight, exit_code=1), earlier, RERUN), Path("results"))
     assert "It has failed since 2026-03-04." in text
     assert "It last passed on 2026-03-02, at commit 000000000001." in text
     args = build_parser().parse_args(shlex.split(text.partition("commit: rcclab ")[2].splitlines()[0]))
-    assert (args.sweep, args.cell, args.arm, args.good, args.bad) == (RERUN[2], "2n", "develop", f"{1:012}", f"{3:012}")
+    assert (args.sweep, args.cell, args.arm, args.good, args.bad) == (RERUN[2], "2n", "develop", f"{1:012}", f"{4:012}")
     assert (args.local, args.set) == (True, ["time=2h"])
 
 

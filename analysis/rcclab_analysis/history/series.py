@@ -81,9 +81,14 @@ def split_series(nights: Iterable[Night]) -> list[Series]:
     return [series for row in rows.values() for series in row]
 
 
-def undecided_note(series: Series) -> str | None:
-    """Mention a row that stays undecided: on its third night, and on every seventh after that."""
-    streak = len(list(itertools.takewhile(lambda entry: entry.point.outcome == "undecided", series.entries[::-1])))
+def undecided_note(series: Series, every: Sequence[Series]) -> str | None:
+    """Mention a row that stays undecided: on its third night, and on every seventh after that.
+
+    Its earlier series count too, since a baseline that follows a branch starts a new one each night.
+    """
+    row = (one for one in every if (one.cell, one.candidate) == (series.cell, series.candidate))
+    outcomes = [entry.point.outcome for one in row for entry in one.entries]
+    streak = len(list(itertools.takewhile(lambda outcome: outcome == "undecided", reversed(outcomes))))
     if streak < _UNDECIDED_NIGHTS or (streak - _UNDECIDED_NIGHTS) % _REMINDER_NIGHTS:
         return None
     return (
