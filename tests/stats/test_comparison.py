@@ -173,3 +173,9 @@ def test_the_published_regression_is_found_in_few_pairs():
 def test_the_published_table_takes_at_most_half_of_ten_pairs_a_row():
     rng = random.Random(7)
     assert np.mean([experiment(rng, off, on, 0.003).pairs for *_, off, on in PUBLISHED for _ in range(100)]) <= 5
+
+
+@pytest.mark.parametrize(("stalls", "verdict"), [((0, 1, 0), "faster"), ((1, 9, 3), "undecided")])
+def test_a_gain_that_uneven_stalls_undo_is_not_faster(stalls, verdict):
+    candidate = [[0.97] * (40 - count) + [2.0] * count for count in stalls]
+    assert compare([[1.0] * 40] * 3, candidate).verdict == verdict

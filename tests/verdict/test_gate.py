@@ -139,6 +139,10 @@ NOISY = make_pairs(*[(1.0, 1.05), (1.0, 0.96)] * 3)
         (LEVEL, "done", "pass", None),
         (NOISY, "done", "undecided", None),
         ([failed(0, "ON", "preempted", "abandoned"), *LEVEL], "done", "pass", None),
+        ([failed(0, "ON", "node-failure", "abandoned"), *LEVEL], "done", "pass", "1 of 3 for ON (node-failure)"),
+        ([*LEVEL, failed(5, "ON", "time-limit", "abandoned")], "interrupted", "pass", "1 of 3 for ON (time-limit)"),
+        (make_pairs(*[([1.0] * 50, [1.0] * 16)] * 2), "done", "pass", "unequal step counts"),
+        (make_pairs(*[([1.0] * 50, [1.0] * 48)] * 2), "done", "pass", None),
         ([failed(0, "ON", "step-stall"), *LEVEL], "done", "pass", "1 of 3 for ON (step-stall)"),
         ([failed(0, "OFF", "gpu-fault"), *LEVEL], "done", "pass", "1 of 3 for OFF (gpu-fault)"),
         ([*LEVEL[:3], replace(LEVEL[3], late_cause="gpu-fault")], "done", "pass", "after the last step"),
@@ -166,3 +170,11 @@ def test_a_build_that_no_run_was_seen_to_use_is_mentioned(checked, silent):
 def test_a_row_with_runs_that_cannot_be_seen_does_not_pass():
     recorded = make_sweep(results := replace(make_cell(LEVEL), unseen_runs=2), gate_rows=1)
     assert judge_cell(recorded.plan, results)[0].gate.outcome == "invalid"
+
+
+@pytest.mark.parametrize(("slow_in", "silent"), [({"ON"}, False), ({"OFF", "ON"}, True)])
+def test_a_rank_that_only_the_candidate_slows_is_mentioned(slow_in, silent):
+    slow = make_run(0, "", 0, 1.5, nodes=3).ranks[2]
+    runs = make_pairs((1, 1), (1, 1), nodes=3)
+    decision = decide([replace(run, ranks=(*run.ranks[:2], slow)) if run.arm in slow_in else run for run in runs])
+    assert (decision.outcome, not decision.warnings) == ("pass", silent)

@@ -35,12 +35,31 @@ def test_full_length_and_a_gate_measure_forty_steps(fields):
     assert sweep(lambda step: 1.0, **fields)[0] == [50] * 4
 
 
-@pytest.mark.parametrize(("seconds", "verdict"), [(3.5, "slower"), (0.5, "faster")])
-def test_a_huge_effect_is_cut_and_noted(seconds, verdict):
+@pytest.mark.parametrize(
+    ("seconds", "verdict", "steps", "cut"), [(3.5, "slower", [30, 12, 8, 8], 2), (0.5, "faster", [30, 30, 12, 12], 1)]
+)
+def test_a_huge_effect_is_cut_and_noted(seconds, verdict, steps, cut):
     lengths, row = sweep(lambda step: seconds)
-    assert (lengths, row.verdict) == ([30, 12, 8, 8], verdict)
+    assert (lengths, row.verdict) == (steps, verdict)
     assert row.comparison.delta_percent == pytest.approx(100 * (seconds - 1))
-    assert "2 of 2 pairs were cut short" in row.notes[0]
+    assert f"{cut} of 2 pairs were cut short" in row.notes[0]
+
+
+def test_a_far_faster_arm_runs_long_enough_for_its_loss_to_part():
+    def finish(run):
+        (rank,), wrong = run.ranks, run.arm == "arm1"
+        steps = tuple(replace(step, loss=2.0 + wrong * max(0, step.step - 14)) for step in rank.steps)
+        return replace(run, ranks=(replace(rank, steps=steps),))
+
+    world, plan = World(np.random.default_rng(0), (0, -0.5)), make_plan(length="auto")
+    world.finish = finish
+    (row,) = judge_cell(plan, drive(plan, world))
+    assert (row.verdict, row.loss) == ("invalid", "diverged")
+
+
+def test_an_arm_that_is_faster_only_in_its_first_steps_is_not_cut():
+    lengths, row = sweep(lambda step: 0.5 if step < 13 else 1.0)
+    assert (min(lengths), row.comparison.delta_percent) == (30, 0)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from rcclab_analysis.results.records import Rank, Step, Transfer
 from rcclab_analysis.stats.losses import compare_losses
 from rcclab_analysis.verdict.judgement import judge_cell
 from rcclab_analysis.verdict.schedule import next_round
-from support.sweeps import make_cell, make_pairs, make_sweep
+from support.sweeps import make_cell, make_pairs, make_run, make_sweep
 
 STEPS = np.arange(50)
 FALLING = 2 + 9 * 0.95**STEPS
@@ -145,3 +145,45 @@ def test_a_size_matches_the_row_that_rccl_tests_rounded_it_to(printed, verdict):
 
     runs = [replace(run, ranks=table(1 + (run.arm == "ON"))) for run in make_pairs((1, 1), (1, 1))]
     assert judged(runs, measure="bandwidth", sizes=(2**26,), nodes=3, gpus=8).verdict == verdict
+
+
+@pytest.mark.parametrize("pairs", [3, 6])
+def test_a_lasting_gap_shows_through_the_noise_of_single_steps(pairs):
+    rng = np.random.default_rng(pairs)
+    assert compare_losses(noisy(rng, pairs, 0.03), 1.12 * noisy(rng, pairs, 0.03)).loss == "diverged"
+    assert compare_losses(noisy(rng, pairs, 0.03), noisy(rng, pairs, 0.03)).loss == "close"
+
+
+@pytest.mark.parametrize(("factor", "loss"), [(1.002, "close"), (1.3, "diverged")])
+def test_the_fall_between_rare_log_lines_is_not_taken_for_noise(factor, loss):
+    steps = np.arange(0, 1000, 100)
+    falling = 11 - steps / 110
+    parted = np.where(steps > 400, falling * factor, falling)
+    assert compare_losses(np.array([falling] * 2), np.array([parted] * 2), steps.tolist()).loss == loss
+
+
+@pytest.mark.parametrize(("factor", "loss"), [(1.002, "close"), (1.5, "diverged")])
+def test_a_huge_first_loss_hides_nothing_after_it(factor, loss):
+    spiked = np.where(STEPS == 0, 1e5, FALLING)
+    assert compare_losses(np.array([spiked] * 2), np.array([np.where(STEPS, factor, 1) * spiked] * 2)).loss == loss
+
+
+def test_an_arm_that_prints_no_loss_where_the_other_does_is_pointed_out():
+    plain = make_pairs((1, 1), (1, 1))
+    both = with_losses(plain, [FALLING] * 4)
+    one = [run if run.arm == "OFF" else bare for run, bare in zip(both, plain, strict=True)]
+    assert judged(one).doubts == ["ON printed no loss and OFF did, so wrong values would go unseen."]
+    assert judged(both).doubts == judged(plain).doubts == judged(one, ["loss-differs"]).doubts == []
+
+
+@pytest.mark.parametrize(("digest", "told"), [("old", False), ("new", True)])
+def test_a_row_from_before_an_edit_says_so_when_later_runs_follow(digest, told):
+    later = make_run(5, "OFF", 3, allocation="b", inputs={"t.py": digest})
+    row = judged([*make_pairs((1, 2), (1, 2), inputs={"t.py": "old"}), later])
+    assert (row.verdict, any("t.py" in note for note in row.notes)) == ("slower", told)
+
+
+@pytest.mark.parametrize(("level", "told"), [(1.1, False), (9, True)])
+def test_a_jump_in_both_arms_times_is_noted(level, told):
+    row = judged(make_pairs((1, 2), (1, 2), (level, 2 * level)))
+    assert (row.verdict, any("-fold" in note for note in row.notes)) == ("slower", told)

@@ -161,3 +161,49 @@ def test_few_runs_find_the_best(arms, limit):
 def test_equal_arms_seldom_give_a_winner():
     rng = np.random.default_rng(3)
     assert np.mean([simulation.best_of(rng, 4, 0.001, spread=0)[1] for _ in range(60)]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda run: replace(run, late_cause="gpu-fault"), "gpu-fault"),
+        (lambda run: with_steps(run, lambda step: replace(step, loss=2.0 + step.step)), "loss-diverged"),
+    ],
+)
+def test_a_fault_in_one_race_run_counts_though_the_fresh_pairs_are_clean(fault, cause):
+    def finish(run):
+        run = with_steps(run, lambda step: replace(step, loss=2.0))
+        return fault(run) if (run.arm, run.round) == ("arm4", 1) else run
+
+    results = drive(PLAN, world(finish))
+    assert (standing(results).winner, dropped(results)) == ("arm6", {"arm4": cause})
+
+
+def test_a_crash_at_exit_that_the_baseline_has_too_drops_no_arm():
+    results = drive(PLAN, world(lambda run: replace(run, late_cause="unknown")))
+    assert (standing(results).winner, dropped(results)) == ("arm4", {})
+
+
+def test_one_stall_does_not_cost_the_best_arm_its_win():
+    def finish(run):
+        stalls = (run.arm, run.pair) == ("arm4", 1)
+        return with_steps(run, lambda step: replace(step, seconds=step.seconds + 45 * (stalls and step.step == 30)))
+
+    results = drive(PLAN, world(finish))
+    assert (standing(results).winner, dropped(results)) == ("arm4", {})
+
+
+@pytest.mark.parametrize("created", range(6))
+def test_arms_that_were_cut_behind_a_wrong_arm_run_again(created):
+    """arm1 is twice as fast and wrong. The best sound arm, arm4, has slow first steps."""
+
+    def finish(run):
+        def change(step):
+            warming = 1 + 0.1 * (run.arm == "arm4" and step.step < 10)
+            return replace(step, seconds=step.seconds * warming, loss=2.0 + step.step * (run.arm == "arm1"))
+
+        return with_steps(run, change)
+
+    plan = replace(PLAN, length="auto", created=float(created))
+    results = drive(plan, world(finish, effects=(0, -0.5, *EFFECTS[2:])), most_runs=60)
+    assert (results.record.state, standing(results, plan).winner) == ("done", "arm4")

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from rcclab_analysis.report.build import build_report
+from rcclab_analysis.report.options import Options
 from rcclab_analysis.results.plan import Arm
+from rcclab_analysis.results.reading import Recorded
 from rcclab_analysis.verdict.judgement import judge_cell
 from rcclab_analysis.verdict.schedule import extended, next_round, run_counts
 from support import simulation
@@ -119,3 +122,13 @@ def test_rare_stalls_are_not_the_same(rng):
 @pytest.mark.parametrize(("startup", "limit"), [(60, 44), (300, 85)])
 def test_the_published_rows_cost_less_than_one_pair_by_hand(rng, startup, limit):
     assert np.mean([simulation.published_gpu_hours(rng, startup) for _ in range(20)]) <= limit
+
+
+def test_an_extended_row_keeps_its_rule_whichever_arm_is_the_baseline(rng):
+    world, plan = World(rng, (0, 0.004), 0.003), make_plan(cell=replace(CELL, max_pairs=2))
+    results = drive(plan, world)
+    plan = replace(plan, cells=(extended(plan, results, 100),))
+    recorded = Recorded(plan=plan, cells=(drive(plan, world, results.runs, "b"),))
+    (row,), (swapped,) = (build_report(recorded, Options(baseline=arm)).rows for arm in ("arm0", "arm1"))
+    assert (row.rule, swapped.rule) == ("sequential", "sequential")
+    assert (100 + row.low_percent) * (100 + swapped.high_percent) == pytest.approx(10_000, rel=1e-5)

@@ -15,6 +15,8 @@ from rcclab_analysis.verdict.metrics import METRICS
 _WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "undecided": "undecided", "invalid": "invalid"}
 _APPENDED = "...:"
 """How an arm's settings mark a value that is appended to the variable."""
+_UNSET = "unset"
+"""How they mark a variable that the arm takes out."""
 
 
 def comparison_answer(report: Report) -> str:
@@ -109,7 +111,7 @@ def to_paste(baseline: Arm, settings: Mapping[str, str]) -> list[str]:
             continue
         if name == key:
             lines.append(f"# {key}: {'(not set)' if value is None else value}")
-        elif value is None:
+        elif value in (None, _UNSET):
             lines.append(f"unset {name}")
         elif value.startswith(_APPENDED):
             lines.append(f'export {name}="${{{name}:+${name}:}}"{shlex.quote(value.removeprefix(_APPENDED))}')

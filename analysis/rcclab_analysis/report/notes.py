@@ -3,7 +3,6 @@
 A pattern must be both large and repeated to get a note, because false alarms teach people to skip the notes.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, median, median_high, median_low
 
@@ -12,10 +11,9 @@ from scipy.special import stdtrit
 
 from rcclab_analysis import wording
 from rcclab_analysis.results.pairs import Pair
-from rcclab_analysis.results.records import Run
-from rcclab_analysis.results.steps import step_numbers
 from rcclab_analysis.stats.comparison import Comparison
 from rcclab_analysis.verdict.samples import Samples
+from rcclab_analysis.verdict.stragglers import find_stragglers, straggler_notes
 
 _SMALLEST_CHANGE = 0.01
 """A relative change below this is not worth a note."""
@@ -24,43 +22,11 @@ _FEWEST_STEPS = 12
 
 def find_patterns(samples: Samples, comparison: Comparison, warmup: int) -> list[str]:
     """Return the notes for one row of step times."""
-    notes = _stragglers([run for pair in samples.pairs for run in pair], warmup, samples.resolution)
+    notes = straggler_notes(find_stragglers(samples, warmup))
     for run, values in zip(samples.pairs[0], (samples.baseline, samples.candidate), strict=True):
         if min(map(len, values)) >= _FEWEST_STEPS:
             notes += _drift(run.arm, values, samples.resolution) or _two_modes(run.arm, values, samples.resolution)
     return notes + _order_effect(samples.pairs, comparison)
-
-
-def _stragglers(runs: Sequence[Run], warmup: int, resolution: float) -> list[str]:
-    """Find the nodes whose steps are longer than the other ranks', in every run of an arm."""
-    excess: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
-    for run in runs:
-        steady = set(step_numbers(run)[warmup:])
-        times = [[step.seconds for step in rank.steps if step.seconds and step.step in steady] for rank in run.ranks]
-        one_rank_a_node = len({rank.node for rank in run.ranks}) == len(run.ranks)
-        medians = {
-            rank.node if rank.node and one_rank_a_node else f"rank {rank.rank}": median(own)
-            for rank, own in zip(run.ranks, times, strict=True)
-            if len(own) >= max(3, len(steady) / 2)
-        }
-        if len(medians) > 1:
-            typical = median_low(medians.values())
-            for node, own in medians.items():
-                excess[node, run.arm].append(own / typical - 1 if own - typical > 2 * resolution else 0)
-    slow: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    for (node, arm), values in excess.items():
-        if min(values) > 2 * _SMALLEST_CHANGE:
-            slow[node][arm] = median(values)
-    worst = sorted(slow, key=lambda node: -max(slow[node].values()))
-    if not worst:
-        return []
-    listed = [
-        f"{node} ({', '.join(f'{wording.percent(100 * by)} in {arm}' for arm, by in slow[node].items())})"
-        for node in worst
-    ]
-    return [
-        f"Straggling node: {wording.some(listed)} takes longer for a step than the other ranks. Check or exclude it."
-    ]
 
 
 def _drift(arm: str, runs: Sequence[Sequence[float]], resolution: float) -> list[str]:

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.reading import Recorded
 from rcclab_analysis.stats.choices import Statistic, check_choices
 
@@ -35,6 +36,8 @@ class Options(Struct, frozen=True, kw_only=True):
             )
         changes = {key: value for key in ("warmup", "sizes") if (value := getattr(self, key)) is not None}
         cells = tuple(replace(results, cell=replace(results.cell, **changes)) for results in recorded.cells)
+        if self.baseline not in (None, names[0]):
+            cells = tuple(replace(one, cell=_rebased(one.cell, str(self.baseline), names)) for one in cells)
         plan = replace(
             plan,
             arms=tuple(sorted(plan.arms, key=lambda arm: arm.name != self.baseline)),
@@ -42,3 +45,9 @@ class Options(Struct, frozen=True, kw_only=True):
             margin_percent=self.margin_percent or plan.margin_percent,
         )
         return replace(recorded, plan=plan, cells=cells)
+
+
+def _rebased(cell: Cell, baseline: str, names: list[str]) -> Cell:
+    """An extended row was looked at after each pair, which holds whichever of its arms is the baseline."""
+    extension = cell.extensions.get(baseline)
+    return replace(cell, extensions=dict.fromkeys(names, extension) | cell.extensions) if extension else cell

@@ -111,7 +111,11 @@ def decide(
     verdict = _verdict(rule, effect, means, margin)
     needed = _pairs_needed(next_rule or rule, effect, means, margin) if verdict == "undecided" else None
     remarks = list(filter(None, [_disagreement(effects["median"], means, rule, margin)]))
-    if verdict == "undecided":
+    if verdict == "undecided" and rule.verdict(effect, margin) == "faster":
+        remarks.append(
+            f"Its usual step is faster, but slow steps make its mean {wording.percent(means.delta_percent)}."
+        )
+    elif verdict == "undecided":
         remarks.append(_why_undecided(effect, needed, margin))
     low, high = rule.interval(effect) or (None, None)
     return Comparison(
@@ -134,9 +138,12 @@ def _verdict(rule: Rule, effect: Effect, means: Effect, margin: float, pairs: in
     verdict = rule.verdict(effect, margin, pairs)
     if verdict == "same" and not rule.means_allow_same(means, margin, pairs):
         return "undecided"
-    if verdict == "faster" and means.delta_percent > margin and rule.verdict(means, margin, pairs) == "slower":
-        return "undecided"  # Its usual step is faster, and its stalls cost more than that gains.
-    return verdict
+    return "undecided" if verdict == "faster" and stalls_undo_gain(means) else verdict
+
+
+def stalls_undo_gain(means: Effect) -> bool:
+    """For an arm whose usual step is faster: whether its rare slow steps cost all that it gains."""
+    return means.log_ratio >= 0
 
 
 def _pairs_needed(rule: Rule, effect: Effect, means: Effect, margin: float) -> int | None:

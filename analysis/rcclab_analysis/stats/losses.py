@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import fdtri, stdtrit
 
 Loss = Literal["identical", "close", "diverged"]
 Curves = NDArray[np.float64]
@@ -13,9 +13,12 @@ Curves = NDArray[np.float64]
 
 _TOLERANCE = 0.01
 """Of the loss. Another order of reduction stays within this, even where the runs of one arm agree exactly."""
-_LEAST_LEVEL = 0.02
-"""Of the largest loss. Differences are relative to at least this, since a loss near 0 has no stable digits."""
-_CALM_STEPS, _JITTERS = 50, 3
+_LEAST_SHARE, _LEAST_LEVEL = 0.02, 0.25
+"""A loss near 0 has no stable digits, so differences are relative to at least this share of the largest loss.
+
+That stops at the second figure, or one huge first loss would hide all that follows.
+"""
+_CALM_STEPS, _JITTERS, _BLOCK_JITTERS = 50, 3, 2
 """Training amplifies a last digit. After these steps, the tolerance grows to this many of the loss's own jumps."""
 _CLOSE_DEVIATIONS = 5
 _WRONG_DIVERGED = 0.001
@@ -24,6 +27,8 @@ _STEPS_IN_A_ROW = 3
 _SPIKE = 10
 """A gap counts if it lasts `_STEPS_IN_A_ROW`, or if one step's is this many times the limit."""
 _WINDOW = 11
+_MOST_AVERAGED, _FEWEST_BLOCKS = 10, 6
+"""Losses are also averaged over blocks of steps, which shows a lasting gap that each step's noise hides."""
 
 
 class Gap(NamedTuple):
@@ -40,6 +45,14 @@ class LossFinding(NamedTuple):
     gap: Gap | None = None
 
 
+class _Noise(NamedTuple):
+    """Of the gap between two runs of one arm."""
+
+    deviation: Curves
+    """At each step."""
+    freedom: float
+
+
 def compare_losses(
     baseline: Curves, candidate: Curves, steps: Sequence[int] = (), *, last_pair: bool = False
 ) -> LossFinding:
@@ -52,35 +65,59 @@ def compare_losses(
     if not gaps.any():
         return LossFinding("identical")
     level = _level(baseline, candidate)
-    relative = gaps / level
     floor = np.maximum(_TOLERANCE, 1.5 * _last_digit(baseline, candidate) / level)
     age = np.subtract(steps, steps[0]) if len(steps) else np.arange(len(level))
     grown = np.clip((age - _CALM_STEPS) / (2 * _CALM_STEPS), 0, 1)
-    floor = np.maximum(floor, grown * _JITTERS * np.minimum(_jitter(baseline), _jitter(candidate)) / level)
-    if not _parts(relative, floor):
+    jumps = grown * np.minimum(_jitter(baseline), _jitter(candidate)) / level
+    old, new = baseline / level, candidate / level
+    found = [_judge(old, new, np.maximum(floor, _JITTERS * jumps), last_pair)]
+    if (size := min(_MOST_AVERAGED, len(level) // _FEWEST_BLOCKS)) > 1:
+        shared = np.where(np.isfinite(old + new), 1, np.nan)
+        limit = np.maximum(floor, _BLOCK_JITTERS * jumps)[np.newaxis]
+        old, new, (limit,) = (_block_means(curves, size) for curves in (old * shared, new * shared, limit))
+        found.append(_judge(old, new, limit, last_pair))
+    if all(loss == "close" for loss in found):
         return LossFinding("close")
-    pair, step = np.unravel_index(np.abs(relative).argmax(), relative.shape)
-    gap = Gap(int(pair), int(step))
+    pair, step = np.unravel_index(np.abs(gaps / level).argmax(), gaps.shape)
+    return LossFinding("diverged" if "diverged" in found else None, Gap(int(pair), int(step)))
+
+
+def _judge(baseline: Curves, candidate: Curves, floor: Curves, last_pair: bool) -> Loss | None:
+    """Take losses relative to their size, and the gap that is always allowed."""
+    relative = np.nan_to_num(candidate - baseline)
+    if not _parts(relative, floor):
+        return "close"
     if len(baseline) == 1:
         jitter = np.abs(np.diff(relative[0])).mean() if relative.size > 1 else 0
         gross = last_pair and _parts(relative, np.maximum(floor, max(_ONE_PAIR_TOLERANCE, _CLOSE_DEVIATIONS * jitter)))
-        return LossFinding("diverged" if gross else None, gap)
+        return "diverged" if gross else None
     # By the steadier arm, or one run that diverges would widen the limit that it is held to.
-    noise, freedom = min((_noise(runs / level) for runs in (baseline, candidate)), key=lambda one: one[0].mean())
-    deviations = max(_CLOSE_DEVIATIONS, float(stdtrit(freedom, 1 - _WRONG_DIVERGED / 2)))
-    if _parts(relative, np.maximum(floor, deviations * noise)):
-        return LossFinding("diverged", gap)
-    return (
-        LossFinding(None, gap)
-        if _parts(relative, np.maximum(floor, _CLOSE_DEVIATIONS * noise))
-        else LossFinding("close")
-    )
+    steadier, other = sorted(map(_noise, (baseline, candidate)), key=lambda noise: noise.deviation.mean())
+    if not _parts(relative, np.maximum(floor, _CLOSE_DEVIATIONS * steadier.deviation)):
+        return "close"
+    noise = _pooled(steadier, other)
+    deviations = max(_CLOSE_DEVIATIONS, float(stdtrit(noise.freedom, 1 - _WRONG_DIVERGED / 2)))
+    return "diverged" if _parts(relative, np.maximum(floor, deviations * noise.deviation)) else None
+
+
+def _pooled(steadier: _Noise, other: _Noise) -> _Noise:
+    """Of few runs, one arm's are often steadier by chance. So both arms count, unless chance cannot explain it."""
+    low, high = (np.mean(noise.deviation**2) for noise in (steadier, other))
+    if not low or high > low * fdtri(other.freedom, steadier.freedom, 1 - _WRONG_DIVERGED):
+        return steadier
+    return _Noise(np.hypot(steadier.deviation, other.deviation) / np.sqrt(2), steadier.freedom + other.freedom)
+
+
+def _block_means(runs: Curves, size: int) -> Curves:
+    """The blocks end at the last step, where a gap that grows is widest."""
+    blocks = runs[:, runs.shape[1] % size :].reshape(len(runs), -1, size)
+    return _mean(np.moveaxis(blocks, 2, 0))
 
 
 def _level(baseline: Curves, candidate: Curves) -> Curves:
     """Return the size of the loss at each step, by the arm where it is smaller."""
     sizes = np.nan_to_num(np.fmin(*(_mean(np.abs(runs)) for runs in (baseline, candidate))))
-    level: Curves = np.maximum(sizes, _LEAST_LEVEL * sizes.max() or 1)
+    level: Curves = np.maximum(sizes, min(_LEAST_SHARE * sizes.max(), _LEAST_LEVEL) or 1)
     return level
 
 
@@ -90,26 +127,28 @@ def _last_digit(*sides: Curves) -> float:
     return next((10.0**-digits for digits in range(2, 7) if np.array_equal(values.round(digits), values)), 0)
 
 
-def _noise(runs: Curves) -> tuple[Curves, float]:
-    """Return the deviation of the gap between two runs of this arm, at each step, and its degrees of freedom."""
+def _noise(runs: Curves) -> _Noise:
     residuals = np.nan_to_num(runs - _mean(runs))
     freedom = np.maximum(np.isfinite(runs).sum(axis=0) - 1, 0)
     squares = (residuals**2).sum(axis=0)
     if not squares.any():
-        return squares, np.inf
+        return _Noise(squares, np.inf)
     variance = np.maximum(_sum_nearby(squares) / np.maximum(_sum_nearby(freedom), 1), squares.sum() / freedom.sum())
     # Runs that differ by a steady offset give one observation each, however many steps they have.
     carry_over = np.clip((residuals[:, 1:] * residuals[:, :-1]).sum() / squares.sum(), 0, 1)
-    return np.sqrt(2 * variance), max(len(runs) - 1, freedom.sum() * (1 - carry_over) / (1 + carry_over))
+    return _Noise(np.sqrt(2 * variance), max(len(runs) - 1, freedom.sum() * (1 - carry_over) / (1 + carry_over)))
 
 
 def _jitter(runs: Curves) -> Curves:
-    """Return how far an arm's loss moves from one printed step to the next, around each step."""
-    return _sum_nearby(np.nan_to_num(_mean(np.abs(np.diff(runs, prepend=runs[:, :1]))))) / _WINDOW
+    """Return how far an arm's loss jumps to and fro between printed steps. A steady fall is no part of that."""
+    moves = np.diff(runs, prepend=runs[:, :1])
+    up, down = (_sum_nearby(np.nan_to_num(_mean(np.maximum(way * moves, 0)))) for way in (1, -1))
+    jitter: Curves = 2 * np.minimum(up, down) / _WINDOW
+    return jitter
 
 
 def _sum_nearby(terms: Curves) -> Curves:
-    return np.convolve(np.pad(terms, _WINDOW // 2, "edge"), np.ones(_WINDOW), "valid")
+    return np.convolve(np.pad(terms, _WINDOW // 2, "symmetric"), np.ones(_WINDOW), "valid")
 
 
 def _parts(gaps: Curves, limit: Curves) -> bool:

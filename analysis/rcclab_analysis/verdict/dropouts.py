@@ -9,7 +9,8 @@ from rcclab_analysis import wording
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.plan import Plan
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.verdict import validity
+from rcclab_analysis.stats.comparison import stalls_undo_gain
+from rcclab_analysis.verdict import likeness, validity
 from rcclab_analysis.verdict.evidence import Evidence
 
 _MOST_SITE_FAULTS = 3
@@ -40,12 +41,17 @@ def in_the_race(plan: Plan, runs: Sequence[Run]) -> dict[str, Dropout]:
     return found
 
 
-def in_confirmation(plan: Plan, rows: Iterable[Evidence]) -> dict[str, Dropout]:
-    """Return the leaders that failed a check against the baseline."""
-    return {row.candidate.name: dropout for row in rows if (dropout := _failed_check(plan, row))}
+def in_confirmation(plan: Plan, rows: Iterable[Evidence], runs: Sequence[Run]) -> dict[str, Dropout]:
+    """Return the leaders that failed a check against the baseline, in their fresh pairs or in their race runs."""
+    found = {}
+    for row in rows:
+        raced = [run for run in runs if run.arm == row.candidate.name and run.purpose == "race" and run.status == "ok"]
+        if dropout := _failed_check(plan, row, raced):
+            found[row.candidate.name] = dropout
+    return found
 
 
-def _failed_check(plan: Plan, row: Evidence) -> Dropout | None:
+def _failed_check(plan: Plan, row: Evidence, raced: Sequence[Run]) -> Dropout | None:
     baseline = plan.arms[0]
     if any(run.arm == baseline.name and run.status == "invalid" for run in row.runs):
         return None
@@ -53,17 +59,35 @@ def _failed_check(plan: Plan, row: Evidence) -> Dropout | None:
         return Dropout(bad.cause, bad.detail, bad.number)
     if row.invalid:
         return Dropout("loss-diverged" if row.loss_diverged else None, row.invalid[0].rstrip("."))
-    if row.loss_in_doubt and row.pairs_run >= row.limits.max_pairs:
+    if "loss-differs" not in plan.allow and (gap := _diverged_in_the_race(row, raced)):
+        return gap
+    no_more_pairs = row.pairs_run >= row.limits.max_pairs
+    if row.loss_in_doubt and no_more_pairs:
         return Dropout(None, "its loss was not shown to agree with the baseline's")
     shared = {run.late_cause for run in row.runs if run.arm == baseline.name}
-    for run in row.runs:
+    for run in (*raced, *row.runs) if row.pairs_run else ():
         if run.late_cause and run.late_cause not in shared and not cause_named(run.late_cause).site:
             return Dropout(run.late_cause, run.late_detail, run.number)
-    comparison = row.comparison
-    faster = comparison and row.rule.verdict(comparison.medians, plan.margin_percent) == "faster"
-    if comparison and faster and comparison.means.delta_percent >= 0:
-        by_means = wording.percent(comparison.means.delta_percent)
-        return Dropout(None, f"its median step is faster, but rare slow steps make its mean {by_means}")
+    if not (comparison := row.comparison):
+        return None
+    by_medians, by_means = (
+        row.rule.verdict(one, plan.margin_percent) for one in (comparison.medians, comparison.means)
+    )
+    # One stall may be the site's, so the leader keeps its place until its stalls recur or its pairs run out.
+    if by_medians == "faster" and stalls_undo_gain(comparison.means) and (no_more_pairs or by_means == "slower"):
+        mean = wording.percent(comparison.means.delta_percent)
+        return Dropout(None, f"its median step is faster, but rare slow steps make its mean {mean}")
+    return None
+
+
+def _diverged_in_the_race(row: Evidence, raced: Sequence[Run]) -> Dropout | None:
+    """The baseline does not race, so set each race run in place of the leader's run in its last fresh pair."""
+    pairs = row.samples.pairs
+    for run in raced if len(pairs) > 1 else ():
+        alike = (run.allocation, run.inputs) == (pairs[-1].candidate.allocation, pairs[-1].candidate.inputs)
+        swapped = [*pairs[:-1], pairs[-1]._replace(candidate=run)]
+        if alike and likeness.check_loss(swapped, last_pair=False).loss == "diverged":
+            return Dropout("loss-diverged", f"its loss parted from the baseline's in run {run.number}", run.number)
     return None
 
 

@@ -111,7 +111,7 @@ def _row(
     )
     invalid += libraries.invalid
     doubts += libraries.doubts
-    samples.notes += libraries.notes
+    samples.notes += filter(None, [*libraries.notes, likeness.outdated(current, runs), likeness.moved_level(samples)])
     if current and not samples.pairs:
         invalid.append("No pair has values that can be compared.")
     if unlike := likeness.unlike_work(current):
@@ -128,6 +128,8 @@ def _row(
         )
     elif gap and must_agree:
         doubts.append(f"The losses differ, and it takes more pairs to tell whether the arms are why: {gap}.")
+    elif must_agree and (missing := likeness.missing_loss(current)):
+        doubts.append(missing)
     return Evidence(
         candidate=candidate,
         runs=own,

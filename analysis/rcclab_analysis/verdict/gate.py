@@ -17,6 +17,7 @@ from rcclab_analysis.stats.effect import Effect, Spread
 from rcclab_analysis.stats.rules import Rule, floored
 from rcclab_analysis.verdict import validity
 from rcclab_analysis.verdict.evidence import Evidence
+from rcclab_analysis.verdict.stragglers import find_stragglers, straggler_notes
 
 Outcome = Literal["pass", "regression", "broken", "undecided", "invalid"]
 """`broken`: the candidate fails where the baseline runs. `invalid`: there is no valid pair."""
@@ -67,7 +68,7 @@ def regressed(cell: Cell, row: Evidence) -> Effect | None:
 def passes_on_one_pair(cell: Cell, row: Evidence) -> bool:
     """Whether the first pair is well below the threshold, by the noise of recent nights, with no sign of trouble."""
     noise, comparison = cell.gate.history.get(row.candidate.name), row.comparison
-    if not (noise and comparison and comparison.pairs == 1 and row.all_passed) or row.doubts:
+    if not (noise and comparison and comparison.pairs == 1 and row.all_passed) or row.doubts or row.samples.doubts:
         return False
     threshold = cell.gate.threshold_percent
     return all(
@@ -177,14 +178,30 @@ def _warnings(plan: Plan, results: CellResults, row: Evidence, outcome: Outcome)
     if outcome in ("broken", "invalid"):
         return
     arms = plan.arms[0], row.candidate
-    if any(validity.faulty_runs(arm, row.runs) for arm in arms):
+    # A candidate can take its node down with it, so only a preempted run says nothing of its arm.
+    lost = any(run.status == "abandoned" and run.cause != "preempted" for run in row.runs)
+    if lost or any(validity.faulty_runs(arm, row.runs) for arm in arms):
         yield from validity.failure_notes(*arms, row.runs)
-    yield from (*row.doubts, *row.samples.left_out, *results.warnings, *validity.unproved_libraries(*arms, row.runs))
+    yield from (*row.doubts, *row.samples.doubts, *results.warnings, *validity.unproved_libraries(*arms, row.runs))
     comparison, record = row.comparison, results.record
+    threshold = results.cell.gate.threshold_percent
+    yield from _candidates_stragglers(row, threshold)
     if outcome != "undecided" or not comparison:
         return
     if row.pairs_run < row.limits.max_pairs:
         why = f": {record.detail.rstrip('.')}" if record and record.detail else ""
         yield f"It ended after {row.pairs_run} of {row.limits.max_pairs} pairs{why}."
-    elif max(comparison.medians.delta_percent, comparison.means.delta_percent) > results.cell.gate.threshold_percent:
+    elif max(comparison.medians.delta_percent, comparison.means.delta_percent) > threshold:
         yield "Its delta is above the threshold, and it had too few pairs to be sure."
+
+
+def _candidates_stragglers(row: Evidence, threshold: float) -> list[str]:
+    """A node that straggles as much in the baseline's runs is no sign of trouble in the candidate."""
+    if row.warmup is None:
+        return []
+    own = {}
+    for node, by_arm in find_stragglers(row.samples, row.warmup).items():
+        in_baseline = sum(excess for arm, excess in by_arm.items() if arm != row.candidate.name)
+        if 100 * (by_arm.get(row.candidate.name, 0) - in_baseline) > threshold:
+            own[node] = by_arm
+    return straggler_notes(own)

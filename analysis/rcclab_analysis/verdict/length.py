@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from rcclab_analysis.results.pairs import Pair, pairs_by_arm
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.results.steps import CUT_FROM, FULL_WARMUP, step_numbers, step_values
 from rcclab_analysis.stats.rules import HUGE_RATIO
+from rcclab_analysis.verdict import race
 from rcclab_analysis.verdict.metrics import METRICS
+from rcclab_analysis.verdict.samples import step_samples
 from rcclab_analysis.verdict.schedule import Round
 
 FEWEST_MEASURED, MOST_MEASURED = 20, 40
@@ -90,11 +93,22 @@ def length_rule(
     cut_before = any(run.cut and run.arm == plan.arms[arm].name for run in good)
     after = CUT_AFTER if cut_before else max(CUT_AFTER, warmup + _STEPS_PAST_WARMUP)
     racing = round.purpose == "race"
-    series = [_seconds(run)[:after] for run in here if racing or run.arm == plan.arms[0].name]
+    pacers = {plan.arms[0].name}
+    if racing:
+        pacers |= {one.arm for one in race.standing(plan, cell, runs, allocation).entrants if not one.dropout}
+    series = [_seconds(run)[:after] for run in here if run.arm in pacers]
     if not (series := [seconds for seconds in series if len(seconds) == after]):
         return uncut
     reference = min(series, key=lambda seconds: median(seconds[CUT_FROM:])) if racing else series[-1]
-    return LengthRule(warmup, cell.steps, enough, after, tuple(reference), cuts_faster=not racing)
+    cuts_faster = not racing and _stayed_far_faster(pairs_by_arm(plan, runs)[plan.arms[arm].name], warmup)
+    return LengthRule(warmup, cell.steps, enough, after, tuple(reference), cuts_faster)
+
+
+def _stayed_far_faster(pairs: Sequence[Pair], warmup: int) -> bool:
+    """A huge gain may come from wrong values, which take steps to show in the loss. So one pair goes the whole way."""
+    whole = step_samples([pair for pair in pairs if not any(run.cut for run in pair)], warmup)
+    both = zip(whole.baseline, whole.candidate, strict=True)
+    return any(HUGE_RATIO * median(new) < median(old) for old, new in both)
 
 
 def _seconds(run: Run) -> list[float]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from rcclab_analysis import wording
 from rcclab_analysis.results.pairs import Pair
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.stats.losses import Loss, compare_losses
+from rcclab_analysis.stats.rules import HUGE_RATIO
+from rcclab_analysis.verdict.samples import Samples
 
 
 class LossCheck(NamedTuple):
@@ -33,6 +35,36 @@ def current_pairs(pairs: Sequence[Pair]) -> tuple[list[Pair], str | None]:
     which = f"pair {stale[0]} was" if len(stale) == 1 else f"pairs {wording.some(stale)} were"
     note = f"Changed while the sweep ran: {what}. Runs from before and after are not pooled, so {which} left out."
     return [pair for pair, names in zip(pairs, changed, strict=True) if not names], note
+
+
+def outdated(pairs: Sequence[Pair], runs: Sequence[Run]) -> str | None:
+    """Tell of inputs that changed after a row's last pair, as when `extend` adds an arm after an edit."""
+    used = {name: digest for run in (pairs[-1] if pairs else ()) for name, digest in run.inputs.items()}
+    latest = {name: digest for run in runs if run.status == "ok" for name, digest in run.inputs.items()}
+    if changed := [name for name, digest in used.items() if latest[name] != digest]:
+        return f"Changed after this row's last pair: {wording.some(changed)}. Later runs are not comparable with it."
+    return None
+
+
+def moved_level(samples: Samples) -> str | None:
+    """Pairing cancels a change that hits both arms. A large one may still be an input that rcclab cannot see."""
+    whole = [at for at, pair in enumerate(samples.pairs[: len(samples.baseline)]) if not any(run.cut for run in pair)]
+    levels = [[median(side[at]) for at in whole] for side in (samples.baseline, samples.candidate)]
+    if not whole or (moved := min(max(side) / min(side) for side in levels)) <= HUGE_RATIO:
+        return None
+    return (
+        f"Both arms' times vary {moved:.1f}-fold from pair to pair, so the times shown are of no one pair. Check that "
+        "the nodes, the data and the code stayed the same."
+    )
+
+
+def missing_loss(pairs: Sequence[Pair]) -> str | None:
+    """Tell of an arm whose loss cannot be checked, though the other arm's runs print one."""
+    printing = {run.arm for pair in pairs for run in pair if _has_loss(run)}
+    silent = [run.arm for pair in pairs for run in pair if run.arm not in printing]
+    if printing and silent:
+        return f"{silent[0]} printed no loss and {printing.pop()} did, so wrong values would go unseen."
+    return None
 
 
 def unlike_work(pairs: Sequence[Pair]) -> str | None:
@@ -67,6 +99,10 @@ def check_loss(pairs: Sequence[Pair], *, last_pair: bool) -> LossCheck:
         f"at step {steps[gap.step]} of pair {pair.baseline.pair}, {pair.baseline.arm} has {baseline[gap]:.4g} and "
         f"{pair.candidate.arm} has {candidate[gap]:.4g}",
     )
+
+
+def _has_loss(run: Run) -> bool:
+    return any(step.loss is not None for rank in run.ranks for step in rank.steps)
 
 
 def _losses(run: Run) -> dict[int, float]:

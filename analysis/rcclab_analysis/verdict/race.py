@@ -15,7 +15,7 @@ from rcclab_analysis.results.records import Run
 from rcclab_analysis.verdict import dropouts
 from rcclab_analysis.verdict.dropouts import Dropout
 from rcclab_analysis.verdict.evidence import Evidence, gather
-from rcclab_analysis.verdict.race_times import RaceTimes
+from rcclab_analysis.verdict.race_times import RaceTimes, without_unfair_cuts
 
 KEPT_SHARE = 3
 """One arm in this many goes on to the next round."""
@@ -59,9 +59,10 @@ def finalists(plan: Plan, runs: Sequence[Run]) -> list[Arm]:
 
 def standing(plan: Plan, cell: Cell, runs: Sequence[Run], allocation: str | None = None) -> Standing:
     """Replay the race. `allocation` is where the next run would be made."""
-    times = RaceTimes(plan, cell, runs)
     confirmations = gather(plan, cell, runs, finalists(plan, runs))
-    dropped = dropouts.in_the_race(plan, runs) | times.unmeasured | dropouts.in_confirmation(plan, confirmations)
+    dropped = dropouts.in_the_race(plan, runs) | dropouts.in_confirmation(plan, confirmations, runs)
+    times = RaceTimes(plan, cell, without_unfair_cuts(runs, dropped))
+    dropped = times.unmeasured | dropped
     field = [arm.name for arm in plan.arms[1:] if arm.name not in dropped]
     number, waiting, outrun = 1, list[str](), list[str]()
     while len(field) > 1:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ import numpy as np
 from rcclab_analysis.results.pairs import Pair
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.results.steps import cell_warmup
+from rcclab_analysis.results.steps import CUT_FROM, cell_warmup, step_values
+from rcclab_analysis.stats.rules import HUGE_RATIO
 from rcclab_analysis.verdict.dropouts import Dropout
 from rcclab_analysis.verdict.metrics import METRICS
 
@@ -87,6 +88,26 @@ class RaceTimes:
         within_arms = np.concatenate([table - table.mean(axis=0) for table in tables])
         fitted = np.linalg.lstsq(within_arms[:, :-1], within_arms[:, -1], rcond=None)[0]
         return offsets | dict(zip(free, map(float, fitted), strict=True))
+
+
+def without_unfair_cuts(runs: Sequence[Run], dropped: Collection[str]) -> list[Run]:
+    """Leave out the runs that were cut for being far behind an arm that has since dropped out.
+
+    Such an arm may have been fast because it was wrong, and a few early steps cannot rank the others.
+    """
+    pacers = {run.arm for run in runs if run.arm in dropped and run.status == "ok"}
+    last = max((run.number for run in runs if run.arm in pacers), default=0)
+    if not any(run.cut and run.number < last for run in runs):
+        return list(runs)
+    steps = {run.number: list(step_values(run, CUT_FROM).values()) for run in runs if run.status == "ok"}
+    sound = [run for run in runs if steps.get(run.number) and run.arm not in dropped]
+
+    def is_far_behind(run: Run) -> bool:
+        own = steps[run.number]
+        others = (steps[other.number][: len(own)] for other in sound if other.allocation == run.allocation)
+        return bool(own) and any(median(own) > HUGE_RATIO * median(other) for other in others)
+
+    return [run for run in runs if not run.cut or run.number > last or is_far_behind(run)]
 
 
 def _with_settings(runs: Sequence[Run]) -> Iterator[tuple[Run, _Setting]]:

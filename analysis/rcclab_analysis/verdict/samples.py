@@ -13,6 +13,8 @@ from rcclab_analysis.stats.effect import geometric_mean
 
 _ALIGNMENT_BYTES = 32
 """For each rank: four elements of the widest type."""
+_LEAST_SHARE = 0.9
+"""Of its partner's steps. Runs that end by the clock differ by a few, and a run with fewer than this quit early."""
 
 
 @dataclass
@@ -26,8 +28,8 @@ class Samples:
     in_seconds: bool = True
     """False where the log has no step time, and the values are seconds for each token."""
     notes: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
-    """The notes that tell of a pair that does not count."""
+    doubts: list[str] = field(default_factory=list)
+    """The notes that tell of a pair that does not count, or of a run that lacks many steps."""
 
     def add(self, pair: Pair, baseline: list[float], candidate: list[float], resolution: float) -> None:
         self.pairs.append(pair)
@@ -36,8 +38,11 @@ class Samples:
         self.resolution = max(self.resolution, resolution)
 
     def leave_out(self, pair: Pair, reason: str) -> None:
-        self.left_out.append(f"Pair {pair.baseline.pair} was left out: {reason}")
-        self.notes.append(self.left_out[-1])
+        self.doubt(f"Pair {pair.baseline.pair} was left out: {reason}")
+
+    def doubt(self, note: str) -> None:
+        self.doubts.append(note)
+        self.notes.append(note)
 
 
 def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
@@ -59,7 +64,9 @@ def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
             samples.leave_out(pair, "its step time rounds to 0. Print more digits, or make the steps longer.")
         else:
             if old.keys() != new.keys() and not cut:
-                samples.notes.append(
+                fewer, more = sorted((len(old), len(new)))
+                tell = samples.doubt if fewer + 1 < _LEAST_SHARE * more else samples.notes.append
+                tell(
                     f"Pair {pair.baseline.pair} has unequal step counts after warm-up ({_ranges(pair, old, new)}), "
                     f"so only the {wording.counted(len(shared), 'step')} in both were compared."
                 )
@@ -86,7 +93,7 @@ def transfer_samples(pairs: Sequence[Pair], sizes: Sequence[int], ranks: int) ->
         each = [set(table) for both in tables for table in both]
         sizes = [max(set.intersection(*each) or set.union(*each), default=0)]
         if any(found != each[0] for found in each):
-            samples.notes.append(f"The runs have unequal message sizes. The verdict rests on {wording.size(sizes[0])}.")
+            samples.doubt(f"The runs have unequal message sizes. The verdict rests on {wording.size(sizes[0])}.")
     for pair, both in zip(pairs, tables, strict=True):
         if missing := [size for size in sizes if not all(table.get(size, 0) > 0 for table in both)]:
             samples.leave_out(pair, f"a run has no time for {wording.size(missing[0])}. Pick a size that was run.")
