@@ -9,7 +9,7 @@ from rcclab_analysis.diagnosis import diagnose
 from rcclab_analysis.diagnosis.signatures import SIGNATURES, SOURCES
 from rcclab_analysis.diagnosis.signatures.base import Depth
 from rcclab_analysis.results.causes import CAUSES
-from support.logs import TABLE_FOOTER, maxtext, megatron, table_row, write
+from support.logs import TABLE_FOOTER, maxtext, megatron, mllog, table_row, write
 
 WARN = "n1:41:77 [0] misc/ibvwrap.cc:278 NCCL WARN "
 INFO = "n1:41:77 [0] NCCL INFO "
@@ -30,6 +30,10 @@ PROBE = "E cuda_platform.cc:51] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no 
 
 JAX_ON_CPU = "An NVIDIA GPU may be present, but a CUDA-enabled jaxlib is not installed. Falling back to cpu."
 COMMUNICATOR = INFO + "ncclCommInitRank comm 0x55 rank 0 nranks 16 cudaDev 0 - Init COMPLETE"
+LOSSES = [f"iter {step}: loss 2.{step}, time 50.0ms" for step in range(4)]
+NO_PLUGIN = WARN + "NET/OFI aws-ofi-nccl initialization failed"
+NO_PATH = WARN + "Failed to find reverse path from remNode 0/2 nlinks 3 to node 0/7"
+BACKS_OFF = "E driver.cc:7] failed to allocate 8.00GiB (8589934592 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY"
 TORCHRUN = [
     "E0105 10:00:09.1 7 api.py:988] failed (exitcode: 1) local_rank: 6 (pid: 8) of binary: python3",
     "  rank      : 8 (local_rank: 0)",
@@ -122,6 +126,19 @@ SHOWN = [
     ("unknown", CANCELLED.format("DUE TO TASK FAILURE ")),
     ("bad-setting", "F0105 parse_flags_from_env.cc:224] Unknown flags in XLA_FLAGS: --xla_gpu_absent=0"),
     ("unknown", "/usr/bin/python3: No module named maxtext"),
+    ("ib-error", "mlx5: n1: got completion with error:"),
+    ("ib-error", "[n1:7:0:7] ib_mlx5_log.c:7  Transport retry count exceeded on mlx5_0:1/IB"),
+    ("unreachable", WARN + "socketStartConnect: exceeded retries (20000)"),
+    ("unreachable", "n2: ssh: connect to host n2 port 22: Connection refused"),
+    ("unreachable", "RuntimeError: [gloo/transport/tcp/pair.cc:7] connect [127.0.1.1]:4242: Connection refused"),
+    ("launch-failure", "srun: error: Only allocated 2 nodes asked for 4"),
+    ("launch-failure", "slurmstepd: error: namespace_g_join(JobId=7) failed"),
+    ("launch-failure", "All nodes which are allocated for this job are already filled."),
+    ("launch-failure", "RuntimeError: Address already in use"),
+    ("gpu-fault", "[8.5] nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 3 is down"),
+    ("nan-loss", "ValueError: NaN loss at step 5"),
+    ("unknown", "pdsh@n1: n2: ssh exited with exit code 1"),
+    ("unknown", "[n1:7] *** Process received signal ***"),
     ("unknown", "Fatal Python error: Segmentation fault"),
     ("unknown", "srun: error: n1: task 0: Exited with exit code 1"),
 ]
@@ -161,6 +178,17 @@ QUIET = {
     "JAX in a loader that starts late": [COMMUNICATOR, JAX_ON_CPU, *STEPS],
     "JAX in Megatron's loader": [JAX_ON_CPU, megatron(1)],
     "skipped fp16 step": ["{'loss': 1.5, 'grad_norm': nan}", "{'loss': 1.4, 'grad_norm': 2.5}"],
+    "plugin gives way to another": [NO_PLUGIN, INFO + "Using network IB", COMMUNICATOR],
+    "warning before training": [NO_PATH, *LOSSES],
+    "warning after training": [*STEPS, NO_PATH],
+    "allocator backs off": [BACKS_OFF, *LOSSES],
+    "optional import": [*TRACEBACK, "ModuleNotFoundError: No module named 'apex'", *LOSSES],
+    "optional library": ["WARNING: no fused kernels: ImportError: libx.so: cannot open shared object file"],
+    "advice that quotes an error": ["If you get `CUDA error: invalid device function` errors, check the path."],
+    "corrected memory error": ["[8.5] NVRM: Xid (PCI:0000:05:00): 63, pid=7, Row Remapper: New row marked"],
+    "killed after the end": [*LOSSES, mllog("run_stop", status="success"), "0: Terminated"],
+    "infinite loss in a skipped step": ["step 1 loss: inf, overflow, skipping"],
+    "not the training loss": ["eval/loss: nan", "best loss: inf", "loss information follows"],
     "fixed by a rerun": [INFO + "via NET/Socket/0", *STEPS, *TRACEBACK, OOM, INFO + "via NET/IB/0", STEPS[0]],
 }
 
@@ -217,6 +245,12 @@ FIRST = {
         "no-gpu",
         None,
     ),
+    "start-up ends in a warning": ([WARN + "Error : early", COMMUNICATOR, NO_PATH], "unknown", None),
+    "plugin failed, then the launcher": ([NO_PLUGIN, *TORCHRUN], "ib-error", 14),
+    "plugin gave way, then the launcher": ([NO_PLUGIN, COMMUNICATOR, *TORCHRUN], "unknown", 14),
+    "plugin gave way to sockets": ([NO_PLUGIN, INFO + "via NET/Socket/0", COMMUNICATOR], "socket-fallback", None),
+    "buffered losses after the error": ([*TRACEBACK, OOM, *LOSSES], "device-oom", None),
+    "second run after an ending": ([*LOSSES, "{'train_runtime': 9.5}", *LOSSES, OOM], "device-oom", None),
     "after an ignored one": (
         ["Exception ignored in: x", *TRACEBACK, "SystemExit: 1", *TRACEBACK, OOM],
         "device-oom",
@@ -250,13 +284,28 @@ def test_every_signature_matches_its_example(of, signature):
     assert (found.cause, found.evidence) == (signature.cause, (signature.example.strip(),))
     assert found.advice == (signature.advice or CAUSES[signature.cause].advice)
     assert found.fatal == (signature.depth < Depth.HINT and not signature.lasting)
-    assert (of([signature.example]).cause is None) == (signature.depth == Depth.HINT)
+    assert (of([signature.example]).cause is None) == (signature.depth == Depth.HINT and not signature.may_end)
 
 
 def test_evidence_of_an_unknown_cause_is_the_first_error_and_not_the_launchers(of):
     error = WARN + "Error : ring 0 does not contain rank 3"
     found = of([WARN + 'Missing "iommu=pt" from kernel command line', error, *TORCHRUN])
     assert (found.cause, found.evidence) == ("unknown", (error, TORCHRUN[0]))
+
+
+@pytest.mark.parametrize(
+    "line", ["socket.gaierror: [Errno -2] unknown", "lib.exceptions.InvalidURL: x", 'RuntimeError: see File "a.py"']
+)
+def test_evidence_ends_in_the_exception_whatever_its_name(of, line):
+    assert of([*TRACEBACK, line]).evidence[-1] == line
+
+
+@pytest.mark.parametrize(
+    "line", ["train/CrossEntropyLoss=nan", "Train loss/train/total: nan", "actor/pg_loss:nan", "step 4 | loss: inf"]
+)
+def test_loss_that_is_not_finite_is_found_in_any_spelling(of, line):
+    assert of([line]).cause == "nan-loss"
+    assert of([line, line.replace("nan", "1.5").replace("inf", "1.5")]).cause is None
 
 
 def test_advice_fits_the_vendor_and_names_both_reasons_for_a_missing_queue(of):

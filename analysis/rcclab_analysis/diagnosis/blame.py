@@ -1,7 +1,8 @@
 """Choose the root cause of a failure from the findings of all ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -68,7 +69,8 @@ def diagnose(
     transport = slowest_transport(log.collected.transport for log in logs)
     blamed = _first(logs if failed or earlier_attempts else _before_shutdown(logs))
     if blamed and blamed[1].depth == Depth.HINT and not failed:
-        blamed = None
+        started = earlier_attempts or any(log.collected.progress or log.collected.has_losses for log in logs)
+        blamed = None if started else _first([_only(log, lambda each: each.may_end) for log in logs])
     if not (blamed or failed or earlier_attempts):
         blamed = _socket_fallback(logs)
     if blamed:
@@ -84,6 +86,10 @@ def diagnose(
     return Diagnosis(
         cause, None, (), cause and cause_named(cause).advice, transport, None, (*warnings, *_health_warnings(logs))
     )
+
+
+def _only(log: _Log, wanted: Callable[[Finding], bool]) -> _Log:
+    return log._replace(found=list(filter(wanted, log.found)))
 
 
 def _trained_to_end(logs: Sequence[_Log]) -> bool:
@@ -109,7 +115,7 @@ def _before_shutdown(logs: Sequence[_Log]) -> list[_Log]:
             return finding.depth == Depth.ROOT or finding.cause == "python-exception"
         return not trained and not collected.at_shutdown(finding)
 
-    return [log._replace(found=[each for each in log.found if counts(log.collected, each)]) for log in logs]
+    return [_only(log, partial(counts, log.collected)) for log in logs]
 
 
 def _first_in_log(found: list[Finding]) -> Finding:
@@ -133,11 +139,12 @@ def _first_in_log(found: list[Finding]) -> Finding:
 
 def _explained(ending: Finding, found: list[Finding]) -> Finding:
     """Put the first real error in front of a line that only says that the process died."""
-    hint = next((each for each in found if each.depth == Depth.HINT and each.offset < ending.offset), None)
+    hints = [each for each in found if each.depth == Depth.HINT and each.offset < ending.offset]
+    hint = min(hints, key=lambda each: not each.may_end, default=None)
     if not hint:
         return ending
-    cause = ending.cause if hint.cause == "unknown" else hint.cause
-    return replace(ending, cause=cause, evidence=[*hint.evidence, *ending.evidence])
+    named = ending if hint.cause == "unknown" else hint
+    return replace(ending, cause=named.cause, advice=named.advice, evidence=[*hint.evidence, *ending.evidence])
 
 
 def _first(logs: Sequence[_Log]) -> tuple[_Log, Finding] | None:

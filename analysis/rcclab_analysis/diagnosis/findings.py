@@ -10,7 +10,7 @@ from rcclab_analysis.diagnosis.launcher import FirstExit
 from rcclab_analysis.diagnosis.signatures import HARMLESS, RELAYED, RETRIED, SIGNATURES
 from rcclab_analysis.diagnosis.signatures.base import Depth, Signature
 from rcclab_analysis.diagnosis.signatures.frameworks import CPU_FALLBACK
-from rcclab_analysis.logs import waits
+from rcclab_analysis.logs import nans, waits
 from rcclab_analysis.logs.facts import Transport
 from rcclab_analysis.logs.formats.base import Format
 from rcclab_analysis.logs.lines import Line, excerpt
@@ -24,7 +24,18 @@ _MOST_WAITS = 4096
 _MOST_EVIDENCE = 3
 _EVIDENCE_LENGTH = 500
 _CONTEXT = 1000
-_ENDINGS = ("Training complete", "after training is done", "Shutdown barrier", "Shutdown::", 'run_stop"')
+_ENDINGS = (
+    "Training complete",
+    "after training is done",
+    "Shutdown barrier",
+    "Shutdown::",
+    'run_stop"',
+    "train_runtime",
+    "Trainer.fit` stopped",
+)
+_FEWEST_LOSSES = 3
+_START_UP_CAUSES = ("missing-library", "no-gpu", "container-error", "launch-failure", "bad-setting", "memlock")
+_IMPORT_ERROR = re.compile(r"(Import|ModuleNotFound)Error: ")
 
 
 @dataclass
@@ -44,6 +55,10 @@ class Finding:
     warning: bool = False
     """It is a warning that a wait goes on, not an error."""
     advice: str | None = None
+    may_end: bool = False
+    """It is a hint, and nothing after it shows the run going on."""
+    losses: int = 0
+    """How many lines with a loss came before, in a log with no steps of a known format."""
 
 
 class LogFindings:
@@ -51,15 +66,19 @@ class LogFindings:
 
     def __init__(self, formats: tuple[Format, ...]) -> None:
         self.steps, self.table, self._transport = StepLog(formats), Table(), Transport()
-        self._found: dict[tuple[str, Depth, bool], deque[Finding]] = {}
+        self._found: dict[tuple[str, Depth, bool, bool], deque[Finding]] = {}
         self._waits: dict[tuple[Origin, str | None], Finding] = {}
         self._tracebacks = tracebacks.Tracebacks()
         self.first_exit = FirstExit()
         self._communicator_at = -1
         """Offset of the last line in which the library finished a communicator, which takes a GPU."""
+        self._losses = 0
+        self._says_success = False
+        self._went_on_at = -1
+        """Offset of the last line with a loss or a finished communicator."""
         self._matched_offset = -1
-        self._ending: tuple[int, int] | None = None
-        """The progress and the offset at which the program said that it was ending."""
+        self._ending: tuple[int, int, int] | None = None
+        """The progress, the losses and the offset at which the program said that it was ending."""
 
     def topics(self) -> list[Topic]:
         return [
@@ -70,6 +89,7 @@ class LogFindings:
             Topic(waits.LITERALS, self._wait),
             *self.first_exit.topics(),
             Topic(("Init COMPLETE",), self._communicator, repetitive=True),
+            Topic(nans.LOSS_LITERALS, self._loss),
             *(self._topic(each) for each in SIGNATURES if each.depth < Depth.HINT),
             Topic(tracebacks.LITERALS, self._python, repetitive=True),
             *(self._topic(each) for each in SIGNATURES if each.depth == Depth.HINT),
@@ -79,38 +99,56 @@ class LogFindings:
         return Topic(signature.literals, partial(self._signature, signature), repetitive=True)
 
     def _communicator(self, line: Line) -> None:
-        self._communicator_at = line.offset
+        self._communicator_at = self._went_on_at = line.offset
+
+    def _loss(self, line: Line) -> None:
+        if not self.progress and nans.has_finite_loss(line.text):
+            self._losses += 1
+            self._went_on_at = line.offset
 
     @property
     def progress(self) -> int:
         return self.steps.progress + self.table.rows_seen
 
     @property
+    def has_losses(self) -> bool:
+        return bool(self._losses)
+
+    @property
     def transport(self) -> str | None:
         return self._transport.name(self.steps.earlier_runs_end)
 
     def _ends(self, line: Line) -> None:
-        if not self._ending or self._ending[0] != self.progress:
-            self._ending = self.progress, line.offset
+        self._says_success |= '"status": "success"' in line.text
+        if not self._ending or self._ending[0] != self.progress or self._trained_since(self._ending[1]):
+            self._ending = self.progress, self._losses, line.offset
+
+    def _trained_since(self, losses: int) -> bool:
+        return self._losses - losses >= _FEWEST_LOSSES
 
     def at_shutdown(self, finding: Finding) -> bool:
         """Whether it came after the program said that it was ending, with no planned step left."""
-        if not self._ending or not self.progress or self.steps.started_again:
+        if not self._ending or not (self.progress or self._losses or self._says_success) or self.steps.started_again:
             return False
-        progress, offset = self._ending
-        return progress == self.progress and finding.offset >= offset and not self.steps.stopped_short
+        progress, losses, offset = self._ending
+        went_on = progress != self.progress or self._trained_since(losses)
+        return not went_on and finding.offset >= offset and not self.steps.stopped_short
 
     def _finding(self, cause: str, depth: Depth, lines: list[Line], at: int = 0) -> Finding:
         line, stamp = lines[-1], clock(lines[-1].text[:120])
         evidence = [excerpt(each.text, at, _EVIDENCE_LENGTH) for each in lines]
-        return Finding(
-            cause, depth, line.offset, self.progress, rank_at(line.text, at), stamp and stamp.seconds, evidence
-        )
+        rank, seconds = rank_at(line.text, at), stamp and stamp.seconds
+        return Finding(cause, depth, line.offset, self.progress, rank, seconds, evidence, losses=self._losses)
 
     def _keep(self, finding: Finding) -> None:
         """Keep the first of each kind since each of the last few steps, so a flood of errors takes little memory."""
-        kept = self._found.setdefault((finding.cause, finding.depth, finding.lasting), deque(maxlen=_LATE_STEPS + 1))
-        if not kept or kept[-1].progress != finding.progress:
+        kind = finding.cause, finding.depth, finding.lasting, finding.may_end
+        kept = self._found.setdefault(kind, deque(maxlen=_LATE_STEPS + 1))
+        if (
+            not kept
+            or (kept[-1].progress, bool(kept[-1].losses)) != (finding.progress, bool(finding.losses))
+            or (finding.may_end and kept[-1].offset < self._went_on_at)
+        ):
             kept.append(finding)
             return
         first = kept[-1]
@@ -141,7 +179,7 @@ class LogFindings:
             signature = signature._replace(cause="unknown", depth=Depth.EXIT)  # It did start, so MPI only lost a peer.
         if not self._tracebacks.ignores(line):
             finding = self._finding(signature.cause, signature.depth, [line], at)
-            finding.lasting, finding.advice = signature.lasting, signature.advice
+            finding.lasting, finding.advice, finding.may_end = signature.lasting, signature.advice, signature.may_end
             finding.accused = int(accused) if (accused := match.groupdict().get("accused")) else None
             self._keep(finding)
 
@@ -182,6 +220,7 @@ class LogFindings:
     def findings(self) -> list[Finding]:
         """The errors that the run did not recover from, in the log's order."""
         found = [finding for kept in self._found.values() for finding in kept] + list(self._waits.values())
+        found = [self._without_cause_if_passed(finding) for finding in found]
         found += self._unfinished(found)
         if nan := self.steps.first_nan():
             found.append(self._finding("nan-loss", Depth.ROOT, [nan]))
@@ -199,6 +238,12 @@ class LogFindings:
             )
         ]
         return sorted(unrecovered, key=lambda finding: finding.offset)
+
+    def _without_cause_if_passed(self, finding: Finding) -> Finding:
+        """A hint that the run went on from may still be evidence, since the lines of ranks come out of order."""
+        if finding.may_end and finding.offset < self._went_on_at:
+            return replace(finding, cause="unknown", advice=None, may_end=False)
+        return finding
 
     def before_restarts(self) -> list[Finding]:
         """The errors that ended an attempt, after which a wrapper started the trainer again."""
@@ -220,6 +265,10 @@ class LogFindings:
         return bool(form and form.pytorch) or self._communicator_at > finding.offset or own_before
 
     def _recovered_from(self, finding: Finding) -> bool:
+        # Buffered losses may be printed after the error that ended the run, so they rule out only start-up errors.
+        at_start = finding.cause in _START_UP_CAUSES or _IMPORT_ERROR.search(finding.evidence[-1])
+        if at_start and not finding.losses and self._trained_since(0):
+            return True
         return self.progress - finding.progress > (_LATE_STEPS if finding.progress and not finding.warning else 0)
 
     def socket_fallback(self) -> Finding | None:

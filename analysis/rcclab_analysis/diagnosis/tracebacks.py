@@ -6,11 +6,13 @@ from typing import NamedTuple
 from rcclab_analysis.logs.lines import Line
 from rcclab_analysis.logs.prefixes import Origin, origin
 
-LITERALS = ("Traceback (most", "Exception", "Error", 'File "', "--- Logging error")
+LITERALS = ("Traceback (most", "Exception", "Error", 'File "', "--- Logging error", "error: ", "errors.", "exceptions.")
 
 _IGNORED = re.compile(r"Exception ignored|Error in atexit|--- Logging error")
 # torchrun's summary indents the tracebacks that it repeats by two spaces.
 _RAISED = re.compile(r"(?:^(?:  )?|[:\])] ?|^ *\d+:   )(?:\w{1,40}\.){0,8}(?:\w{0,60}(?:Error|Exception))(?:: |:?$)")
+# Exceptions such as socket.gaierror and requests.exceptions.InvalidURL.
+_QUALIFIED = re.compile(r"(?:^|[:\])] ?)(?:\w{1,40}\.){1,8}(?:\w{0,40}error|(?:errors|exceptions)\.\w{1,60}): ")
 # An exception with no traceback. A plain "Error: " does not count, since any program may print that.
 _BARE = re.compile(r"(?: *\d+: )?(?:\[\w+\]: ?){0,2}(?:[\w.]{1,200}Error|[\w.]{0,200}Exception): ")
 _LONGEST_IGNORED = 16_384
@@ -41,10 +43,12 @@ class Tracebacks:
         elif "Traceback (most" in line.text:
             announced = current and ignored and not current.header
             self._begin(who, Traceback(line, ignored_at=line.offset if announced else None))
-        elif 'File "' in line.text:
+        elif 'File "' in line.text and not _RAISED.search(line.text.partition('File "')[0]):
             if current:
                 self._open[who] = current._replace(frame=line)
-        elif _RAISED.search(line.text) and (current or _BARE.match(line.text)):
+        elif (_RAISED.search(line.text) or (current and _QUALIFIED.search(line.text))) and (
+            current or _BARE.match(line.text)
+        ):
             self._open.pop(who, None)
             return [] if ignored else [*filter(None, current[:2] if current else ()), line]
         return []

@@ -4,9 +4,9 @@ import re
 
 from rcclab_analysis.logs.lines import Line, excerpt
 
+LOSS_LITERALS = ("loss", "Loss")
 LITERALS = (
-    "loss",
-    "Loss",
+    *LOSS_LITERALS,
     "grad_norm",
     "grad norm",
     "gradient_norm",
@@ -18,12 +18,20 @@ LITERALS = (
 
 _VALUE = re.compile(
     r"(?i)(?<![\w/])(?<!val )(?<!eval )(?<!valid )(?<!validation )(?<!test )(?<!best )"
-    r"(?:(?:reduced_)?(?:train(?:ing)?|lm|total|avg|mean|running|step|global)[_/])?"
-    r"(?:(?P<loss>loss)|g(?:rad(?:ient)?)?[_ ]?norm)(?:[_/](?:train|step))?"
-    r"""['"]?\s{0,12}(?:[:=]|is\b)?\s{0,12}(?:(?:tensor|array)\(\[?)?['"]?[-+]?(?:(?P<nan>nan)(?![\w-])|\d)"""
+    r"(?:(?:train(?:ing)?|actor|critic)/(?:[a-z_]{0,30}?))?"
+    r"(?:(?:reduced_)?(?:train(?:ing)?|lm|total|avg|mean|running|step|global|batch|ce|nll)[_/])?"
+    r"(?:(?P<loss>loss)|g(?:rad(?:ient)?)?[_ ]?norm)(?:[_/](?:train|step|total|avg|mean|value)){0,2}"
+    r"""['"]?\s{0,12}(?:[:=]|is\b)?\s{0,12}(?:(?:tensor|array)\(\[?)?['"]?[-+]?"""
+    r"(?:(?P<nan>nan|(?(loss)inf(?:inity)?|(?!)))(?![\w-])|\d)"
 )
+"""An infinite gradient norm is left out, since it is how a loss scaler finds its scale."""
+_NOT_FINITE = re.compile(r"nan|NaN|Nan|NAN|[Ii]nf(?!o)")
 _SKIPPED = re.compile(r"(?i)loss[_ ]scale|overflow|skip")
 _SEARCHED = 4096
+
+
+def has_finite_loss(text: str) -> bool:
+    return any(match["loss"] and not match["nan"] for match in _VALUE.finditer(text, 0, _SEARCHED))
 
 
 class NanWatch:
@@ -36,14 +44,14 @@ class NanWatch:
         self._count = 0
 
     def take(self, line: Line) -> None:
-        if not self._since and "nan" not in line.text.lower():
+        if not self._since and not _NOT_FINITE.search(line.text):
             return
         for match in _VALUE.finditer(line.text, 0, _SEARCHED):
             is_loss = bool(match["loss"])
             if not match["nan"]:
                 if self._since.pop(is_loss, None):
                     self._has_recovered, self._count = True, 0
-            elif is_loss or not _SKIPPED.search(line.text):
+            elif (is_loss and match["nan"].lower() == "nan") or not _SKIPPED.search(line.text):
                 self._since.setdefault(is_loss, Line(line.offset, excerpt(line.text, match.start(), 500)))
                 self._count += 1
 

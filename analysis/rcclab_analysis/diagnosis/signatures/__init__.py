@@ -8,7 +8,7 @@ SOURCES = launchers.SOURCES | system.SOURCES | gpus.SOURCES | collectives.SOURCE
 
 SIGNATURES = sorted(
     (signature for signatures in SOURCES.values() for signature in signatures),
-    key=lambda signature: (signature.depth, signature.cause == "unknown"),
+    key=lambda signature: (signature.depth, signature.cause == "unknown", not signature.may_end),
 )
 """The first that matches a line takes it."""
 
@@ -18,9 +18,12 @@ RELAYED = re.compile(
 )
 """Exceptions that report a failure elsewhere, which other lines may name."""
 
-HARMLESS = re.compile(r"CCL INFO |failed call to cuInit|\b\w+Warning: |^\++ |^(?:\S+:)?\s+(?:raise|except|if|#) ")
-"""Lines that only look bad: the library's notes on optional plugins, Python's warnings, echoed source, and the search
-for NVIDIA GPUs that TensorFlow makes when a data pipeline imports it."""
+HARMLESS = re.compile(
+    r"CCL INFO |failed call to cuInit|\b\w+Warning: |^\++ |^(?:\S+:)?\s+(?:raise|except|if|#) "
+    r"|If you (get|see|encounter) "
+)
+"""Lines that only look bad: the library's notes on optional plugins, Python's warnings, echoed source, advice that
+quotes an error, and the search for NVIDIA GPUs that TensorFlow makes when a data pipeline imports it."""
 
-RETRIED = re.compile(r"[Rr]etrying|will retry|\[W\d* [^]]*\] \[c10d\]")
+RETRIED = re.compile(r"[Rr]etrying|will retry|willRetry=1|\[W\d* [^]]*\] \[c10d\]")
 """A program says that it will try again. PyTorch's store logs a warning then, and an error when it gives up."""

@@ -32,6 +32,8 @@ class Signature(NamedTuple):
     """The run continues after it, but its times are worthless."""
     advice: str | None = None
     """In place of the cause's own, where the line tells more."""
+    may_end: bool = False
+    """For a hint: it is the cause by itself if the run made no step, and nothing after it shows the run going on."""
 
 
 ROOT, NODE, CRASH, NETWORK, WAIT, SCHEDULER, LOSS, STOP, EXIT, HINT = Depth

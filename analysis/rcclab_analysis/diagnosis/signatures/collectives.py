@@ -21,6 +21,13 @@ _NO_IPC = (
     "(try 0, then 1), and start the container with --ipc=host. NCCL_P2P_DISABLE=1 confirms the cause, and is slow."
 )
 
+_GOES_ON = (
+    r"ras/|Missing \"|NUMA auto|[Ii]gnor(ed|ing)|[Ll]imiting|[Dd]isabling|falling back|defaulting|[Ss]kipping|instead"
+    r"|set(ting)? (it|both) to|cap it to|not dumping|async event|GID table changed|Could not read node|ibv_open_device"
+    r"|Unable to (open|query)|a path for pattern|Failed to open|MSCCL|GDRCOPY|GDRCopy|rocprofiler|wrong magic"
+)
+"""The warnings after which the library carries on. After nearly all others, it returns an error."""
+
 # fmt: off
 SOURCES = {
     "RDMA verbs": (
@@ -32,8 +39,10 @@ SOURCES = {
                   r"|RLIMIT_MEMLOCK is \d+ bytes",
                   "NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"),
         Signature("ib-error", NETWORK, ("Got completion", "Got async", "Got CQE", "ibv_", "IBV_WC_", "fatal event",
-                                        "mlx5dv_create", "error is fatal"),
-                  r"Got (completion|CQE).{0,120}(error|status)|async fatal event|IBV_WC_\w+_ERR|The error is fatal"
+                                        "mlx5dv_create", "error is fatal", "got completion with", "IB: Fatal error",
+                                        "Transport retry count", "no-ready retry count"),
+                  r"got completion with error|IB: Fatal error|(Transport|no-ready) retry count exceeded"
+                  r"|Got (completion|CQE).{0,120}(error|status)|async fatal event|IBV_WC_\w+_ERR|The error is fatal"
                   r"|async.{0,20}event.{0,60}(fatal|catastrophic|port error|work queue error)"
                   r"|(ibv|mlx5dv)_(modify_qp|alloc_pd|(create|reg|post)_\w+)(\(.{0,200}\))? failed"
                   r"|ibv_poll_cq\(\) returned",
@@ -41,10 +50,14 @@ SOURCES = {
     ),
     "libfabric and its plugin": (
         Signature("ib-error", NETWORK, ("WARN NET/OFI", "OFI Request", "OFI Couldn't", "OFI Unable", "MPIDI_OFI"),
-                  r"NET/OFI .{0,200}(RC: -?\d|completed? with error|initialization failed|Failing initialization"
-                  r"|requires at least libfabric)|MPIDI_OFI.{0,200}OFI .{0,40}failed",
+                  r"NET/OFI .{0,200}(RC: -?\d|completed? with error)|MPIDI_OFI.{0,200}OFI .{0,40}failed",
                   "NCCL WARN NET/OFI Couldn't enable endpoint. RC: -12, ERROR: Cannot allocate memory",
                   advice=_LIBFABRIC),
+        # When the plugin cannot start, the library tries its next network.
+        Signature("ib-error", HINT, ("WARN NET/OFI", "cxil_map: "),
+                  rf"^(?!.*({_GOES_ON})).*OFI .*(?i:fail|unable|couldn't|could not|error|invalid|requires|insufficient)"
+                  r"|cxil_map: write error",
+                  "NCCL WARN NET/OFI aws-ofi-nccl initialization failed", advice=_LIBFABRIC, may_end=True),
     ),
     "RCCL and NCCL": (
         Signature("device-oom", ROOT, ("Failed to CUDA",), r"Failed to CUDA [cm]alloc",
@@ -77,21 +90,23 @@ SOURCES = {
                   "NCCL WARN NET/IB : Attempted to connect incompatible devices: [0]a:1/IB and [1]b:1/RoCE."),
         Signature("unreachable", NETWORK, ("No route to host", "is unreachable", "Connection timed out",
                                            "caused connection abort", "xceeded timeouts", "getting address info",
-                                           "in the same subnet"),
-                  r"(?i)socket\w{0,20}: (connect to|exceeded timeouts)|WARN (Net : |Call to connect|Connect to)"
+                                           "in the same subnet", "exceeded retries"),
+                  r"(?i)socket\w{0,20}: (connect to|exceeded (timeouts|retries))"
+                  r"|WARN (Net : |Call to connect|Connect to)"
                   r"|SocketPollConnect|(gloo|nccl|rccl|c10d|DistNetworkError).{0,400}(No route to|Network is unreach)",
                   "NCCL WARN socketStartConnect: Connect to 192.0.2.7<4> failed : Network is unreachable"),
         Signature("unknown", NETWORK, ("Failed to execute operation", "essage truncated", "No transport found",
-                                       "wrong type ", "Could not find NET"),
+                                       "wrong type ", "Could not find NET", "collective mismatch",
+                                       "has already checked in", "mismatch in info"),
                   r"CCL WARN",
                   "NCCL WARN Message truncated : received 1024 bytes instead of 256"),
         Signature("peer-lost", LOSS, ("closed by remote", "remote process exited", "RemoteError"),
                   r"(?i)[nr]ccl|socket",
                   "NCCL WARN socketProgress: Connection closed by remote peer n2<4>"),
         Signature("unknown", HINT, ("CCL WARN ",),
-                  r"^(?!.*(ras/|Missing \"|NUMA auto|ignored|[Ll]imiting|Got async|Could not read node|ibv_open_device"
-                  r"|Unable to open|Failed to open|MSCCL\+\+))",
-                  "NCCL WARN Error : ring 0 does not contain rank 3"),
+                  rf"^(?!.*({_GOES_ON})).*WARN .*(?i:fail|error|mismatch|invalid|unable|cannot|could not|couldn't)",
+                  "NCCL WARN Error : ring 0 does not contain rank 3", may_end=True),
+        Signature("unknown", HINT, ("CCL WARN ",), rf"^(?!.*({_GOES_ON}))", "NCCL WARN Proxy append out of bounds"),
     ),
     "rccl-tests and nccl-tests": (
         Signature("collective-timeout", WAIT, ("Test timeout (",), "", "n1: Test timeout (60s) common.cu:7"),

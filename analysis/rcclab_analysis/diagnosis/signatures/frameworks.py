@@ -50,7 +50,7 @@ SOURCES = {
         Signature("unknown", EXIT, ("CCL operation ", "Execution of replica"),
                   r"^(?!.{0,300}Error: ).*([NR]CCL operation .{0,400} failed|Execution of replica \d+ failed)",
                   "INTERNAL: RCCL operation ncclGroupEnd() failed: unhandled system error"),
-        Signature("peer-lost", LOSS, ("another task died",), "",
+        Signature("peer-lost", LOSS, ("another task died", "with a different incarnation"), "",
                   "Terminating process because the JAX distributed service detected that another task died"),
     ),
     "PyTorch and Gloo": (
@@ -59,14 +59,17 @@ SOURCES = {
                   r"CPUAllocator.*memory|insufficient shared|unable to mmap .{0,300}Cannot allocate memory"
                   r"|DataLoader worker .{0,40}killed by signal: (Killed|Bus error)|low on memory",
                   "DataLoader worker (pid 7) is killed by signal: Bus error."),
-        Signature("launch-failure", ROOT, ("server socket has failed to listen on any",), r"Error: ",
+        Signature("launch-failure", ROOT, ("server socket has failed to listen on any", "Address already in use"),
+                  r"Error: .{0,40}server socket has failed to listen|RuntimeError: Address already in use",
                   "DistNetworkError: The server socket has failed to listen on any local network address. port: 29500",
                   advice=_PORT_TAKEN),
         Signature("bad-setting", ROOT, ("Unable to find address for: ", "Unrecognized CachingAllocator option",
                                         "Invalid value for environment variable"), "",
                   "RuntimeError: ifa != nullptr. Unable to find address for: eth9"),
-        Signature("unreachable", NETWORK, ("connectFullMesh failed", "Unable to find interface for"),
-                  r"connectFullMesh failed(?!.{0,200}(reset|closed) by peer)|find interface",
+        Signature("unreachable", NETWORK, ("connectFullMesh failed", "Unable to find interface for", "] connect [127.",
+                                           "Connect timeout [", "timed out connecting"),
+                  r"connectFullMesh failed(?!.{0,200}(reset|closed) by peer)|find interface"
+                  r"|gloo.{0,200}(connect \[127\.|Connect timeout|timed out connecting)",
                   "RuntimeError: Gloo connectFullMesh failed with [pair.cc:7] no error"),
         Signature("coordinator-timeout", WAIT, ("DistStoreError", "RendezvousTimeoutError",
                                                 "client socket has", "waiting for clients", "store based barrier",
@@ -79,9 +82,10 @@ SOURCES = {
                   r"collective (operation )?timeout|waiting \d+ms for (send|recv)|watchdog got stuck|monitoredBarrier",
                   "[Rank 0]: Ranks 3 failed to pass monitoredBarrier in 2000 ms"),
         Signature("peer-lost", LOSS, ("reset by peer", "closed by peer", "Connection refused", "Failed to recv, got 0",
-                                      "Error: Broken pipe", "RendezvousConnectionError"),
+                                      "Error: Broken pipe", "RendezvousConnectionError", "RendezvousClosedError",
+                                      "Socket unexpectedly closed"),
                   r"(?i)^(?!.{0,400}(slurmstepd|retry(?! count)|urllib|wandb|client socket has failed)).{0,600}?"
-                  r"(gloo|nccl|rccl|c10d|socket|TCPStore|Dist\w+Error)",
+                  r"(gloo|nccl|rccl|c10d|socket|TCPStore|Dist\w+Error|api\.RendezvousClosedError)",
                   "DistNetworkError: Failed to recv, got 0 bytes."),
         Signature("device-oom", HINT, ("mapping failed with OOM", "memory allocation retries"), "",
                   "WARNING - 3 CUDA memory allocation retries."),
@@ -93,6 +97,11 @@ SOURCES = {
                   r"due to (NaN|Inf) loss|found (NaN|Inf) in local|Unexpected result nan|[Ll]oss is NaN"
                   r"|Error: .{0,100}returned nan values|loss scale already at minimum|Error: The total norm",
                   "Exception: Current loss scale already at minimum - cannot decrease scale anymore."),
+        Signature("nan-loss", ROOT, ("PointError: ", "ValueError: ", "RuntimeError: ", "AssertionError: "),
+                  r"(FloatingPoint|Value|Runtime|Assertion)Error: (?i:.{0,40}\b(nan (in )?(loss|grad)"
+                  r"|Minimum loss scale|(loss|gradients?)( is| are| became| contains?| has) (infinite or )?nan)"
+                  r"|invalid value \(nan\))",
+                  "FloatingPointError: the loss became NaN at step 7"),
     ),
 }
 # fmt: on

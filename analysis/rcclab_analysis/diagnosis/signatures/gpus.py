@@ -1,6 +1,6 @@
 """Signatures of the GPU's driver, runtime and libraries."""
 
-from rcclab_analysis.diagnosis.signatures.base import CRASH, ROOT, Signature
+from rcclab_analysis.diagnosis.signatures.base import CRASH, HINT, ROOT, Signature
 
 _NO_KERNEL = (
     "A library has no kernels for this GPU. Compare the architecture that rocminfo or nvidia-smi gives with those of "
@@ -15,7 +15,9 @@ _NO_NVIDIA_GPU = (
     "GPU request and CUDA_VISIBLE_DEVICES, and that nvidia-smi shows a driver new enough for the image's CUDA. On AMD "
     "GPUs, this means that a CUDA build was installed in place of the ROCm one."
 )
-_RUNTIME = r"(?i)(cuda|hip|rocm)( (driver|runtime))? (error|failure)"
+_RUNTIME = r"(?i:(cuda|hip|rocm)( (driver|runtime))? (error|failure))"
+_XLA_BACKS_OFF = r"failed to allocate \S+ \(\d+ bytes\) from device"
+"""XLA's allocator then asks for less, and raises RESOURCE_EXHAUSTED if nothing is enough."""
 
 # fmt: off
 SOURCES = {
@@ -24,9 +26,12 @@ SOURCES = {
                   r"uncorrectable hardware error(?!s detected)|[1-9]\d* (new )?uncorrectable hardware errors"
                   r"|page fault \(src_id|GPU reset(\(\d+\))? (begin|failed)|ring \S+ timeout|MES failed to"
                   r"|qcm fence wait loop timeout|[Ff]ailed to evict process queues|poison is (created|consumed)"
-                  r"|device lost from bus|HIQ MQD's queue_doorbell|Queue preemption failed",
+                  r"|device lost from bus|HIQ MQD's queue_doorbell|Queue preemption failed"
+                  r"|GPU Recovery Failed|Fatal error during GPU init|ASIC reset failed",
                   "[81.5] amdgpu 0000:05:00.0: amdgpu: GPU reset begin!"),
-        Signature("gpu-fault", ROOT, ("NVRM: Xid ", "fallen off the bus", "GPU is lost"), "",
+        # Xid 45 follows any killed process, and 63 and 92 report memory errors that were corrected.
+        Signature("gpu-fault", ROOT, ("NVRM: Xid ", "fallen off the bus", "GPU is lost", "SXid ("),
+                  r"NVRM: Xid (?!\S+ (45|63|92),)|fallen off|is lost|SXid .{0,60}, Fatal",
                   "[81.5] NVRM: Xid (PCI:0000:05:00): 79, pid=7"),
     ),
     "the ROCm runtime and libraries": (
@@ -54,10 +59,12 @@ SOURCES = {
     "the HIP and CUDA runtimes": (
         Signature("device-oom", ROOT, ("out of memory", "OutOfMemory", "OUT_OF_MEMORY", "ALLOC_FAILED", "hipError_t(2)",
                                        "ErrorMemoryAllocation"),
-                  _RUNTIME + r":?( \S+){0,3}:? '?out of memory|(cuda|hip|rocm) out of memory|\[(cuda|hip)\]: out of m"
-                  r"|OutOfMemoryError|ErrorOutOfMemory|_STATUS_ALLOC_FAILED|ERROR_OUT_OF_MEMORY|hipError_t\(2\)"
-                  r"|ErrorMemoryAllocation|HIP_ERROR_OutOfMemory",
+                  rf"^(?!.*{_XLA_BACKS_OFF}).*({_RUNTIME}:?( \S+){{0,3}}:? '?out of memory|\[(cuda|hip)\]: out of m"
+                  r"|(?i:(cuda|hip|rocm) out of memory)|OutOfMemoryError|ErrorOutOfMemory|_STATUS_ALLOC_FAILED"
+                  r"|ERROR_OUT_OF_MEMORY|hipError_t\(2\)|ErrorMemoryAllocation|HIP_ERROR_OutOfMemory)",
                   "RuntimeError: HIP driver error: out of memory"),
+        Signature("device-oom", HINT, ("bytes) from device",), _XLA_BACKS_OFF,
+                  "failed to allocate 2.00GiB (2147483648 bytes) from device: HIP_ERROR_OutOfMemory", may_end=True),
         Signature("gpu-fault", ROOT, ("an illegal ", "unspecified launch failure", "uncorrectable ", "launch timed out",
                                       "misaligned address", "Invalid access of peer", "hardware stack error"),
                   r"was encountered|launch failure|uncorrectable (ECC|NVLink) error|out and was terminated"
@@ -78,8 +85,12 @@ SOURCES = {
         Signature("no-gpu", ROOT, ("invalid device ordinal", "no GPUs found", "driver version is insufficient"),
                   r"(?i)(error|failure).{0,200}invalid device ordinal|no GPUs found|is insufficient",
                   "RuntimeError: HIP error: invalid device ordinal"),
-        Signature("unknown", CRASH, ("rocBLAS error", "MIOpen Error", "Hip error: "), "",
+        Signature("unknown", CRASH, ("rocBLAS error", "MIOpen Error", "Hip error: ", "Cannot create GlobalVar",
+                                     "Cannot find Symbol with name"), "",
                   "MIOpen Error: conv.cpp:7: no suitable algorithm was found"),
+        Signature("unknown", HINT, ("HIP error", "CUDA error", "Cuda error", "hipError", "cudaError"),
+                  r"(HIP|CUDA|Cuda) error(:| \d| at )|(failed|returned).{0,20}(hip|cuda)Error",
+                  "reduce.cpp:7: HIP error: invalid resource handle", may_end=True),
     ),
 }
 # fmt: on

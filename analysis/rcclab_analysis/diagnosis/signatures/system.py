@@ -14,7 +14,8 @@ SOURCES = {
                   r"invoked oom-kill|oom-kill:|OOMKilled(?!\W+false)|Killed process.*memory|memory.*Killed process",
                   "python3 invoked oom-killer: gfp_mask=0xcc0"),
         Signature("missing-library", ROOT, ("shared object file", "undefined symbol", "' not found (required by"),
-                  r"error while loading shared|symbol lookup error|(Import|OS|Runtime)Error: |' not found \(required",
+                  r"error while loading shared|symbol lookup error"
+                  r"|^(?!.*(WARNING|[Ff]alling back)).*((Import|OS|Runtime)Error: |' not found \(required)",
                   "train: error while loading shared libraries: librccl.so.1: cannot open shared object file"),
         Signature("unknown", CRASH, ("Segmentation fault", "SIGSEGV", "Bus error", "Illegal instruction",
                                      "Floating point exception"),
@@ -24,14 +25,15 @@ SOURCES = {
                   r"(^|: +\d+ |^ *\d+: )(Killed|Aborted|Terminated)(  |\s*$)|core dumped|SIGABRT received",
                   "run.sh: line 3: 7 Aborted                 python3 train.py"),
         Signature("unknown", HINT, ("command not found", "No space left on", "quota exceeded", "Permission denied"), "",
-                  "run.sh: line 3: torchrun: command not found"),
+                  "run.sh: line 3: prepare: command not found"),
     ),
     "the C and C++ runtimes": (
         Signature("host-oom", ROOT, ("std::bad_alloc", "LLVM ERROR"), r"bad_alloc|LLVM ERROR.*memory",
                   "terminate called after throwing an instance of 'std::bad_alloc'"),
         Signature("unknown", CRASH, ("double free or", "invalid pointer", "malloc(): ", "corrupted size", "Assertion `",
-                                     "stack smashing", "LLVM ERROR: "),
-                  r"double free|\(\): invalid pointer|malloc\(\): |corrupted size|Assertion `.*failed|smashing|LLVM",
+                                     "stack smashing", "LLVM ERROR: ", "libgomp: Thread creation"),
+                  r"double free|\(\): invalid pointer|malloc\(\): |corrupted size|Assertion `.*failed|smashing|LLVM"
+                  r"|libgomp",
                   "python3: proxy.cc:7: void run(): Assertion `ops > 0' failed."),
         # An abort often follows another rank's failure, so these rank with the exit codes.
         Signature("unknown", EXIT, ("what():  ", "terminate called", "Check failed", "Check failure", "panicked at"),
@@ -46,8 +48,10 @@ SOURCES = {
                   r"(?<!Of)MemoryError(:|$)|OSError: \[Errno 12\]",
                   "OSError: [Errno 12] Cannot allocate memory"),
         Signature("cancelled", STOP, ("KeyboardInterrupt",), r"KeyboardInterrupt\s*$", "KeyboardInterrupt"),
-        Signature("unknown", EXIT, ("Fatal Python error", "No module named", "can't open file", "error: "),
-                  r"Fatal Python error|python[\d.]*: (No module named|can't open file)"
+        Signature("unknown", EXIT, ("Fatal Python error", "No module named", "can't open file", "error: ",
+                                    "Error executing job with"),
+                  r"Fatal Python error|Error executing job with overrides"
+                  r"|python[\d.]*: (No module named|can't open file)"
                   r"|: error: (unrecognized arg|argument |the following arguments)",
                   "train.py: error: the following arguments are required: --data"),
         Signature("unknown", HINT, ("ERROR", "CRITICAL", "rror: "),
