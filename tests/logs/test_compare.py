@@ -6,7 +6,7 @@ import random
 import pytest
 
 from rcclab.cli import main
-from support.logs import maxtext, write
+from support.logs import TABLE_FOOTER, TABLE_HEADER, maxtext, megatron, table_row, write
 
 
 def run(seconds, seed, edit=lambda line, step: line):
@@ -78,6 +78,69 @@ def test_unlike_work_is_invalid_unless_allowed(compare, fact, edit):
     assert (verdict, fact in notes) == ("invalid", True)
     assert compare(arm(4, 16), arm(2, 8), "--allow", "work-differs")[0] == "faster"
     assert compare(arm(4, 16), arm(2, 16)) == ("faster", 3, "")
+
+
+def rated(seconds, tokens, tflop, seed):
+    noise = random.Random(seed)
+    return [
+        f"completed step: {step}, seconds: {time:.3f}, TFLOP/s/device: {tflop / time:.3f}, "
+        f"Tokens/s/device: {tokens / time:.3f}, loss: 1.000"
+        for step, time in enumerate(seconds * noise.gauss(1, 0.002) for _ in range(30))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "tflop", "verdict", "said"),
+    [(4096, 800, "invalid", "tokens a step"), (8192, 400, "invalid", "TFLOP a step"), (8192, 800, "faster", "")],
+)
+def test_rates_show_how_much_work_a_step_does(compare, tokens, tflop, verdict, said):
+    found, _, notes = compare(
+        [rated(4, 8192, 800, seed) for seed in range(3)], [rated(2, tokens, tflop, seed) for seed in range(3, 6)]
+    )
+    assert (found, said in notes) == (verdict, True)
+
+
+@pytest.mark.parametrize(("batch", "verdict"), [(64, "invalid"), (128, "faster")])
+@pytest.mark.parametrize("fork", ["consumed", "neox"])
+def test_batch_of_a_fork_that_prints_none_is_worked_out(compare, fork, batch, verdict):
+    def line(step, ms, size):
+        text = megatron(step, ms, total=30).replace("global batch size:   128 |", "")
+        if fork == "consumed":
+            return text.replace(f"{step * 128:12d}", f"{step * size:12d}")
+        start, rest = text.partition("iteration")[2].split(f"consumed samples: {step * 128:12d} | ")
+        return f" samples/sec: {size * 1000 / ms:.3f} | iteration{start}{rest}"
+
+    def arm(ms, size):
+        return [[line(step, ms + (step * seed) % 7, size) for step in range(1, 31)] for seed in (1, 2, 3)]
+
+    assert compare(arm(4000, 128), arm(2000, batch))[0] == verdict
+
+
+@pytest.mark.parametrize(("ranks", "verdict"), [(2, "invalid"), (4, "faster")])
+def test_ranks_that_print_steps_must_be_as_many(compare, ranks, verdict):
+    def arm(seconds, count):
+        return [[f"{rank}: {line}" for line in run(seconds, seed) for rank in range(count)] for seed in range(3)]
+
+    assert compare(arm(4, 4), arm(2, ranks))[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [({}, "faster"), ({"ranks": 8}, "invalid"), ({"kind": "half"}, "invalid"), ({"test": "reduce"}, "invalid")],
+)
+def test_tables_must_be_of_one_collective_type_and_size_of_job(compare, change, verdict):
+    def table(microseconds, ranks=16, kind="float", test="all_reduce"):
+        devices = [f"#  Rank {n:2d} Group  0 Pid     7 on  n{n // 8} device  {n % 8} [0x18] GPU" for n in range(ranks)]
+        row = table_row(1 << 20, microseconds).replace("float", kind)
+        return [f"# Collective test starting: {test}_perf", TABLE_HEADER, *devices, row, *TABLE_FOOTER]
+
+    assert compare([table(900 + n) for n in range(3)], [table(600 + n, **change) for n in range(3)])[0] == verdict
+
+
+@pytest.mark.parametrize(("planned", "said"), [(60, True), (30, False)])
+def test_log_that_stops_short_of_its_plan_is_pointed_out(compare, planned, said):
+    notes = compare([[f"Config param steps: {planned}", *run(4, seed)] for seed in range(3)])[2]
+    assert ("before the run's last step" in notes) == said
 
 
 def test_diverging_loss_is_invalid_unless_allowed(compare):

@@ -5,6 +5,11 @@ import pytest
 from rcclab_analysis.errors import InputError
 
 MS = r"step (?P<step>\d+) .*?(?P<ms>[\d.]+) ms"
+TOOK = r"step (?P<step>\d+) took (?P<seconds>[\d.]+)"
+
+
+def took(steps, seconds, line="step {} took {} s"):
+    return [line.format(step, seconds) for step in steps]
 
 
 def times(run):
@@ -16,6 +21,12 @@ def times(run):
     [
         (MS, "step 1 | 1,020.0 ms", "1,020.0"),
         (MS, "step 1 | 1,5 ms", "1,5"),
+        (MS, "step 1 | 1_020.0 ms", "1_020.0"),
+        (MS, "step 1 took 1 020.0 ms", "1 020.0"),
+        (TOOK, "step 1 took 1m02.5s", "1m02.5s"),
+        (TOOK, "step 1 took 1:02.5", "1:02.5"),
+        (r"step (?P<step>\d+) tok/s (?P<tokens_per_second>[\d.]+)", "step 1 tok/s 1.02k", "1.02k"),
+        (r"step (?P<step>\d+).* (?P<ms>[\d.]+) ms", "step 1.2k took 5.0 ms", "1.2k"),
         (MS, "step 1 | 1.2e+03 ms", "1.2e+03"),
         (r"step (?P<step>\d+).*(?P<seconds>[\d.]+) s", "step 1 took 1.253 s", "1.253"),
         (r"step (?P<step>\d+).*?(?P<seconds>[\d.]+)s", "step 1 took 1m 2.5s", "1m 2.5"),
@@ -43,6 +54,12 @@ def test_part_of_a_number_is_an_error_that_shows_the_line(read, pattern, line, w
         (r"step (?P<step>\d+) .*?(?P<ms>[\d.,]+) ms", "step 3 | 1,020 ms", 1.02),
         (r"(?P<step>\d+),(?P<ms>[\d.]+)", "3,990.0,2.5", 0.99),
         (r"(?P<step>\d+),[\d.]+,(?P<ms>[\d.]+)", "3,0.52,990.0", 0.99),
+        (r"step (?P<step>\d+) took (?P<ms>[\d._]+) ms", "step 3 took 1_020.0 ms", 1.02),
+        (r"step (?P<step>\d+) took (?P<ms>[\d. ]+) ms", "step 3 took 1 020.0 ms", 1.02),
+        (MS, "step 3 | rank 1 250.0 ms", 0.25),
+        (TOOK, "step 3 took 1.5 min 1.2 max 1.9", 1.5),
+        (r"step (?P<step>\d+) took (?P<seconds>[\d.:]+)", "step 3 took 0:01:02.5", 62.5),
+        (r"step (?P<step>\d+) tok/s (?P<tokens_per_second>[\d.k]+)", "step 3 tok/s 500.0k", 2),
         (r"(?P<step>\d+):(?P<seconds>[\d.]+)", "3:1.25", 1.25),
         (r"step 0*(?P<step>\d+)/\d+ t=(?P<seconds>[\d.,]+)", "step 003/100 t=1.25, lr=1", 1.25),
         (r"step (?P<step>\d+) took (?P<seconds>[\d.]+)", "10:00:01 step 3 took 1.25.", 1.25),
@@ -52,6 +69,45 @@ def test_part_of_a_number_is_an_error_that_shows_the_line(read, pattern, line, w
 def test_whole_number_is_read(read, pattern, line, seconds):
     (step,) = read([line], step_pattern=pattern).steps
     assert (step.step, step.seconds) == (3, seconds)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "error"),
+    [
+        (TOOK, "step 1 took 990.0ms", "caught 990.0 ms in this line"),
+        (r"step (?P<step>\d+) took (?P<ms>[\d.]+)", "step 1 took 1.01 s", "caught 1.01 s in this line"),
+        (TOOK, "step 1 took 1.10it/s]", "caught 1.10 it/s in this line"),
+        (r"step (?P<step>\d+) took (?P<seconds>[\d.,]+)", "step 1 took 1,250 s", "decimal comma"),
+        (r"step (?P<step>\d+) took (?P<ms>[\d.,]+)", "step 1 took 0,250 ms", "decimal comma"),
+    ],
+)
+def test_another_unit_or_a_decimal_comma_is_an_error(read, pattern, line, error):
+    with pytest.raises(InputError, match=error):
+        read([line], step_pattern=pattern)
+
+
+def test_lines_that_time_something_else_are_not_merged_into_the_steps(read):
+    def log(other, seconds, every):
+        lines = ([*took([n], 1.5), *took([n] * (n % every == 0), seconds, other)] for n in range(1, 13))
+        return [line for each in lines for line in each]
+
+    run = read(log("checkpoint of step {} took {} s", 9.5, every=4), step_pattern=TOOK)
+    assert (set(times(run)), "left out 3 lines in other words" in run.warnings[0]) == ({1.5}, True)
+    with pytest.raises(InputError, match="two kinds of line"):
+        read(log("data for step {} took {} s", 0.1, every=1), step_pattern=TOOK)
+    another_rank = read(log("beta step {} took {} s", 1.6, every=1), step_pattern=TOOK)
+    assert (set(times(another_rank)), another_rank.warnings) == ({1.55}, ())
+
+
+@pytest.mark.parametrize(("later", "read_as"), [(0.2, 1.5), (1.4, 1.4)])
+def test_long_evaluation_under_a_heading_does_not_replace_the_training(read, later, read_as):
+    run = read([*took(range(10), 1.5), "Evaluating", *took(range(30), later)], step_pattern=TOOK)
+    assert set(times(run)) == {read_as}
+
+
+def test_time_since_the_start_named_as_a_step_time_is_pointed_out(read):
+    run = read([f"step {n} took {1.5 * n} s" for n in range(1, 20)], step_pattern=TOOK)
+    assert "name its group elapsed" in run.warnings[0]
 
 
 def test_spliced_line_is_no_fault_of_the_pattern(read):
@@ -86,6 +142,9 @@ def test_rate_of_tokens_says_what_its_times_are(read):
         ("[rank0] step={n} loss=1.25 speed=4.0 it/s", 0.25),
         ("step {n} elapsed {double}.0 s", 2),
         ("Step {n}, 2000 samples/s", 0.5),
+        ("step {n} | data load 10.0 ms | step time 1.5 s", 1.5),
+        ("step {n} eta 30s SamplesPerSec=500.0", 2),
+        ("step {n} took 0:00:02.5 in all", 2.5),
     ],
 )
 def test_suggested_pattern_reads_the_lines_that_it_shows(read, line, seconds):

@@ -20,7 +20,18 @@ def steps(numbers, seconds, prefix=""):
     return [prefix + maxtext(step, seconds) for step in numbers]
 
 
-@pytest.mark.parametrize("prefix", ["{:2d}: ", "[rank{}]:", "[20260105 10:00:00][rank-{}/3][INFO] ", "[1,{}]<stdout>:"])
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "{:2d}: ",
+        "[rank{}]:",
+        "[20260105 10:00:00][rank-{}/3][INFO] ",
+        "[1,{}]<stdout>:",
+        "[mpirun-n1-7@1,{}]<stdout>: ",
+        "[pod/worker-{}/train] ",
+        "192.0.2.{}: ",
+    ],
+)
 def test_labelled_ranks_in_one_file_are_told_apart_in_any_order(read, prefix):
     run = read(
         [line for rank, time in enumerate([1.0, 1.02, 1.01]) for line in steps(range(6), time, prefix.format(rank))]

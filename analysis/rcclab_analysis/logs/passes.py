@@ -4,9 +4,10 @@ A pass is a stretch of rising numbers. The next one may be a new epoch, a restar
 prints like training, or another run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,6 +17,9 @@ from rcclab_analysis.logs.formats.base import StepLine
 Copies = list[StepLine]
 """The lines that report one step."""
 
+_EVALUATION_SHARE = 0.6  # Of a training step's time.
+_RECENT = 100
+
 
 class Context(NamedTuple):
     """What the log had said when a pass began."""
@@ -24,6 +28,8 @@ class Context(NamedTuple):
     """The last epoch number that it printed."""
     starts: int = 0
     """How many lines had shown that a process started or crashed."""
+    evaluating: bool = False
+    """Whether it had announced an evaluation since the step line before."""
 
 
 class Expected(NamedTuple):
@@ -67,6 +73,10 @@ def join(passes: Sequence[Pass], expected: Expected, *, own_pattern: bool) -> Se
     return joiner.series
 
 
+def _median_seconds(steps: Iterable[Copies]) -> float:
+    return median([copies[0].step.seconds or 0 for copies in steps])
+
+
 class _Joiner:
     def __init__(self, first: Pass) -> None:
         self.series = Series([], first.started)
@@ -96,7 +106,7 @@ class _Joiner:
         first, last = self._numbers[0], self._numbers[-1]
         beyond = [number for number in numbers if number > last]
         from_checkpoint = numbers[0] > first and later.context.epoch >= self._context.epoch
-        if self._is_new_epoch(later, numbers, expected):
+        if self._is_new_epoch(later, numbers, expected) and not self._is_announced_evaluation(later):
             series.epochs += 1
             self._begin(later, self._shift + last + self._stride - numbers[0])
         elif self._resumes(numbers, beyond):
@@ -107,7 +117,7 @@ class _Joiner:
             series.restarts += 1
             series.restarted_at.append(later.started)
             self._append(later, beyond)
-        elif self._is_lesser(numbers, expected, own_pattern):
+        elif self._is_lesser(numbers, expected, own_pattern) or self._is_announced_evaluation(later):
             series.left_out += len(numbers)
         else:
             self.series = Series(
@@ -143,6 +153,13 @@ class _Joiner:
         head = numbers[: -len(beyond)]
         gaps = [after - before for before, after in pairwise(head)]
         return beyond[0] - head[-1] > max([*gaps, self._stride])
+
+    def _is_announced_evaluation(self, later: Pass) -> bool:
+        """A rerun may speak of evaluation at its start too, but only an evaluation skips the backward pass."""
+        if not later.context.evaluating or later.context.starts != self._context.starts:
+            return False
+        before, after = _median_seconds(self.series.steps[-_RECENT:]), _median_seconds(later.lines.values())
+        return 0 < after < _EVALUATION_SHARE * before
 
     def _is_lesser(self, numbers: list[int], expected: Expected, own_pattern: bool) -> bool:
         if expected.one_run and expected.steps and not self._owes_steps(expected):

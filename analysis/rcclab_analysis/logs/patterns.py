@@ -1,6 +1,7 @@
 """A user's own step pattern, as a format."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -10,7 +11,7 @@ from rcclab_analysis.errors import InputError
 from rcclab_analysis.logs.formats import FORMATS
 from rcclab_analysis.logs.formats.base import Format, Setup, StepLine, is_nan, last_place, number, timed
 from rcclab_analysis.logs.lines import excerpt
-from rcclab_analysis.logs.numbers import whole_number
+from rcclab_analysis.logs.numbers import has_decimal_comma, other_unit, scaled_number, whole_number, without_grouping
 from rcclab_analysis.logs.prefixes import Clock
 from rcclab_analysis.results.records import Step
 
@@ -28,6 +29,8 @@ _NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+|\d{0,12})(?:\.\d{0,20})?(?:[eE][-+]
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:\.\d{1,9})?)")
 _GOES_ON = re.compile(r"[-:.]?\d|[eE][-+]\d")
 _SEARCHED = 4096  # A careless pattern takes quadratic time, or worse, in the length of a line.
+_WORD = re.compile(r"(?<!\w)[A-Za-z_]{2,}(?!\w)")
+_LONGEST_WORDING = 200
 
 _PHASE = r"eval(?:uat(?:e|ing|ion))?|val|valid(?:at(?:e|ing|ion))?|test(?:ing)?|infer(?:ence)?|predict(?:ing|ion)?"
 _PHASE_WORD = re.compile(
@@ -74,28 +77,31 @@ def step_formats(step_pattern: str | None) -> tuple[Format, ...]:
 
 
 def _step(match: re.Match[str], source: str) -> StepLine | None:
-    groups = {name: text.strip().rstrip(".,") for name, text in match.groupdict().items() if text}
+    groups = {name: without_grouping(text.strip().rstrip(".,")) for name, text in match.groupdict().items() if text}
     counted, printed = groups.get("step", "").replace(",", ""), groups.get(source, "")
     if not re.fullmatch(r"\d{1,12}", counted):
         return None
     evaluation = _evaluation_words(match)
-    if misread := _misread(match, source):
+    if misread := _misread(match, source, printed):
         return StepLine(Step(int(counted), None), misread=misread, evaluation=evaluation)
-    value = _clock_seconds(printed) if source == "elapsed" and ":" in printed else _plain(printed)
+    scale = scaled_number(printed)[1] if source in _AMOUNTS else 1
+    printed = printed[:-1] if scale > 1 else printed
+    value = _clock_seconds(printed) if source in ("elapsed", "seconds") and ":" in printed else _plain(printed)
     if value is None or (_GOES_ON.match(match.string, match.end(source)) and match[source][-1] != ","):
         return None
     line = StepLine(
-        Step(int(counted), None, **{name: number(groups.get(name)) for name in _VALUES}),
+        Step(int(counted), None, **{name: scaled_number(groups.get(name))[0] for name in _VALUES}),
         nan=is_nan(groups.get("loss")),
         open_ended=match.end(source) == len(match.string),
         evaluation=evaluation,
+        wording=sys.intern(" ".join(_WORD.findall(match.string))[-_LONGEST_WORDING:]),
     )
-    place = last_place(printed)
+    place = last_place(printed) * scale
     if source == "elapsed":
         return replace(line, clock=Clock(value, place))
     if source in ("seconds", "ms"):
-        scale = 1000 if source == "ms" else 1
-        return timed(line, round(value / scale, 12), place / scale)
+        in_a_second = 1000 if source == "ms" else 1
+        return timed(line, round(value / in_a_second, 12), place / in_a_second)
     if source == "steps_per_second" and value:
         return replace(timed(line, round(1 / value, 12), place / value**2), open_ended=False)
     return replace(line, resolution=place, open_ended=False)
@@ -110,7 +116,7 @@ def _clock_seconds(text: str) -> float | None:
     return int(match[1] or 0) * 3600 + int(match[2]) * 60 + float(match[3]) if match else None
 
 
-def _misread(match: re.Match[str], source: str) -> str | None:
+def _misread(match: re.Match[str], source: str, printed: str) -> str | None:
     for group in dict.fromkeys(("step", source, *_VALUES)):
         if group in match.re.groupindex and (whole := whole_number(match, group)):
             return (
@@ -118,6 +124,19 @@ def _misread(match: re.Match[str], source: str) -> str | None:
                 f"{excerpt(match.string, match.start(group))} -- Make the group match the whole number, as "
                 r"[\d.,]+ does, and put a space or a word before it, not .*"
             )
+    if not printed:
+        return None
+    if unit := other_unit(match, source):
+        return (
+            f"the step pattern's group {source} caught {printed} {unit} in this line: "
+            f"{excerpt(match.string, match.start(source))} -- Name the group for the unit that is printed: seconds, ms "
+            "or steps_per_second. If the unit changes from line to line, make the program print one"
+        )
+    if has_decimal_comma(printed, source):
+        return (
+            f"the comma of {printed} may be a decimal comma in this line: {excerpt(match.string, match.start(source))} "
+            "-- Make the program print a decimal point and no thousands comma, for example with LC_ALL=C"
+        )
     return None
 
 

@@ -10,9 +10,14 @@ _RANK = re.compile(
     r"|\[(?:rank|default)(\d{1,6})\]:"  # torchrun
     r"|\[rank-(\d{1,6})/\d+\]"  # Primus
     r"|^\[\d+, ?(\d{1,6})\] ?<std(?:out|err)>"  # mpirun --tag-output
+    r"|^\[[\w.-]+@\d+,(\d{1,6})\] ?<std(?:out|err)>"  # The same, from Open MPI 5 on
 )
 _SPLICED = re.compile(r"\[(?:rank|default)(\d{1,6})\]: ?(?:\[rank\d{1,6}\]:)?")
-_HOST = re.compile(r"pid=\d+, ip=([\w.:]+)\)")  # Ray. Its pid changes with each rerun, so it cannot name a rank.
+_HOST = re.compile(
+    r"pid=\d+, ip=([\w.:]+)\)"  # Ray. Its pid changes with each rerun, so it cannot name a rank.
+    r"|^\[pod/([\w.-]+)/"  # kubectl logs --prefix
+    r"|^((?:\d{1,3}\.){3}\d{1,3}|(?:worker|node|algo)-?\d{1,6}): "  # pdsh
+)
 _TIME = re.compile(
     r"(?:(?<!\d)(?P<year>20\d\d)[-/]?|\b[IWEF])(?P<month>\d\d)[-/]?(?P<day>\d\d)[ T]"
     r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?"
@@ -40,7 +45,7 @@ class Clock(NamedTuple):
 def origin(text: str) -> Origin:
     ranks = tuple(int(match[match.lastindex or 0]) for match in _RANK.finditer(text, 0, _PREFIX_LENGTH))
     host = _HOST.search(text, 0, _PREFIX_LENGTH)
-    return Origin(ranks, host[1] if host else "")
+    return Origin(ranks, host[host.lastindex or 0] if host else "")
 
 
 def rank_at(text: str, position: int) -> int | None:

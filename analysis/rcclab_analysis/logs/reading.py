@@ -85,7 +85,8 @@ class _Log:
         self.printed = steps.by_rank()
         self.warnings += steps.warnings(self.printed) + self.table.warnings()
         self.format, self.setup, self.notes = steps.format, steps.setup, steps.notes()
-        self.misread, self.time_span = steps.misread, steps.time_span()
+        self.misread = steps.misread or next((each.ambiguous for each in self.printed if each.ambiguous), None)
+        self.time_span = steps.time_span()
         self.epochs = max((series.epochs for series in steps.last_run().values()), default=1)
         self.restarts = max((series.restarts + series.runs - 1 for series in steps.last_run().values()), default=0)
         self.sample = None if self.printed or self.table.rows_seen else sample
@@ -159,7 +160,8 @@ def read_run(
         gpu=setup.get("gpu"),
         warnings=tuple(f"{log_name(log.path)}: {warning}" for log in files for warning in log.warnings),
         ranks=tuple(ranks),
-        work=describe_work(setup, batch, tokens, (rank.facts for rank in ranks)),
+        work=describe_work(setup, batch, tokens, (rank.facts for rank in ranks))
+        | ({} if steps else _table_work(files)),
         tokens=tokens,
         network=_distinct(name for rank in ranks for name in (rank.facts.network or "").split(", ")),
         tuning=_distinct(rank.facts.tuning for rank in ranks),
@@ -171,6 +173,10 @@ def read_run(
         suggestion=next(filter(None, (suggest(sample.lines()) for sample in samples)), None),
     )
     return replace(run, warnings=(*run.warnings, *_gaps(run, formats), *_disagreements(run, names, files)))
+
+
+def _table_work(files: Sequence[_Log]) -> dict[str, str]:
+    return {name: value for log in files for name, value in log.table.work().items()}
 
 
 def _distinct(names: Iterable[str | None]) -> str | None:

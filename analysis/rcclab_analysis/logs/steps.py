@@ -1,6 +1,7 @@
 """Collect the steps of one log."""
 
 import re
+from collections import Counter
 from functools import partial
 from statistics import median_high
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from rcclab_analysis.logs import nans
 from rcclab_analysis.logs.attempts import Attempts, merge_steps
 from rcclab_analysis.logs.cuts import without_cut_times
 from rcclab_analysis.logs.formats.base import Format, StepLine
+from rcclab_analysis.logs.kinds import looks_cumulative, main_kind
 from rcclab_analysis.logs.lines import Line, excerpt
 from rcclab_analysis.logs.passes import Context, Expected, Series, join
 from rcclab_analysis.logs.prefixes import Origin, clock, origin
@@ -20,6 +22,7 @@ from rcclab_analysis.wording import counted
 
 _MOST_ORIGINS = 4096
 _EPOCH = re.compile(r"""(?i)(?<![a-z_-])epoch['"]?[ :=#\[]{0,8}(\d{1,9})(?!\d|\.\d)""")
+_EVALUATION_HEADING = re.compile(r"(?i)\b(?:evaluat|validat)(?:ing|ion|e)\b")
 
 
 class RankSteps(NamedTuple):
@@ -31,6 +34,10 @@ class RankSteps(NamedTuple):
     nan: bool
     cut: int
     """How many lines seem to have lost digits."""
+    other_kind: int
+    """How many lines of the user's pattern timed something else."""
+    ambiguous: str | None
+    """The error to show if it is unclear which lines of the user's pattern are the steps."""
     batch: Range | None
     tokens: Range | None
 
@@ -44,7 +51,8 @@ class StepLog:
         self._joined: dict[Format, dict[Origin, Series]] | None = None
         self._context = Context()
         self._progress_at: dict[int, int] = {}
-        self._damaged = self._evaluations = 0
+        self._evaluations = 0
+        self._damaged: Counter[str] = Counter()
         self._planned_at = -1
         self._last: StepLine | None = None
         self._first_text = self._last_text = ""
@@ -63,6 +71,7 @@ class StepLog:
             *statement_topics(self.setup, self._started),
             Topic(("Traceback (most",), self._crashed, repetitive=True),
             Topic(("epoch", "Epoch", "EPOCH"), self._epoch),
+            *([Topic(("valuat", "alidat", "EVAL"), self._heading)] if self._formats[0].accepts else []),
             *(Topic(form.literals, partial(self._take, form), also=form.accepts) for form in self._formats),
             Topic(nans.LITERALS, self._maybe_nan),
         ]
@@ -78,6 +87,10 @@ class StepLog:
         if (match := _EPOCH.search(line.text)) and int(match[1]) != self._context.epoch:
             self._context = self._context._replace(epoch=int(match[1]))
 
+    def _heading(self, line: Line) -> None:
+        if _EVALUATION_HEADING.search(line.text):
+            self._context = self._context._replace(evaluating=True)
+
     def _maybe_nan(self, line: Line) -> None:
         if line.offset != self.last_at or self._formats[0].accepts:  # A known format judges its own lines.
             self._other_nans.take(line)
@@ -85,7 +98,7 @@ class StepLog:
     def _take(self, form: Format, line: Line) -> None:
         for parsed in form.parse(line.text, self.setup):
             if parsed is None or (parsed.open_ended and not line.ended and self._lost_digits(parsed)):
-                self._damaged += 1
+                self._damaged[form.unreadable] += 1
             elif self._last and parsed.evaluation > self._last.evaluation:
                 self._evaluations += 1
             else:
@@ -101,6 +114,8 @@ class StepLog:
             who = Origin()
         attempts = origins.get(who) or origins.setdefault(who, Attempts())
         attempts.add(line.offset, parsed, self._context)
+        if self._context.evaluating:
+            self._context = self._context._replace(evaluating=False)
         if attempts.passes[-1].started == line.offset:
             self._progress_at[line.offset] = self.progress
         if parsed.nan and self._nans.get((form, who), (0,))[0] < len(attempts.passes):
@@ -140,7 +155,9 @@ class StepLog:
     def by_rank(self) -> list[RankSteps]:
         form, found = self.format, []
         for who, series in sorted(self.last_run().items(), key=lambda item: item[0]):
-            lines, cut = without_cut_times([line for same in series.steps for line in same])
+            matched = [line for same in series.steps for line in same]
+            kinds = main_kind(matched)
+            lines, cut = without_cut_times(kinds.kept)
             if form and form.add_times:
                 lines = list(form.add_times([same[0] for same in series.steps], self.setup))
             places = [line.resolution for line in lines if line.resolution]
@@ -148,7 +165,8 @@ class StepLog:
             resolution = (median_high if form and form.add_times else min)(places) if places else None
             steps, nan = merge_steps([[line.step for line in lines]]), any(line.nan for line in lines)
             batch, tokens = value_range(line.batch for line in lines), value_range(line.tokens for line in lines)
-            found.append(RankSteps(who, steps, resolution, nan, cut, batch, tokens))
+            other_kind = len(matched) - len(kinds.kept)
+            found.append(RankSteps(who, steps, resolution, nan, cut, other_kind, kinds.error, batch, tokens))
         return found
 
     def first_nan(self) -> Line | None:
@@ -240,8 +258,16 @@ class StepLog:
             found.append(f"left out {counted(self._evaluations, 'evaluation line')} that the step pattern matches too")
         if self.started_again:
             found.append("a later run starts in it and prints no steps; the steps are those of the run before")
-        if damaged := self._damaged + sum(each.cut for each in printed):
-            found.append(f"left out {damaged} cut or spliced step line(s)")
+        if others := sum(each.other_kind for each in printed):
+            found.append(f"left out {counted(others, 'line')} in other words that gave a step a second, different time")
+        if self._formats[0].accepts and any(
+            looks_cumulative([step.seconds for step in each.steps if step.seconds]) for each in printed
+        ):
+            found.append(
+                "every time is longer than the last. If it is the time since the start, name its group elapsed"
+            )
+        cut = Counter({form.unreadable: sum(each.cut for each in printed)} if (form := self.format) else {})
+        found += [f"left out {count} {what}" for what, count in (self._damaged + cut).items()]
         if len(self._found) > 1 and (form := self.format):
             found.append(f"has step lines of several formats; only those of {form.name(self.setup)} were read")
         return found

@@ -17,7 +17,9 @@ _TRIED = 200
 _STAMP = re.compile(r"\d{4}[-/]?\d\d[-/]?\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d+)?|\b[IWE]\d{4} [\d:.]+")
 _NUMBER = re.compile(r"(?<![\d.])\d+(?::\d\d)+(?:\.\d+)?|(?<![\d.])\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _FILLER = re.compile(r"[\s\u2500-\u259f#=>-]+")  # Progress bars and padding.
-_LABEL = re.compile(r"""[A-Za-z][\w/]*(?: ?\(\w+\))?['"]?[ :=\[#]*$|[|\[] *$""")
+_LABEL = re.compile(
+    r"""(?:(?i:data|fwd|bwd|forward|backward|optimizer) )?[A-Za-z][\w/]*(?: ?\(\w+\))?['"]?[ :=\[#]*$|[|\[] *$"""
+)
 _UNIT = re.compile(r" ?[A-Za-z][A-Za-z/]*|[/<]")
 _STEP_LABEL = re.compile(r"(?i)step|iter|\bit\b|batch(?!.?size)|update")
 _SOURCES = (
@@ -25,11 +27,12 @@ _SOURCES = (
     ("seconds", r"\| ?(s|secs?|seconds?)(/(it|iter|step|batch))?$|(\bs|secs?)/(it|step|batch)|time|took|dt\b|duration"),
     ("steps_per_second", r"(it|iters?|steps?|batch(es)?)(/|_per_)s"),
     ("tokens_per_second", r"(tok(en)?s?|words?)(/|_per_)s|\b[tw]ps\b"),
-    ("samples_per_second", r"(samples?|img|images?|examples?|seqs?)(/|_per_)s|throughput"),
+    ("samples_per_second", r"(samples?|img|images?|examples?|seqs?)(/|_?per_?)s|throughput"),
     ("elapsed", r"elapsed|\|<$"),
 )
 """What a number is, from its `label|unit`. A step's own time comes first, since it is the most exact."""
-_RUNNING_MEAN = re.compile(r"(?i)avg|mean|eta\b|remain|data|load")
+_RUNNING_MEAN = re.compile(r"(?i)avg|mean")
+_NOT_THE_STEP = re.compile(r"(?i)\beta\b|remain|left|data|load|fwd|bwd|forward|backward|optim|comm|wait|save|ckpt")
 
 
 class Suggestion(Struct, frozen=True):
@@ -110,7 +113,8 @@ def _patterns(step: _Column, columns: list[_Column], lines: list[str]) -> Iterat
     """Patterns that have been tried on the lines, the best first."""
     loss = [(column, "loss") for column in columns if re.match(r"(?i)(train.)?loss\W", column.label)][:1]
     others = sorted(
-        (column for column in columns if column != step), key=lambda each: bool(_RUNNING_MEAN.search(each.label))
+        (column for column in columns if column != step and not _NOT_THE_STEP.search(column.label)),
+        key=lambda each: bool(_RUNNING_MEAN.search(each.label)),
     )
     for name, words in _SOURCES:
         for column in others:
@@ -126,7 +130,9 @@ def _patterns(step: _Column, columns: list[_Column], lines: list[str]) -> Iterat
 def _accumulates(column: _Column) -> bool:
     values = column.values
     rises = all(after > before for before, after in pairwise(values))
-    return ":" in column.texts[0] or (rises and (len(values) > 5 or values[-1] > 1.9 * values[0]))
+    if ":" in column.texts[0]:  # A clock of whole seconds may stand still between two steps.
+        return values == sorted(values) and values[-1] > values[0]
+    return rises and (len(values) > 5 or values[-1] > 1.9 * values[0])
 
 
 def _pattern(groups: list[tuple[_Column, str]]) -> str:
@@ -135,6 +141,8 @@ def _pattern(groups: list[tuple[_Column, str]]) -> str:
         digits = {"step": r"\d+", "elapsed": r"[\d.:]+", "loss": r"[-+\w.]+"}.get(name, r"[\d.,]+")
         if name == "step" and any("," in text for text in column.texts):
             digits = r"[\d,]+"
+        elif name == "seconds" and ":" in column.texts[0]:
+            digits = r"[\d.:]+"
         elif name != "loss" and any("e" in text.lower() for text in column.texts):
             digits = r"[-+\d.e]+"
         label = _escaped(column.label.rstrip()) + (" *" if column.label.endswith(" ") else "")

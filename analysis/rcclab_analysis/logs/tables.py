@@ -22,6 +22,8 @@ _HEAD = re.compile(
 _RESULTS = re.compile(rf"(?:\s*-?\d{{1,6}}(?=\s))?{_GROUP}(?:{_GROUP})?")
 _AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\d[\d.]{0,20}(?:e[-+]\d\d)?)(\s|$)")
 _BOUNDS = re.compile(r"Out of bounds values\s*:\s*\d+\s+FAILED")
+_DEVICE = re.compile(r"# +Rank +(\d{1,6}) (?:Group +\d+ )?Pid +\d+ on +(\S+) device ")
+_COLLECTIVE = re.compile(r"Collective test starting: (\w+_perf)\b")
 _MOST_REPEATS = 1000
 
 
@@ -72,11 +74,13 @@ class Table:
     def __init__(self) -> None:
         self.rows_seen = 0
         self._tables = 0
+        self._collective: str | None = None
         self._start()
 
     def _start(self) -> None:
         self._rows: dict[int, list[Row]] = {}
         self._kind = ""
+        self._hosts: dict[int, str] = {}
         self._other_kinds = False
         self._damaged = 0
         self.wrong_lines: list[Line] = []
@@ -90,6 +94,7 @@ class Table:
     def topics(self) -> list[Topic]:
         return [
             Topic(("nThread",), self._header),
+            Topic((" Pid ", "Collective test starting"), self._setup),
             Topic(ROW_LITERALS, self._row),
             Topic(("Avg bus bandwidth", "Out of bounds values"), self._footer),
         ]
@@ -97,6 +102,21 @@ class Table:
     def _header(self, line: Line) -> None:
         if "minBytes" in line.text:
             self._start()
+
+    def _setup(self, line: Line) -> None:
+        if device := _DEVICE.search(line.text):
+            self._hosts[int(device[1])] = device[2]
+        elif collective := _COLLECTIVE.search(line.text):
+            self._collective = collective[1]
+
+    def work(self) -> dict[str, str]:
+        """What was measured. Ranks and nodes count only if no rank's line is missing."""
+        if not self._rows:
+            return {}
+        work = {"data type and operation": self._kind} | ({"collective": self._collective} if self._collective else {})
+        if self._hosts and len(self._hosts) == max(self._hosts) + 1:
+            work |= {"ranks": str(len(self._hosts)), "nodes": str(len(set(self._hosts.values())))}
+        return work
 
     def _row(self, line: Line) -> None:
         row = parse_row(line.text)

@@ -195,6 +195,9 @@ def _left_out(run: Run) -> str:
 def _warnings(read: LoggedRun) -> Iterator[str]:
     if read.diagnosis.cause in (None, "socket-fallback") and not read.reading.wrong_values:
         yield from (text if text.startswith(read.name) else f"{read.name}: {text}" for text in read.reading.warnings)
+        if read.reading.steps:  # The reading does not know whether the run stopped short of its plan.
+            unsaid = (text for text in read.diagnosis.warnings if text not in read.reading.warnings)
+            yield from (f"{read.name}: {text}" for text in unsaid)
     if read.diagnosis.transport == "socket":
         yield f"{read.arm} ran over sockets, which says little of a cluster with RDMA"
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, pairwise
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 from rcclab_analysis import wording
@@ -16,6 +16,15 @@ from rcclab_analysis.results.steps import default_warmup, steady
 _RANK = re.compile(r"[-_.]?(?<![a-z])rank[-_]?\d+|_node_\d+(?=\.)", re.IGNORECASE)
 _FEWEST_CHANGES = 8  # Times that change this often, and in the same way, are not equal by chance.
 _SAME_MOMENT = 1.0
+_AMOUNTS = {
+    "tokens_per_second": "tokens a step and GPU",
+    "samples_per_second": "samples a step",
+    "frames_per_second": "frames a step",
+    "tflops": "TFLOP a step and GPU",
+}
+_MOST_STEPS = 0.8
+_STEADY = 1.02
+_UNLIKE = 1.05
 _FAR_PERCENT = 3
 _FAR_DEVIATIONS = 10
 
@@ -126,7 +135,33 @@ def comparable_work(runs: Sequence[LoggedRun]) -> list[dict[str, str]]:
                 work |= {fact: str(count)} if count else {}
     # Packed sequences give each step another count. Runs differ only if their counts do not even overlap.
     tokens = [own if (own := run.reading.tokens) and own.steps >= 10 else None for run in runs]
-    if (known := list(filter(None, tokens))) and max(own.low for own in known) > 1.05 * min(own.high for own in known):
+    if (known := list(filter(None, tokens))) and max(own.low for own in known) > _UNLIKE * min(
+        own.high for own in known
+    ):
         for work, own in zip(works, tokens, strict=True):
             work |= {"tokens a step": f"{own.low:.12g} to {own.high:.12g}"} if own and own.low < own.high else {}
+    for rate, fact in _AMOUNTS.items():
+        for work, amount in zip(works, _unlike_amounts([run.reading for run in runs], rate), strict=True):
+            work |= {fact: f"{amount:.4g}" if amount < 1000 else f"{amount:.0f}"} if amount else {}
+    for work, run in zip(works, runs, strict=True):
+        printing = sum(len(rank.steps) > _MOST_STEPS * len(run.reading.steps) for rank in run.reading.ranks)
+        if printing > 1:  # One log alone may stand for any number of ranks.
+            work["ranks that print steps"] = str(printing)
     return works
+
+
+def _unlike_amounts(readings: Sequence[RunReading], rate: str) -> list[float | None]:
+    """Each run's amount a step, with near ones made equal. All are None if no two differ."""
+    amounts = [_amount_a_step(reading, rate) for reading in readings]
+    known = list(filter(None, amounts))
+    equated = [own and next(each for each in known if 1 / _UNLIKE < each / own < _UNLIKE) for own in amounts]
+    return equated if known and max(known) > _UNLIKE * min(known) else [None] * len(amounts)
+
+
+def _amount_a_step(reading: RunReading, rate: str) -> float | None:
+    """A rate times the step's time, where the rate follows the time and so is not a running mean."""
+    steps = [(value, step.seconds) for step in reading.steps if (value := getattr(step, rate)) and step.seconds]
+    if len(steps) < 3 or len({value for value, _ in steps}) == 1:
+        return None
+    low, middle, high = quantiles([value * seconds for value, seconds in steps], method="inclusive")
+    return float(middle) if high <= _STEADY * low else None

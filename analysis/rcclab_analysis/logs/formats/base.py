@@ -29,6 +29,8 @@ class StepLine(Struct, frozen=True, gc=False):
     """How many words like `eval` a line of the user's pattern has. Training lines are those with the fewest."""
     misread: str | None = None
     """The error to show if the user's pattern caught only part of a number. The step then has no time."""
+    wording: str = ""
+    """The words of a line of the user's pattern, which tell one kind of line from another."""
     after_break: bool = False
     """A new epoch, a restart or an evaluation lies between this line and the one before."""
     batch: float | None = None
@@ -51,6 +53,8 @@ class Format(NamedTuple):
     """Only PyTorch trainers print it."""
     note: str = ""
     """What a reader of its times must know."""
+    unreadable: str = "cut or spliced step line(s)"
+    """What the lines are that `parse` gives None for."""
 
 
 def timed(line: StepLine, seconds: float | None, resolution: float | None) -> StepLine:

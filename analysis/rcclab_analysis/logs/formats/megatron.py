@@ -19,6 +19,7 @@ _VALUE = re.compile(
 _TIMES = {"elapsed time per iteration (ms)": 1000, "elapsed time per iteration (s)": 1}
 _TFLOPS = ("throughput per GPU (TFLOP/s/GPU)", "compute per GPU (TFLOP/s/GPU)", "TFLOPs")
 _NEOX_FLOPS = re.compile(r"approx flops per GPU: (\d{1,3}\.\d)([GTP])FLOPS \|")
+_NEOX_RATE = re.compile(r"samples/sec: (\d{1,9}\.\d{3}) \| *$")
 _LOSSES = ("lm loss", "lm_loss", "loss")
 _TOKENS = ("tokens per GPU (tokens/s/GPU)", "tokens/s/GPU inst/harmonic mean", "tokens per gpu per second (tgs)")
 
@@ -32,6 +33,8 @@ def _parse(text: str, setup: Setup) -> Iterator[StepLine | None]:
             at = field.end()
         if flops := _NEOX_FLOPS.search(text, start.end(), at):
             fields["TFLOPs"] = f"{flops[1]}e{3 * 'GTP'.index(flops[2]) - 3}"
+        if rate := _NEOX_RATE.search(text, max(start.start() - 40, 0), start.start()):
+            fields["samples/sec"] = rate[1]
         yield _step(int(start[1]), int(start[2]), fields, setup)
 
 
@@ -48,8 +51,17 @@ def _step(counted: int, planned: int, fields: dict[str, str], setup: Setup) -> S
         tflops=_first(fields, _TFLOPS) or _bridge_tflops(seconds, setup),
         loss=_first(fields, _LOSSES),
     )
-    resolution, batch = round(last_place(fields[key]) / _TIMES[key], 12), number(fields.get("global batch size"))
+    resolution = round(last_place(fields[key]) / _TIMES[key], 12)
+    batch = number(fields.get("global batch size")) or _implied_batch(counted, seconds, resolution, fields)
     return StepLine(step, resolution, _diverged(fields), planned - counted, batch=batch)
+
+
+def _implied_batch(counted: int, seconds: float, resolution: float, fields: dict[str, str]) -> float | None:
+    """For forks that print no batch size. GPT-NeoX's rate gives it only if the rounding cannot change it."""
+    if rate := number(fields.get("samples/sec")):
+        return round(rate * seconds) if rate * resolution + 0.001 * seconds < 0.5 else None
+    consumed = number(fields.get("consumed samples"))
+    return consumed / counted if consumed and counted else None
 
 
 def _first(fields: dict[str, str], keys: tuple[str, ...]) -> float | None:

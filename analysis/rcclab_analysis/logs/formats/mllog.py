@@ -50,4 +50,10 @@ def _steps(start: _Event, stop: _Event, batch: float | None) -> tuple[float, flo
     return None
 
 
-FORMAT = Format(name=lambda _: "mllog", title="MLPerf's MLLOG", literals=('block_stop"',), parse=_parse)
+FORMAT = Format(
+    name=lambda _: "mllog",
+    title="MLPerf's MLLOG",
+    literals=('block_stop"',),
+    parse=_parse,
+    unreadable="MLLOG block(s) with no start, no count of samples or no global_batch_size before them",
+)

@@ -12,7 +12,7 @@ from rcclab_analysis.results.records import Step
 
 _START = re.compile(r"Training epoch \d+, iteration \d+/(?P<last>\d{1,12})|Epoch \d+: ")
 _FIELD = re.compile(
-    r"(?:\| |, )([a-z][\w ]{0,40})(: |=)(-?\d{1,15}(?:\.\d{1,20})?(?:e[-+]\d\d?)?|-?nan|-?inf)(?= \||[,\]]|\s*$)"
+    r"(?:\| |, )([A-Za-z][\w ]{0,40})(: |=)(-?\d{1,15}(?:\.\d{1,20})?(?:e[-+]\d\d?)?|-?nan|-?inf)(?= \||[,\]]|\s*$)"
 )
 _TIME = "train_step_timing in s"
 
@@ -34,7 +34,13 @@ def _step(start: re.Match[str], matches: dict[str, re.Match[str]], end: int) -> 
         return None
     loss = fields.get("reduced_train_loss")
     return StepLine(
-        Step(int(counted), seconds, tflops=number(fields.get("tflops_per_sec_per_gpu")), loss=number(loss)),
+        Step(
+            int(counted),
+            seconds,
+            tokens_per_second=number(fields.get("tokens_per_sec_per_gpu")),
+            tflops=number(fields.get("tflops_per_sec_per_gpu", fields.get("TFLOPS_per_GPU"))),
+            loss=number(loss),
+        ),
         # The bar has three significant digits, and pads them with zeros.
         10.0 ** (math.floor(math.log10(seconds)) - 2) if in_bar else last_place(fields[_TIME]),
         is_nan(loss),
