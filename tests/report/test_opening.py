@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rcclab_analysis.render import render
 from rcclab_analysis.report.build import build_report
 from rcclab_analysis.report.cost import Cost, sweep_cost
+from rcclab_analysis.report.options import Options
 from rcclab_analysis.results.plan import Arm
 from rcclab_analysis.results.reading import read_folder
 from rcclab_analysis.results.records import Allocation, Build, CellRecord, Check
@@ -42,6 +43,10 @@ def table_of(*cells, **fields):
     [
         (cells_of(SLOWER), "ON is slower than OFF: +100.0 % (+99.80 to +100.2 %, 2 pairs)."),
         (cells_of(SAME), "ON is the same as OFF, within ±1 %: +0.00 % (-0.10 to +0.10 %, 2 pairs)."),
+        (
+            cells_of([(1, [1] * 29 + [5])] * 2),
+            "ON against OFF is undecided: +0.00 % (-0.10 to +0.10 %, 2 pairs), but +20.00 % by means.",
+        ),
         (cells_of(SAME, measure="markers"), "ON and OFF both pass."),
         (cells_of([], state="failed"), "There is no verdict on ON against OFF: the row is invalid."),
         (cells_of([], state=None), "ON against OFF is undecided. The sweep has not finished."),
@@ -61,11 +66,29 @@ def test_many_arms_get_one_sentence_and_a_line_for_each_value():
     text = render(build_report(scheduled_sweep(arms, tuned_seconds)), "table")
     assert text.splitlines()[2].endswith("and tuned-CHANNELS=64-PROTO=LL is invalid.")
     assert "its own 5 % risk of a false alarm" in text
+    names = [line.split()[0] for line in text.splitlines() if line.startswith("tuned-")]
+    assert (names[0], names[-1]) == ("tuned-CHANNELS=32-PROTO=Simple", "tuned-CHANNELS=64-PROTO=LL")
+    assert "The cell is 2n, 2 nodes." in text
     differences = text.partition("How the arms differ\n")[2].partition("\n\n")[0].splitlines()
     assert [line.split() for line in differences[5:7]] == [
         ["env.PROTO", "default", "(not", "set)"],
         ["4", "arms", "Simple"],
     ]
+
+
+@pytest.mark.parametrize(("status", "told"), [("failed", True), ("abandoned", False)])
+def test_the_answer_tells_of_a_crash_that_a_retry_got_past(status, told):
+    cell = make_cell([make_run(0, "ON", 1, status=status, cause="unknown"), *make_pairs(*SAME)])
+    assert (table_of(cell).splitlines()[3] == "1 run of ON crashed or hung, which no delta shows.") == told
+
+
+def test_a_new_baseline_that_an_arm_never_ran_beside_is_explained():
+    sweep = scheduled_sweep(tuning_arms(QPS=range(20)), lambda arm: 1 + bool(arm.settings))
+    rows = build_report(sweep, Options(baseline="tuned-QPS=0")).rows
+    assert {(row.pairs > 0, any("never ran in one round" in note for note in row.notes)) for row in rows} == {
+        (True, False),
+        (False, True),
+    }
 
 
 def test_what_ran():
@@ -116,7 +139,7 @@ def test_an_undecided_row_gives_the_command_that_extends_it(tmp_path, state, fie
     folder = write_sweep(make_sweep(*cells_of(NOISY, SLOWER, state=state), **fields), tmp_path / "my results")
     report = build_report(read_folder(folder))
     undecided, slower = report.rows
-    command = shlex.join(["rcclab", "extend", str(folder), "--pairs", str(undecided.pairs_needed)])
+    command = shlex.join(["rcclab", "extend", str(folder), "--pairs", str(2 * undecided.pairs_needed + 2)])
     assert (
         (f"To add pairs: `{command}`" in undecided.notes) == offered == (f"`{command}`" in render(report, "markdown"))
     )

@@ -38,7 +38,7 @@ def test_the_report_opens_with_the_winner_and_then_says_what_is_unconfirmed(won)
     lines = render(won, "table").splitlines()
     assert lines[2].startswith(f"{WINNER} won the race of 12 arms, and is confirmed faster than default: -")
     assert lines[4:6] == ["  export CHANNELS=32", "  export PROTO=Simple"]
-    titles = ["Ranking (unconfirmed)", "What each variable seems to matter (unconfirmed)", "Dropped out"]
+    titles = ["Ranking (unconfirmed)", "How much each variable seems to matter (unconfirmed)", "Dropped out"]
     assert [line for line in lines if line in titles] == titles
     assert "  - tuned-CHANNELS=64-PROTO=LL (bad-setting): rank 0 exited with 1." in lines
     assert "```sh\nexport CHANNELS=32\nexport PROTO=Simple\n```" in render(won, "markdown")

@@ -212,7 +212,7 @@ def test_a_half_written_record_costs_only_its_pair(lab):
     [row] = lab.report()["rows"]
     assert (row["pairs"], row["verdict"]) == (1, "undecided")
     lab.rcclab("resume", lab.out)
-    assert lab.outcomes() == [A1, B2, A2, B1, A1]
+    assert lab.outcomes() == [A1, B2, A2, A1, B1]
     assert lab.report()["rows"][0]["pairs"] == 2
 
 

@@ -70,7 +70,7 @@ class Results(Reports):
 
     @cached_property
     def variables(self) -> pd.DataFrame:
-        """What each value of each variable seems to matter in a race. It is unconfirmed."""
+        """How much each value of each variable seems to matter in a race. It is unconfirmed."""
         return frames.variables(self.reports)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A race's ranking, and what each variable seems to matter. Neither is confirmed, and their titles say so."""
+"""A race's ranking, and how much each variable seems to matter. Neither is confirmed, and their titles say so."""
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes

@@ -43,9 +43,10 @@ class CellView:
         return style.SIZE[0], style.SIZE[1] + 0.2 * max(0, len(self.runs) - 2)
 
     def heading(self, what: str) -> str:
-        invalid = any(row.verdict == "invalid" and row.candidate in self.runs for row in self.rows)
+        invalid = [row.verdict == "invalid" for row in self.rows if row.candidate in self.runs]
+        mark = "" if not any(invalid) else " (invalid)" if all(invalid) else f" ({sum(invalid)} invalid)"
         part = f", {len(self.runs)} of {self.arm_count} arms" if len(self.runs) < self.arm_count else ""
-        return f"{style.text(self.name, 36)}{' (invalid)' * invalid}: {what}{part}"
+        return f"{style.text(self.name, 36)}{mark}: {what}{part}"
 
     def arm_name(self, arm: str, most: int = 40) -> str:
         return style.short_names(self.runs, most)[arm]

@@ -1,7 +1,7 @@
 """The opening of a report: the answer in a sentence, and what ran."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -15,8 +15,6 @@ from rcclab_analysis.verdict.metrics import METRICS
 _WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "undecided": "undecided", "invalid": "invalid"}
 _APPENDED = "...:"
 """How an arm's settings mark a value that is appended to the variable."""
-_UNSET = "unset"
-"""How they mark a variable that the arm takes out."""
 
 
 def comparison_answer(report: Report) -> str:
@@ -36,6 +34,20 @@ def comparison_answer(report: Report) -> str:
     return f"{sentence} The sweep has not finished." if unfinished else sentence
 
 
+def crashes(report: Report) -> list[str]:
+    """A verdict is about time alone, so say beside it that an arm with a verdict also crashed or hung."""
+    timed = {
+        (row.cell, arm) for row in report.rows if row.verdict != "invalid" for arm in (row.baseline, row.candidate)
+    }
+    counts = Counter(
+        run.arm
+        for run in report.runs
+        if (run.status == "failed" or run.late_cause) and run.purpose != "profiled" and (run.cell, run.arm) in timed
+    )
+    each = [f"{wording.counted(count, 'run')} of {arm}" for arm, count in counts.items()]
+    return [f"{wording.some(each)} crashed or hung, which no delta shows."] if each else []
+
+
 def _one_row(row: Row, margin: float) -> str:
     if row.verdict in ("slower", "faster"):
         return f"{row.candidate} is {row.verdict} than {row.baseline}: {_measured(row)}."
@@ -45,7 +57,11 @@ def _one_row(row: Row, margin: float) -> str:
         return f"{row.candidate} is the same as {row.baseline}, within ±{margin:g} %: {_measured(row)}."
     if row.verdict == "invalid":
         return f"There is no verdict on {row.candidate} against {row.baseline}: the row is invalid."
-    return f"{row.candidate} against {row.baseline} is undecided{f': {_measured(row)}' if _measured(row) else ''}."
+    if row.delta_percent is None:
+        return f"{row.candidate} against {row.baseline} is undecided."
+    apart = abs((row.mean_delta_percent or 0) - row.delta_percent) > margin
+    by_means = f", but {wording.percent(row.mean_delta_percent)} by means" * apart
+    return f"{row.candidate} against {row.baseline} is undecided: {_measured(row)}{by_means}."
 
 
 def _measured(row: Row, noun: str = "pair") -> str:
@@ -111,7 +127,7 @@ def to_paste(baseline: Arm, settings: Mapping[str, str]) -> list[str]:
             continue
         if name == key:
             lines.append(f"# {key}: {'(not set)' if value is None else value}")
-        elif value in (None, _UNSET):
+        elif value is None:
             lines.append(f"unset {name}")
         elif value.startswith(_APPENDED):
             lines.append(f'export {name}="${{{name}:+${name}:}}"{shlex.quote(value.removeprefix(_APPENDED))}')

@@ -19,8 +19,25 @@ _RULES = {
 _MANY_ROWS = 10
 
 
+def shown_rows(report: Report) -> list[Row]:
+    """Among many arms a reader looks for the fastest, so each cell's rows go by their delta."""
+    if not _has_many_arms(report):
+        return list(report.rows)
+    places = {cell.name: cell.index for cell in report.recorded.plan.cells}
+    return sorted(report.rows, key=lambda row: (places[row.cell], row.delta_percent is None, row.delta_percent or 0))
+
+
+def _has_many_arms(report: Report) -> bool:
+    return not report.races and len(report.recorded.plan.arms) > _MANY_ROWS
+
+
+def _names_its_cell_once(report: Report) -> bool:
+    """Long names of arms need the room that one cell's name would take in every line."""
+    return _has_many_arms(report) and len(report.recorded.plan.cells) == 1
+
+
 def delta_table(report: Report) -> Table:
-    rows, arms = report.rows, report.recorded.plan.arms
+    rows, arms = shown_rows(report), report.recorded.plan.arms
 
     def column(heading: str, text: Callable[[Row], str], numeric: bool = True) -> Column:
         return Column(heading, [text(row) for row in rows], numeric)
@@ -29,11 +46,14 @@ def delta_table(report: Report) -> Table:
         return [column(heading, text, numeric)] if any(map(text, rows)) else []
 
     two = len(arms) == 2
-    columns = [
+    of_the_cell = [
         column("Cell", lambda row: row.cell, False),
         *optional("Model", lambda row: row.model),
         *optional("Nodes", lambda row: str(row.nodes or ""), True),
         *optional("Note", _note),
+    ]
+    columns = [
+        *([] if _names_its_cell_once(report) else of_the_cell),
         *optional("Arm", lambda row: "" if two else row.candidate),
         column(arms[0].name, lambda row: _time(row, row.baseline_seconds, row.baseline_failed)),
         column(
@@ -71,6 +91,10 @@ def legend(report: Report) -> str:
     if not measured:
         return ""
     parts, statistic = [], report.options.statistic
+    if _names_its_cell_once(report):
+        first = measured[0]
+        about = filter(None, [first.model, first.nodes and wording.counted(first.nodes, "node"), _note(first)])
+        parts.append(f"The cell is {', '.join([first.cell, *map(str, about)])}.")
     if warmups := sorted({row.warmup for row in measured if row.warmup is not None}):
         span = f"{warmups[0]} to " if len(warmups) > 1 else ""
         parts.append(
@@ -96,5 +120,5 @@ def _about_intervals(report: Report, rows: Sequence[Row]) -> Iterator[str]:
         yield f"A difference of under {100 * (HUGE_RATIO - 1):g} % needs 3 pairs."
     if len(rows) >= _MANY_ROWS and not shared:
         yield f"Each of these {len(rows):,} rows has its own {100 * ALPHA:g} % risk of a false alarm."
-        if plan.goal != "best" and len(plan.arms) > _MANY_ROWS:
+        if _has_many_arms(report):
             yield "The largest gain among many arms is flattered by luck; `goal: best` confirms it on fresh pairs."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rcclab_analysis.grid import Table
 from rcclab_analysis.render import answer, sections
-from rcclab_analysis.render.deltas import delta_table, legend
+from rcclab_analysis.render.deltas import delta_table, legend, shown_rows
 from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.report.rows import Row
@@ -50,10 +50,10 @@ class Document:
 
 def document(report: Report) -> Document:
     plan, shared = report.recorded.plan, _shared_notes(report.rows)
+    rows = shown_rows(report)
     numbers: dict[str, int] = {}
     marks = [
-        sorted(numbers.setdefault(note, len(numbers) + 1) for note in row.notes if note not in shared)
-        for row in report.rows
+        sorted(numbers.setdefault(note, len(numbers) + 1) for note in row.notes if note not in shared) for row in rows
     ]
     of_races = (section for race in report.races for section in sections.race_sections(race, len(plan.cells) > 1))
     return Document(
@@ -90,7 +90,7 @@ def _answers(report: Report) -> Iterator[Answer]:
             answer.to_paste(plan.arms[0], best.settings) if best.settings is not None else [],
         )
     if not report.races and (sentence := answer.comparison_answer(report)):
-        yield Answer(sentence, _main_reason(report))
+        yield Answer(sentence, [*answer.crashes(report), *_main_reason(report)])
 
 
 def _main_reason(report: Report) -> list[str]:

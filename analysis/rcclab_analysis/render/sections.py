@@ -52,7 +52,7 @@ def race_sections(race: Race, several_cells: bool) -> Iterator[Section]:
         )
     if race.effects:
         yield _section(
-            f"What each variable seems to matter{where} (unconfirmed)",
+            f"How much each variable seems to matter{where} (unconfirmed)",
             _effect_columns(race.effects),
             "value",
             "Each comparison is of the first runs of two arms that differ in this variable alone, so a small one may "
@@ -99,7 +99,7 @@ def _dropouts(dropped: Sequence[Ranked]) -> Iterator[str]:
     for one in dropped:
         groups[one.cause if one.cause not in (None, "unknown") else one.detail].append(one)
     for first, *others in groups.values():
-        cause = f" ({first.cause})" if first.cause else ""
+        cause = f" ({first.cause})" if first.cause not in (None, "unknown") else ""
         also = f" Likewise {_names([one.arm for one in others])}." if others else ""
         yield f"{first.arm}{cause}: {(first.detail or 'it failed').rstrip('.')}.{also}"
 

@@ -11,14 +11,14 @@ _AFFORDABLE_PAIRS = 30
 """A row that needs more than this does not set the size of an extension that other rows share."""
 
 
-def progress_notes(results: CellResults, pairs: int, *, invalid: bool = False) -> list[str]:
-    """Say why a cell is not done. An invalid row already gives its own reason for an early end."""
+def progress_notes(results: CellResults, pairs: int, *, explained: bool = False) -> list[str]:
+    """Say why a cell is not done, unless the row has `explained` its own early end."""
     record = results.record
     if record is None:
         return [] if results.runs else ["This cell has not started."]
     if record.state == "running":
         return ["This cell is still running, so its row may change."]
-    if record.state == "done" or invalid:
+    if record.state == "done" or explained:
         return []
     ended = "failed" if record.state == "failed" else "was interrupted"
     when = f"after {wording.counted(pairs, 'pair')}" if pairs else "with no valid pair"
@@ -32,8 +32,13 @@ def cell_notes(results: CellResults) -> list[str]:
 
 
 def extend_note(folder: Path, pairs_needed: Iterable[int | None]) -> str:
-    """Give one command for all the undecided rows. Each of them stops as soon as it has a verdict."""
+    """Give one command for all the undecided rows, with room for an estimate that falls short."""
     needed = sorted(filter(None, pairs_needed))
     pairs = max((count for count in needed if count <= _AFFORDABLE_PAIRS), default=min(needed, default=0))
-    command = shlex.join(["rcclab", "extend", str(folder), *(["--pairs", str(pairs)] if pairs else [])])
+    command = shlex.join(["rcclab", "extend", str(folder), *(["--pairs", str(_with_room(pairs))] if pairs else [])])
     return wording.printable(f"To add pairs: `{command}`")
+
+
+def _with_room(pairs: int) -> int:
+    """A row stops at its verdict, so spare pairs cost nothing, and too few cost another wait in the queue."""
+    return max(pairs, min(2 * pairs + 2, _AFFORDABLE_PAIRS))

@@ -124,11 +124,19 @@ def _numbers(comparison: Comparison, in_seconds: bool) -> dict[str, Any]:
 
 
 def _notes(plan: Plan, results: CellResults, judged: Judgement) -> Iterator[str]:
+    given_up = validity.last_failure(judged.candidate, judged.runs)
+    cell_failed = results.record is not None and results.record.state == "failed"
+    explained = bool(judged.invalid or (given_up and cell_failed and len(plan.arms) == 2))
     if decision := judged.gate:
-        yield f"Gate: {decision.outcome}: {decision.reason.rstrip('. :')}."
+        # The notes that follow give the reason for a row that is invalid or whose arm was given up.
+        why = "" if explained else f": {decision.reason.rstrip('. :')}"
+        yield f"Gate: {decision.outcome}{why}."
     yield from judged.invalid
-    yield from progress_notes(results, len(judged.samples.pairs), invalid=bool(judged.invalid))
+    yield from progress_notes(results, len(judged.samples.pairs), explained=explained)
     yield from judged.notes
+    arms_that_ran = {run.arm for run in judged.runs if run.status == "ok" and run.purpose == "timed"}
+    if len(arms_that_ran) == 2 and not judged.pairs_run and results.record and results.record.state == "done":
+        yield f"This arm never ran in one round with {plan.arms[0].name}, so they have no pair."
     yield from decision.warnings if decision else ()
     if judged.comparison:
         if results.cell.nodes == 1 and judged.verdict in ("slower", "faster"):

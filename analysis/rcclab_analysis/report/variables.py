@@ -1,4 +1,4 @@
-"""What each variable seems to matter, from one score for each arm.
+"""How much each variable seems to matter, from one score for each arm.
 
 Only arms that differ in a single variable are compared. An average over all arms with a value would credit it with
 the effects of the other variables, as soon as an arm has dropped out or the arms are not a full grid.
