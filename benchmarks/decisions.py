@@ -71,6 +71,8 @@ def nights(rng: np.random.Generator, times: int) -> Figures:
     yield at_least(
         "1 % noise, +4.44 %: caught", share(sim.gated_rows(rng, 2 * times, 0.01, 0.0444), "regression"), 0.85
     )
+    borderline = sim.gated_rows(rng, 2 * times, 0.01, 0.02)
+    yield at_most("1 % noise, +2 %, the threshold: passes", share(borderline, "pass"), 0.05, "%")
     history = sim.recent_noise([night.points[0] for night in sim.night_after_night(rng, [0] * 14, 0.001)[1]])
     stalling = [sim.gated(World(rng, noise=0.001, stalls=(0.05, 2)), history) for _ in range(times)]
     note("1 step in 20 doubled, history: passes", share(stalling, "pass"))

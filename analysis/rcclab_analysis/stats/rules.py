@@ -15,8 +15,10 @@ HUGE_RATIO = 1.25
 LEAST_DEVIATION = 0.0003 * math.sqrt(2)
 """Of one pair's log ratio. Few real clusters are quieter, so pairs that agree better than this do so by chance."""
 
-_PAIRED_SHARE, _BLOCK_SHARE, _WRONG_PASS = 0.03, 0.02, 0.03
-"""Each is divided by the number of pairs, so that the looks together stay near the sum of the first two."""
+_PAIRED_SHARE, _BLOCK_SHARE = 0.03, 0.02
+"""Each is divided by the number of pairs, so that the looks together stay near their sum."""
+_WRONG_PASS = 0.04
+"""Divided likewise. A row that lies just at a gate's threshold then passes in under 5 % of nights."""
 
 RuleName = Literal["fixed", "capped", "sequential"]
 
