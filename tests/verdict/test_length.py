@@ -57,6 +57,20 @@ def test_a_far_faster_arm_runs_long_enough_for_its_loss_to_part():
     assert (row.verdict, row.loss) == ("invalid", "diverged")
 
 
+def test_unseeded_losses_that_fan_out_late_are_not_judged_by_the_spread_of_a_cut_pair():
+    rng = np.random.default_rng(0)
+
+    def finish(run):
+        (rank,) = run.ranks
+        steps = tuple(replace(step, loss=rng.normal(5, 0.001 if step.step < 14 else 0.3)) for step in rank.steps)
+        return replace(run, ranks=(replace(rank, steps=steps),))
+
+    world, plan = World(rng, (0, -0.5)), make_plan(length="auto")
+    world.finish = finish
+    (row,) = judge_cell(plan, drive(plan, world))
+    assert (row.verdict, row.loss) == ("faster", "close")
+
+
 def test_an_arm_that_is_faster_only_in_its_first_steps_is_not_cut():
     lengths, row = sweep(lambda step: 0.5 if step < 13 else 1.0)
     assert (min(lengths), row.comparison.delta_percent) == (30, 0)

@@ -207,3 +207,26 @@ def test_arms_that_were_cut_behind_a_wrong_arm_run_again(created):
     plan = replace(PLAN, length="auto", created=float(created))
     results = drive(plan, world(finish, effects=(0, -0.5, *EFFECTS[2:])), most_runs=60)
     assert (results.record.state, standing(results, plan).winner) == ("done", "arm4")
+
+
+@pytest.mark.parametrize("created", range(4))
+def test_an_arm_that_quits_early_neither_wins_nor_shortens_the_other_runs(created):
+    def finish(run):
+        (rank,) = run.ranks
+        quits = replace(run, ranks=(replace(rank, steps=rank.steps[:14]),), stopped_after=None)
+        return quits if run.arm == "arm4" else run
+
+    plan = replace(PLAN, length="auto", created=float(created))
+    results = drive(plan, world(finish))
+    assert standing(results, plan).winner == "arm6"
+    assert min(len(run.ranks[0].steps) for run in results.runs if run.arm != "arm4") >= 30
+
+
+@pytest.mark.parametrize(("cause", "out"), [("host-oom", {"arm4": "host-oom"}), ("preempted", {}), ("cancelled", {})])
+def test_an_arm_that_ends_job_after_job_drops_out(cause, out):
+    good = [run for run in drive(PLAN, world(), most_runs=9).runs if run.arm != "arm4"]
+    lost = [
+        replace(good[0], number=10 + job, arm="arm4", allocation=str(job), status="abandoned", cause=cause, ranks=())
+        for job in range(3)
+    ]
+    assert dropped(drive(PLAN, world(), [*good, *lost], "b")) == out

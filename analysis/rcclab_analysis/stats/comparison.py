@@ -172,13 +172,8 @@ def _why_undecided(effect: Effect, needed: int | None, margin: float) -> str:
 def _disagreement(medians: Effect, means: Effect, rule: Rule, margin: float) -> str | None:
     by_medians, by_means = rule.verdict(medians, margin), rule.verdict(means, margin)
     gap = 100 * (means.log_ratio - medians.log_ratio)
-    if by_medians == by_means == "undecided":
-        disagree = abs(gap) > max(margin, abs(medians.delta_percent))
-    elif "undecided" in (by_medians, by_means):
-        disagree = abs(gap) > margin / 2  # Else one is only a little noisier than the other.
-    else:
-        disagree = by_medians != by_means
-    if not disagree:
+    # Verdicts can differ where one statistic is only a little noisier than the other, and agree over a wide gap.
+    if abs(gap) <= (max(margin, abs(medians.delta_percent)) if by_medians == by_means else margin / 2):
         return None
     return (
         f"Means and medians disagree: {wording.percent(means.delta_percent)} ({by_means}) by means, "

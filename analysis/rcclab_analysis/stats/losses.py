@@ -18,7 +18,7 @@ _LEAST_SHARE, _LEAST_LEVEL = 0.02, 0.25
 
 That stops at the second figure, or one huge first loss would hide all that follows.
 """
-_CALM_STEPS, _JITTERS, _BLOCK_JITTERS = 50, 3, 2
+_CALM_STEPS, _JITTERS = 50, 3
 """Training amplifies a last digit. After these steps, the tolerance grows to this many of the loss's own jumps."""
 _CLOSE_DEVIATIONS = 5
 _WRONG_DIVERGED = 0.001
@@ -68,23 +68,21 @@ def compare_losses(
     floor = np.maximum(_TOLERANCE, 1.5 * _last_digit(baseline, candidate) / level)
     age = np.subtract(steps, steps[0]) if len(steps) else np.arange(len(level))
     grown = np.clip((age - _CALM_STEPS) / (2 * _CALM_STEPS), 0, 1)
-    jumps = grown * np.minimum(_jitter(baseline), _jitter(candidate)) / level
+    floor = np.maximum(floor, grown * _JITTERS * np.minimum(_jitter(baseline), _jitter(candidate)) / level)
     old, new = baseline / level, candidate / level
-    found = [_judge(old, new, np.maximum(floor, _JITTERS * jumps), last_pair)]
+    found = [_judge(old, new, np.nan_to_num(new - old), floor, last_pair)]
     if (size := min(_MOST_AVERAGED, len(level) // _FEWEST_BLOCKS)) > 1:
         shared = np.where(np.isfinite(old + new), 1, np.nan)
-        limit = np.maximum(floor, _BLOCK_JITTERS * jumps)[np.newaxis]
-        old, new, (limit,) = (_block_means(curves, size) for curves in (old * shared, new * shared, limit))
-        found.append(_judge(old, new, limit, last_pair))
+        old, new, (limit,) = (_block_means(curves, size) for curves in (old * shared, new * shared, floor[np.newaxis]))
+        found.append(_judge(old, new, _in_every_pair(np.nan_to_num(new - old)), limit, last_pair))
     if all(loss == "close" for loss in found):
         return LossFinding("close")
     pair, step = np.unravel_index(np.abs(gaps / level).argmax(), gaps.shape)
     return LossFinding("diverged" if "diverged" in found else None, Gap(int(pair), int(step)))
 
 
-def _judge(baseline: Curves, candidate: Curves, floor: Curves, last_pair: bool) -> Loss | None:
-    """Take losses relative to their size, and the gap that is always allowed."""
-    relative = np.nan_to_num(candidate - baseline)
+def _judge(baseline: Curves, candidate: Curves, relative: Curves, floor: Curves, last_pair: bool) -> Loss | None:
+    """Take the losses and their gaps relative to the loss's size, and the gap that is always allowed."""
     if not _parts(relative, floor):
         return "close"
     if len(baseline) == 1:
@@ -106,6 +104,12 @@ def _pooled(steadier: _Noise, other: _Noise) -> _Noise:
     if not low or high > low * fdtri(other.freedom, steadier.freedom, 1 - _WRONG_DIVERGED):
         return steadier
     return _Noise(np.hypot(steadier.deviation, other.deviation) / np.sqrt(2), steadier.freedom + other.freedom)
+
+
+def _in_every_pair(gaps: Curves) -> Curves:
+    """Return the part of the gap that all pairs show, as one row. Unseeded runs stray for long, but not all alike."""
+    shared: Curves = np.maximum(gaps.min(axis=0), 0) + np.minimum(gaps.max(axis=0), 0)
+    return shared[np.newaxis]
 
 
 def _block_means(runs: Curves, size: int) -> Curves:

@@ -12,6 +12,7 @@ from rcclab_analysis.results.records import Run
 from rcclab_analysis.stats.comparison import stalls_undo_gain
 from rcclab_analysis.verdict import likeness, validity
 from rcclab_analysis.verdict.evidence import Evidence
+from rcclab_analysis.verdict.samples import quit_early
 
 _MOST_SITE_FAULTS = 3
 """That outlast their retries."""
@@ -37,8 +38,21 @@ def in_the_race(plan: Plan, runs: Sequence[Run]) -> dict[str, Dropout]:
             # A fault that keeps hitting one arm, while the baseline runs, is that arm's own after all.
             if not by_the_site or site_faults[run.arm] >= _MOST_SITE_FAULTS:
                 found.setdefault(run.arm, Dropout(run.cause, run.detail, run.number))
+    found = _ending_their_jobs(runs) | found
     found.pop(plan.arms[0].name, None)
     return found
+
+
+def _ending_their_jobs(runs: Sequence[Run]) -> dict[str, Dropout]:
+    """A new job starts with the arm that the last one lost, so an arm that ends every job would hold up the race."""
+    ran_well = {run.arm for run in runs if run.status == "ok"}
+    lost = [run for run in runs if validity.lost_its_job(run) and run.cause != "cancelled" and run.arm not in ran_well]
+    counts = Counter(run.arm for run in lost)
+    return {
+        run.arm: Dropout(run.cause, f"{counts[run.arm]} jobs ended while it ran, and it never finished", run.number)
+        for run in lost
+        if counts[run.arm] >= _MOST_SITE_FAULTS and ran_well
+    }
 
 
 def in_confirmation(plan: Plan, rows: Iterable[Evidence], runs: Sequence[Run]) -> dict[str, Dropout]:
@@ -57,10 +71,14 @@ def _failed_check(plan: Plan, row: Evidence, raced: Sequence[Run]) -> Dropout | 
         return None
     if bad := next((run for run in row.runs if run.status == "invalid"), None):
         return Dropout(bad.cause, bad.detail, bad.number)
+    if row.loss_diverged:
+        return Dropout("loss-diverged", "its loss parts from the baseline's, so it may compute wrong values")
     if row.invalid:
-        return Dropout("loss-diverged" if row.loss_diverged else None, row.invalid[0].rstrip("."))
+        return Dropout(None, row.invalid[0].rstrip("."))
     if "loss-differs" not in plan.allow and (gap := _diverged_in_the_race(row, raced)):
         return gap
+    if short := next((new for old, new in row.samples.pairs if quit_early(new, old)), None):
+        return Dropout("too-few-steps", "it printed far fewer steps than the baseline", short.number)
     no_more_pairs = row.pairs_run >= row.limits.max_pairs
     if row.loss_in_doubt and no_more_pairs:
         return Dropout(None, "its loss was not shown to agree with the baseline's")

@@ -178,9 +178,7 @@ def _warnings(plan: Plan, results: CellResults, row: Evidence, outcome: Outcome)
     if outcome in ("broken", "invalid"):
         return
     arms = plan.arms[0], row.candidate
-    # A candidate can take its node down with it, so only a preempted run says nothing of its arm.
-    lost = any(run.status == "abandoned" and run.cause != "preempted" for run in row.runs)
-    if lost or any(validity.faulty_runs(arm, row.runs) for arm in arms):
+    if any(map(validity.lost_its_job, row.runs)) or any(validity.faulty_runs(arm, row.runs) for arm in arms):
         yield from validity.failure_notes(*arms, row.runs)
     yield from (*row.doubts, *row.samples.doubts, *results.warnings, *validity.unproved_libraries(*arms, row.runs))
     comparison, record = row.comparison, results.record

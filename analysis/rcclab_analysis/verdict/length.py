@@ -11,7 +11,7 @@ from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.results.steps import CUT_FROM, FULL_WARMUP, step_numbers, step_values
 from rcclab_analysis.stats.rules import HUGE_RATIO
-from rcclab_analysis.verdict import race
+from rcclab_analysis.verdict import likeness, race
 from rcclab_analysis.verdict.metrics import METRICS
 from rcclab_analysis.verdict.samples import step_samples
 from rcclab_analysis.verdict.schedule import Round
@@ -79,7 +79,8 @@ def length_rule(
     good = [run for run in runs if run.status == "ok" and run.purpose in ("timed", "race")]
     enough = warmup + MOST_MEASURED if plan.gate_rows else None
     if first := next((run for run in good if not run.cut), None):
-        enough = first.stopped_after or len(step_numbers(first)) + 1  # A first run that went to its end sets no limit.
+        # One that went to its end lets the others go to theirs, also if it quit early.
+        enough = first.stopped_after or max(len(step_numbers(first)) + 1, warmup + FEWEST_MEASURED)
     uncut = LengthRule(warmup, cell.steps, enough)
     if warmup > FULL_WARMUP:
         return uncut
@@ -100,15 +101,17 @@ def length_rule(
     if not (series := [seconds for seconds in series if len(seconds) == after]):
         return uncut
     reference = min(series, key=lambda seconds: median(seconds[CUT_FROM:])) if racing else series[-1]
-    cuts_faster = not racing and _stayed_far_faster(pairs_by_arm(plan, runs)[plan.arms[arm].name], warmup)
+    pairs = pairs_by_arm(plan, runs)[plan.arms[arm].name]
+    cuts_faster = not racing and _stayed_far_faster(pairs, warmup, must_agree="loss-differs" not in plan.allow)
     return LengthRule(warmup, cell.steps, enough, after, tuple(reference), cuts_faster)
 
 
-def _stayed_far_faster(pairs: Sequence[Pair], warmup: int) -> bool:
-    """A huge gain may come from wrong values, which take steps to show in the loss. So one pair goes the whole way."""
+def _stayed_far_faster(pairs: Sequence[Pair], warmup: int, *, must_agree: bool) -> bool:
+    """A huge gain may come from wrong values, which take steps to show. So whole pairs run until the losses agree."""
     whole = step_samples([pair for pair in pairs if not any(run.cut for run in pair)], warmup)
     both = zip(whole.baseline, whole.candidate, strict=True)
-    return any(HUGE_RATIO * median(new) < median(old) for old, new in both)
+    far_faster = any(HUGE_RATIO * median(new) < median(old) for old, new in both)
+    return far_faster and not (must_agree and likeness.check_loss(whole.pairs, last_pair=False).gap)
 
 
 def _seconds(run: Run) -> list[float]:

@@ -8,7 +8,7 @@ from statistics import median
 from rcclab_analysis import wording
 from rcclab_analysis.results.pairs import Pair
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.results.steps import CUT_FROM, step_values
+from rcclab_analysis.results.steps import CUT_FROM, step_numbers, step_values
 from rcclab_analysis.stats.effect import geometric_mean
 
 _ALIGNMENT_BYTES = 32
@@ -64,8 +64,7 @@ def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
             samples.leave_out(pair, "its step time rounds to 0. Print more digits, or make the steps longer.")
         else:
             if old.keys() != new.keys() and not cut:
-                fewer, more = sorted((len(old), len(new)))
-                tell = samples.doubt if fewer + 1 < _LEAST_SHARE * more else samples.notes.append
+                tell = samples.doubt if quit_early(*pair) or quit_early(*reversed(pair)) else samples.notes.append
                 tell(
                     f"Pair {pair.baseline.pair} has unequal step counts after warm-up ({_ranges(pair, old, new)}), "
                     f"so only the {wording.counted(len(shared), 'step')} in both were compared."
@@ -81,6 +80,11 @@ def step_samples(pairs: Sequence[Pair], warmup: int) -> Samples:
     if samples.pairs and (fewest := min(map(len, samples.baseline))) < 3:
         samples.notes.append(f"A run's value rests on only {wording.counted(fewest, 'step')}. Run more steps.")
     return samples
+
+
+def quit_early(run: Run, partner: Run) -> bool:
+    """Whether a run that ended by itself, and with no error, printed far fewer steps than its partner."""
+    return not run.stopped_after and len(step_numbers(run)) + 1 < _LEAST_SHARE * len(step_numbers(partner))
 
 
 def transfer_samples(pairs: Sequence[Pair], sizes: Sequence[int], ranks: int) -> Samples:

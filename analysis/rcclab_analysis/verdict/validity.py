@@ -40,6 +40,11 @@ def went_wrong(run: Run) -> bool:
     return run.status in ("failed", "invalid")
 
 
+def lost_its_job(run: Run) -> bool:
+    """A run can take its node or its job down with it. Only preemption is sure to have been no doing of its arm."""
+    return run.status == "abandoned" and run.cause != "preempted"
+
+
 def faulty_runs(arm: Arm, runs: Sequence[Run]) -> list[Run]:
     """Return the arm's runs that crashed or hung, before or after their last step. Losing the job is neither."""
     return [run for run in runs if run.arm == arm.name and (run.status == "failed" or run.late_cause)]
