@@ -73,9 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser(words[:1]).parse_args(words or ["--help"])
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(
-                errors="backslashreplace"
-            )  # Print the result even if the locale lacks one of its characters.
+            stream.reconfigure(errors="backslashreplace")  # The locale may lack a character of the result.
     try:
         code: int = args.run(args)
         sys.stdout.flush()
