@@ -52,8 +52,10 @@ test-torchrun: .venv-dev/ready .venv-torch/ready
 # MaxText has no extra for CPU. That for TPU serves, without the library that would go looking for one.
 .venv-maxtext/ready:
 	$(MAXTEXT_PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet 'maxtext[tpu]==0.2.7' 'jax<0.12.2' 'jaxlib<0.12.2'
-	$(@D)/bin/pip uninstall --quiet --yes libtpu
+	$(@D)/bin/pip install --quiet --no-deps maxtext==0.2.7
+	sed -n "/libtpu/d; s/^Requires-Dist: \(.*\)extra == 'tpu'$$/\1os_name == 'posix'/p" \
+		$(@D)/lib/*/site-packages/maxtext-*/METADATA > $(@D)/requirements.txt
+	$(@D)/bin/pip install --quiet --requirement $(@D)/requirements.txt 'jax<0.12.2' 'jaxlib<0.12.2'
 	@touch $@
 
 # PyPI's torch brings CUDA with it, so the CPU build comes from conda-forge.
