@@ -30,7 +30,7 @@ def test_only_marked_words_are_expanded_and_only_once(runtime):
 
 def test_the_profiler_hook_joins_the_python_path_that_there_is():
     program = Program(argv=("train",), profile=Profile(argv=("train",), skip=1, steps=2, hook=True))
-    hook = "/rcclab-scratch/profiler-hook"
+    hook = "/rcclab-scratch/.rcclab/profiler-hook"
     assert task_for("docker", program, {"PYTHONPATH": "/image"}).env["PYTHONPATH"] == f"{hook}:/image"
     inside = task_for("apptainer", program)
     assert ("PYTHONPATH" in inside.env, inside.append) == (False, {"PYTHONPATH": hook})
