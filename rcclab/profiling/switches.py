@@ -69,10 +69,11 @@ def profiled(program: Program) -> Program:
 
 
 def _maxtext(window: _Window) -> dict[str, object]:
+    """It starts a step early. The hosts' profilers start at different times, so that step is left out when read."""
     return {
         "profiler": "xplane",
-        "skip_first_n_steps_for_profiler": window.skip,
-        "profiler_steps": window.steps,
+        "skip_first_n_steps_for_profiler": window.skip - 1,
+        "profiler_steps": window.steps + 1,
         "upload_all_profiler_results": "true",  # Without it, only the first host is traced.
         "base_output_directory": _SCRATCH,
     }

@@ -28,7 +28,7 @@ def test_maxtext_traces_every_host_and_is_given_no_key_twice():
         aliases={"M_BASE_OUTPUT_DIRECTORY": "RCCLAB_SCRATCH"},
     )
     assert " ".join(program.argv) == (
-        "train steps=50 profiler=xplane skip_first_n_steps_for_profiler=10 profiler_steps=4 "
+        "train steps=50 profiler=xplane skip_first_n_steps_for_profiler=9 profiler_steps=5 "
         "upload_all_profiler_results=true base_output_directory=$RCCLAB_SCRATCH"
     )
     assert (program.env, program.aliases) == ({"M_MONITOR_GOODPUT": "false"}, {})

@@ -11,7 +11,7 @@ from rcclab.cli import main
 from rcclab_analysis import InputError, plots
 from rcclab_analysis.results.layout import Folder
 from support.sweeps import make_cell, make_pairs, make_run, make_sweep, write_sweep
-from support.traces import job_events, write_job, write_kineto
+from support.traces import RCCL_KERNEL, XplaneWriter, job_events, write_job, write_kineto
 
 
 def profiled_sweep(path, timed=1.3, change=None, **last_run):
@@ -97,6 +97,28 @@ def test_a_profiler_that_repeats_is_read_by_its_first_trace(explain, tmp_path):
         for period, compute in ((7, 30), (14, 90)):
             write_job(trace(tmp_path, rank).parent / f"iteration_{period}", 2, [rank], compute=compute)
     assert explain(tmp_path)["reason_seconds"] == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize("skew", [0, 200])
+def test_a_host_whose_profiler_starts_late_is_no_straggler(explain, tmp_path, skew):
+    profiled_sweep(tmp_path)
+    for run, transfer, early in (("007-OFF", 4, 0), ("008-ON", 9, skew)):
+        for rank in (0, 1):
+            output, writer, now = tmp_path / f"cells/000-2n/{run}/output-{rank}", XplaneWriter(), 0
+            shutil.rmtree(output)
+            for step in range(5):
+                length = transfer + early * (step == rank == 0)
+                writer.add("/host:CPU", "python", "train", step, 1, step_num=step)  # The host runs ahead.
+                for gpu in range(1 + (rank == 0)):  # So most ranks are on the early host.
+                    stream = (f"/device:GPU:{gpu}", "Stream #1")
+                    writer.add(*stream, "gemm", now, 10)
+                    writer.add(*stream, RCCL_KERNEL, now + 10, length, hlo_op="all-reduce.1")
+                now += 13 + length
+            writer.write(output / "host.xplane.pb")
+    row = explain(tmp_path)
+    assert (row["reason"], row["notes"]) == ("communication", [])
+    assert row["delta_percent"] == pytest.approx(100 * 5 / 17)
+    assert [(arm["steps"], arm["straggler"]) for arm in row["arms"]] == [(4, None)] * 2
 
 
 def test_a_sweep_with_no_profiled_runs_says_how_to_get_them(refusal, tmp_path):

@@ -40,7 +40,7 @@ def natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
 
 
-def read_trace(path: Path) -> Trace:
+def read_trace(path: Path, *, drop_first_xla_step: bool = False) -> Trace:
     """Read a trace of either format, plain or gzipped, or raise TraceError."""
     try:
         with path.open("rb") as file:
@@ -54,7 +54,7 @@ def read_trace(path: Path) -> Trace:
     if content.startswith(b"\n") and not _JSON_START.match(content):  # This byte starts an xplane's first field.
         from rcclab_analysis.traces.xplane import read_xplane
 
-        return read_xplane(content)
+        return read_xplane(content, drop_first_step=drop_first_xla_step)
     if (encoding := json.detect_encoding(content)) != "utf-8":
         content = content.decode(encoding, errors="replace").encode()
     if not _JSON_START.match(content):

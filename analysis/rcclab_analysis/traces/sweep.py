@@ -119,7 +119,7 @@ def _read_node(folder: RunFolder, paths: Sequence[Path], problems: list[str]) ->
     found: dict[object, Found] = {}
     for path in paths:
         try:
-            trace = read_trace(path)
+            trace = read_trace(path, drop_first_xla_step=True)
         except TraceError as error:
             if not is_other_file(path, error):
                 problems.append(f"{path.relative_to(folder.path)} {error}")

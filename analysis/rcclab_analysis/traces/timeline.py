@@ -77,6 +77,18 @@ class Timeline:
     def kernels(self) -> int:
         return len(self._spans["compute"]) // 2 + len(self._calls)
 
+    def repeats(self, steps: int) -> bool:
+        """Whether its collectives can be dealt out evenly to this many steps, and those are several."""
+        return steps > 1 and bool(self._calls) and len(self._calls) % steps == 0
+
+    def drop_first_of(self, steps: int) -> None:
+        """Keep the time from the end of the first step's last collective to the end of the last step's."""
+        calls = sorted(self._calls, key=lambda call: call.start + call.seconds)
+        dropped = len(calls) // steps
+        start, end = (call.start + call.seconds for call in (calls[dropped - 1], calls[-1]))
+        self._calls = calls[dropped:]
+        self._spans = {name: array("d", np.clip(spans, start, end).tobytes()) for name, spans in self._spans.items()}
+
     def split(self, ordinal: int) -> Device:
         """Split the window. Streams overlap, so each time is a union of intervals and never a sum."""
         compute, collective, copy = (np.frombuffer(spans).reshape(-1, 2) for spans in self._spans.values())

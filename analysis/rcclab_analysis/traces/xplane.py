@@ -80,15 +80,19 @@ class _Programs:
         return max((program.devices for program in self._read.values()), default=0) or None
 
 
-def read_xplane(content: bytes | bytearray) -> Trace:
-    """Read one process's trace, or raise TraceError."""
+def read_xplane(content: bytes | bytearray, *, drop_first_step: bool = False) -> Trace:
+    """Read one process's trace, or raise TraceError.
+
+    JAX's profiler has no warm-up, and starts sooner on some hosts. In the first step these wait for the others, which
+    looks like a straggler. `drop_first_step` leaves that step out, unless the hook's marks already do.
+    """
     try:
-        return _trace({plane.name: plane for plane in XSpace.FromString(memoryview(content)).planes})
+        return _trace({plane.name: plane for plane in XSpace.FromString(memoryview(content)).planes}, drop_first_step)
     except DecodeError:
         raise TraceError("is cut short, or is not an XLA trace") from None
 
 
-def _trace(planes: dict[str, Any]) -> Trace:
+def _trace(planes: dict[str, Any], drop_first_step: bool) -> Trace:
     if not any(name.startswith(("/host:", "/device:")) for name in planes):
         raise NotATraceError("is not an XLA trace")
     origin = min((line.timestamp_ns for plane in planes.values() for line in plane.lines), default=0)
@@ -99,7 +103,12 @@ def _trace(planes: dict[str, Any]) -> Trace:
     timelines = {ordinal: _gpu_timeline(_Plane(plane, origin), programs, window) for ordinal, plane in gpus.items()}
     if host and not gpus:
         timelines = _cpu_timelines(host, programs, window)
-    devices = [timeline.split(ordinal) for ordinal, timeline in sorted(timelines.items()) if timeline.kernels]
+    working = {ordinal: timeline for ordinal, timeline in sorted(timelines.items()) if timeline.kernels}
+    if drop_first_step and steps and window == _ALWAYS and all(one.repeats(steps) for one in working.values()):
+        for timeline in working.values():
+            timeline.drop_first_of(steps)
+        steps -= 1
+    devices = [timeline.split(ordinal) for ordinal, timeline in working.items()]
     if not devices:
         raise TraceError(
             "has no device events: no kernel was recorded. Trace steps that run on the device, "
