@@ -31,7 +31,9 @@ def test_steps_are_counted_however_the_trainer_numbers_them(numbers, done):
 @pytest.mark.parametrize(
     ("numbers", "unprinted"),
     [
-        ([10, 20], 9),
+        ([10, 20], 10),
+        ([*range(10, 100, 10)] * 3, 30),
+        (range(1010, 1100, 10), 19),
         ([0, 2, 3], 0),
         ([5], 0),
         ([1, 2, 4, 6, 8], 1),

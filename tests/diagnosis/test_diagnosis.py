@@ -136,6 +136,7 @@ SHOWN = [
     ("launch-failure", "All nodes which are allocated for this job are already filled."),
     ("launch-failure", "RuntimeError: Address already in use"),
     ("gpu-fault", "[8.5] nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 3 is down"),
+    ("gpu-fault", "RuntimeError: Attempting to use hipBLASLt on a unsupported architecture!"),
     ("nan-loss", "ValueError: NaN loss at step 5"),
     ("unknown", "pdsh@n1: n2: ssh exited with exit code 1"),
     ("unknown", "[n1:7] *** Process received signal ***"),
@@ -306,6 +307,10 @@ def test_evidence_ends_in_the_exception_whatever_its_name(of, line):
 def test_loss_that_is_not_finite_is_found_in_any_spelling(of, line):
     assert of([line]).cause == "nan-loss"
     assert of([line, line.replace("nan", "1.5").replace("inf", "1.5")]).cause is None
+
+
+def test_log_copied_from_a_web_page_is_read(of):
+    assert of([COMPLETION.replace(" ", "\xa0")]).cause == "ib-error"
 
 
 def test_advice_fits_the_vendor_and_names_both_reasons_for_a_missing_queue(of):

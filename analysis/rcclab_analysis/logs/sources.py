@@ -117,4 +117,5 @@ def _chunks(path: Path) -> Iterator[bytes]:
         stream = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
         # PowerShell saves redirected output as UTF-16, with a byte order mark.
         texts, _ = webencodings.iter_decode(iter(lambda: stream.read1(_CHUNK), b""), webencodings.UTF8)
-        yield from map(str.encode, texts)
+        for text in texts:
+            yield text.replace("\xa0", " ").encode()  # A log copied from a web page has no-break spaces.

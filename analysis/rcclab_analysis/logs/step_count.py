@@ -56,7 +56,14 @@ class StepCount:
     @property
     def unprinted(self) -> int:
         """How many more it may have made unseen: one that prints every tenth of 25 steps stops at 20."""
-        return self._earlier_unprinted + self._next_gap - 1
+        return self._earlier_unprinted + self._before_first + self._next_gap - 1
+
+    @property
+    def _before_first(self) -> int:
+        """How many may have come before the first printed step: step 0, or a whole interval after a checkpoint."""
+        if self._first is None or self._first <= 1 or self._next_gap == 1:
+            return 0
+        return 1 if self._first <= self._widest_gap else self._next_gap
 
     @property
     def _next_gap(self) -> int:

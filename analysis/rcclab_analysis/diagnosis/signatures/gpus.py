@@ -40,11 +40,15 @@ SOURCES = {
         Signature("gpu-fault", ROOT, ("NoBinaryForGpu", "NO_BINARY_FOR_GPU", "nvalidDeviceFunction", "hipError_t(",
                                       "invalid device function", "no kernel image is", "kernel image is invalid",
                                       "HSA_STATUS_ERROR_INVALID_", "rocBLAS error", "unsupported toolchain",
-                                      "shared object initialization failed"),
+                                      "shared object initialization failed", "Error: Attempting to use hipBLASLt"),
                   r"(?i)BinaryForGpu|BINARY_FOR_GPU|invalid ?device ?function|kernel image is|hipError_t\((98|20[09])\)"
-                  r"|INVALID_(ISA|CODE_OBJECT)|rocBLAS error: (Cannot read|Could not init)|toolchain|object init",
+                  r"|INVALID_(ISA|CODE_OBJECT)|rocBLAS error: (Cannot read|Could not init)|toolchain|object init"
+                  r"|Attempting to use hipBLASLt",
                   "rocBLAS error: Cannot read TensileLibrary.dat: No such file or directory for GPU arch : gfx950",
                   advice=_NO_KERNEL),
+        # Unlike rocBLAS, hipBLASLt does not abort, and its caller may use another library.
+        Signature("gpu-fault", HINT, ("rocblaslt error: ",), r"error: (Cannot read|Could not load)",
+                  "rocblaslt error: Could not load TensileLibrary_lazy_gfx950.dat", advice=_NO_KERNEL, may_end=True),
         Signature("gpu-fault", ROOT, ("Memory access fault", "Memory critical error", "HW Exception", "GPU Hang",
                                       "Memory Fault Error", "HSA_STATUS_ERROR", "inactivated due to async"),
                   r"by GPU|by agent|GPU Hang|Memory Fault Error|due to async|borting with error"

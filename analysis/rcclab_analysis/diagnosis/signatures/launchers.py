@@ -68,16 +68,17 @@ SOURCES = {
                                            "daemon has unexpectedly failed", "attempt to run as root",
                                            "job are already filled", "No nodes are available for this job",
                                            "Your job failed to map", "No available launching agents",
-                                           "There are no allocated resources", "execvp error on file"),
+                                           "There are no allocated resources", "execvp error on file",
+                                           "unable to run bstrap_proxy"),
                   r"was unable to (launch the|find the specified exec|start the specified|reliably start)"
                   r"|direct launched|not enough slots|daemon has unexpectedly|attempt to run as root|already filled"
-                  r"|available for this job|failed to map|launching agents|no allocated resources|execvp error",
+                  r"|available for this job|failed to map|launching agents|no allocated resources|execvp error|bstrap",
                   "There are not enough slots available in the system to satisfy the 16"),
         # Start-up also fails when a peer has died, so an error of that peer comes first.
         Signature("launch-failure", NETWORK, ("MPI_Init", "MPI_INIT", "PMI2_Init", "PMIx_Init", "mpi/pmix",
-                                              "init failed for some", "mpi/pmi2: failed"),
+                                              "init failed for some", "mpi/pmi2: "),
                   r"(error occurred|Fatal error) in P?MPI_Init|MPI_INIT (has )?failed|PMI[2x]_Init failed"
-                  r"|init failed for some reason|mpi/pmi2: failed"
+                  r"|init failed for some reason|mpi/pmi2: (failed|invalid PMI1|unsupported PMI|inconsistent client)"
                   r"|error: .{0,120}mpi/pmix(?!.{0,120}Error handler invoked)",
                   "*** An error occurred in MPI_Init"),
         Signature("unreachable", NETWORK, ("does not know how to route", "unable to reach each other",
