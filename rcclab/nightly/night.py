@@ -105,6 +105,7 @@ class Nightly:
         state = survey(folder.path)
         if state.unanswered and not state.is_local:
             raise CheckError(state.unanswered)
+        state.backend.cancel_strays(folder)  # Slurm may have taken a job whose answer that night never got.
         if night.gate_job:
             return self._announce(self._close_detached(night, night.gate_job, state))
         if state.finished:
@@ -139,7 +140,9 @@ class Nightly:
             return survey(self.history.results(night.id))
 
     def _submit_gate(self, night: OpenNight, sweep: Sweep, folder: Folder) -> None:
-        options = replace(sweep.launch.build.slurm, seconds=_GATE_JOB_SECONDS, exclusive=False)
+        # The partition has taken the cells, so it allows their time, and perhaps no more.
+        seconds = min(_GATE_JOB_SECONDS, max(cell.slurm.seconds for cell in sweep.launch.cells))
+        options = replace(sweep.launch.build.slurm, seconds=seconds, exclusive=False)
         arrays = dict.fromkeys(job.partition("_")[0] for job in latest_jobs(folder).cells.values())
         try:
             (job,) = sbatch.submit_calls(

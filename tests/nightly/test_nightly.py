@@ -99,6 +99,7 @@ def test_a_branch_on_the_baselines_commit_passes_and_one_that_does_not_build_fai
     done = lab.nightly("--local", "--keep=1", expect=1)
     assert "develop does not build" in done.stdout
     assert broken[:12] in done.stdout
+    assert "rcclab bisect" not in done.stdout
     assert junit((lab.history / "junit.xml").read_text()) == ["failure"]
     assert lab.report_of(lab.results())["rows"][0]["gate"] == "broken"
     assert not [*first.rglob("rank-*.log"), *first.glob("slurm/*.out")]

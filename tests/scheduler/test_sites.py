@@ -131,6 +131,18 @@ def test_after_slurm_went_silent_half_way_no_job_is_unknown_or_queued_twice(lab,
     assert sorted(queued(cluster)) == left
 
 
+def test_the_next_night_cancels_a_job_whose_answer_was_lost(lab, cluster, wrap):
+    silent, night = lab.folder / "silent", ["nightly", lab.sweep, "--history", lab.folder / "history"]
+    wrap("sbatch", f'touch {silent}; "$REAL" --hold "$@" >/dev/null; {TIMED_OUT}')
+    refuse = 'echo "squeue: error: Unable to contact slurm controller" >&2; exit 1'
+    wrap("squeue", f'if [ -e {silent} ]; then {refuse}; fi; exec "$REAL" "$@"')
+    lab.write().rcclab(*night, expect=3)
+    silent.unlink()
+    assert queued(cluster) == ["1"]
+    assert "INCOMPLETE" in lab.rcclab(*night, "--collect", expect=3).stdout
+    assert queued(cluster) == []
+
+
 def test_a_partitions_limits_refuse_a_job_or_lower_its_memory(lab, cluster):
     cluster.run("scontrol", "create", "PartitionName=small", "Nodes=ALL", "MaxTime=10", "MaxMemPerNode=2000")
     lab.write(nodes=1, pairs=1, slurm={"partition": "small"})
