@@ -141,6 +141,8 @@ NOISY = make_pairs(*[(1.0, 1.05), (1.0, 0.96)] * 3)
         ([failed(0, "ON", "preempted", "abandoned"), *LEVEL], "done", "pass", None),
         ([failed(0, "ON", "node-failure", "abandoned"), *LEVEL], "done", "pass", "1 of 3 for ON (node-failure)"),
         ([*LEVEL, failed(5, "ON", "time-limit", "abandoned")], "interrupted", "pass", "1 of 3 for ON (time-limit)"),
+        ([*LEVEL[:2], replace(LEVEL[2], restarted=True), LEVEL[3]], "done", "pass", "restarted in 1 run of ON"),
+        ([replace(run, restarted=True) for run in LEVEL], "done", "pass", None),
         (make_pairs(*[([1.0] * 50, [1.0] * 16)] * 2), "done", "pass", "unequal step counts"),
         (make_pairs(*[([1.0] * 50, [1.0] * 48)] * 2), "done", "pass", None),
         ([failed(0, "ON", "step-stall"), *LEVEL], "done", "pass", "1 of 3 for ON (step-stall)"),

@@ -65,6 +65,7 @@ def test_a_bad_arm_costs_one_run_also_after_a_resume(status, cause):
         (lambda run: replace(run, late_cause="gpu-fault"), "gpu-fault"),
         (lambda run: with_steps(run, lambda step: replace(step, loss=2.0 + step.step)), "loss-diverged"),
         (lambda run: replace(run, work={"batch size": "4"}), None),
+        (lambda run: replace(run, restarted=True), None),
         (
             lambda run: with_steps(
                 run, lambda step: replace(step, seconds=step.seconds * (1 + 2 * (step.step % 9 == 0)))

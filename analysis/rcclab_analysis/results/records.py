@@ -88,6 +88,8 @@ class Run(Struct, frozen=True, kw_only=True):
     late_cause: str | None = None
     late_detail: str = ""
     """A crash or hang after the last step. The steps count, and so does the fault, against the arm."""
+    restarted: bool = False
+    """Its trainer went back to a checkpoint, or started over in a new process."""
     stopped_after: int | None = None
     """How many step lines rcclab took before it ended the run on purpose. Any later ones do not count."""
     cut: bool = False

@@ -75,25 +75,36 @@ def _failed_check(plan: Plan, row: Evidence, raced: Sequence[Run]) -> Dropout | 
         return Dropout("loss-diverged", "its loss parts from the baseline's, so it may compute wrong values")
     if row.invalid:
         return Dropout(None, row.invalid[0].rstrip("."))
-    if "loss-differs" not in plan.allow and (gap := _diverged_in_the_race(row, raced)):
-        return gap
+    if "loss-differs" not in plan.allow and (diverged := _diverged_in_the_race(row, raced)):
+        return diverged
+    if row.loss_in_doubt and row.pairs_run >= row.limits.max_pairs:
+        return Dropout(None, "its loss was not shown to agree with the baseline's")
+    return _ended_badly(row, raced) or _stalls(plan, row)
+
+
+def _ended_badly(row: Evidence, raced: Sequence[Run]) -> Dropout | None:
+    """Find a run that gave its times, but quit early, restarted or crashed where the baseline's runs did not."""
+    if not row.pairs_run:
+        return None
     if short := next((new for old, new in row.samples.pairs if quit_early(new, old)), None):
         return Dropout("too-few-steps", "it printed far fewer steps than the baseline", short.number)
-    no_more_pairs = row.pairs_run >= row.limits.max_pairs
-    if row.loss_in_doubt and no_more_pairs:
-        return Dropout(None, "its loss was not shown to agree with the baseline's")
-    shared = {run.late_cause for run in row.runs if run.arm == baseline.name}
-    for run in (*raced, *row.runs) if row.pairs_run else ():
-        if run.late_cause and run.late_cause not in shared and not cause_named(run.late_cause).site:
+    of_baseline = [run for run in row.runs if run.arm != row.candidate.name]
+    for run in (*raced, *row.runs):
+        if run.restarted and not any(other.restarted for other in of_baseline):
+            return Dropout(None, "its trainer had to restart, and the baseline's did not", run.number)
+        shared = any(other.late_cause == run.late_cause for other in of_baseline)
+        if run.late_cause and not shared and not cause_named(run.late_cause).site:
             return Dropout(run.late_cause, run.late_detail, run.number)
-    if not (comparison := row.comparison):
+    return None
+
+
+def _stalls(plan: Plan, row: Evidence) -> Dropout | None:
+    """One stall may be the site's, so the leader keeps its place until its stalls recur or its pairs run out."""
+    if not (row.comparison and stalls_undo_gain(means := row.comparison.means)):
         return None
-    by_medians, by_means = (
-        row.rule.verdict(one, plan.margin_percent) for one in (comparison.medians, comparison.means)
-    )
-    # One stall may be the site's, so the leader keeps its place until its stalls recur or its pairs run out.
-    if by_medians == "faster" and stalls_undo_gain(comparison.means) and (no_more_pairs or by_means == "slower"):
-        mean = wording.percent(comparison.means.delta_percent)
+    by_medians, by_means = (row.rule.verdict(one, plan.margin_percent) for one in (row.comparison.medians, means))
+    if by_medians == "faster" and (by_means == "slower" or row.pairs_run >= row.limits.max_pairs):
+        mean = wording.percent(means.delta_percent)
         return Dropout(None, f"its median step is faster, but rare slow steps make its mean {mean}")
     return None
 

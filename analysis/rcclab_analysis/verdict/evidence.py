@@ -110,7 +110,7 @@ def _row(
         plan, baseline, candidate, [run for pair in current for run in pair] if not invalid else own
     )
     invalid += libraries.invalid
-    doubts += libraries.doubts
+    doubts += [*libraries.doubts, *validity.lone_restarts(baseline, candidate, own)]
     samples.notes += filter(None, [*libraries.notes, likeness.outdated(current, runs), likeness.moved_level(samples)])
     if current and not samples.pairs:
         invalid.append("No pair has values that can be compared.")

@@ -63,6 +63,17 @@ def is_the_arms_fault(run: Run) -> bool:
     return (run.status == "failed" or bool(run.late_cause)) and not cause_named(run.cause or run.late_cause).site
 
 
+def lone_restarts(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
+    """A wrapper that restarts a trainer hides its crashes. Restarts that both arms have are the workload's own."""
+    counts = Counter(run.arm for run in runs if run.restarted)
+    return [
+        f"The trainer restarted in {wording.counted(counts[arm.name], 'run')} of {arm.name}, and in none of "
+        f"{other.name}. Its logs may show a crash."
+        for arm, other in ((baseline, candidate), (candidate, baseline))
+        if counts[arm.name] and not counts[other.name]
+    ]
+
+
 def unproved_libraries(baseline: Arm, candidate: Arm, runs: Sequence[Run]) -> list[str]:
     """Tell of an arm that names a library of its own, if no run showed that its trainer had that library."""
     notes = []
