@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from rcclab import jobs
@@ -72,6 +73,7 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False, here: bool 
     folder = Folder(out.expanduser().resolve())
     backend = LOCAL if on_this_machine else HERE if here else SLURM
     _check_unused(folder)
+    check_storable(sweep, folder.path)
     check_cells(backend, folder, sweep.launch, sweep.plan.cells)
     existed = folder.path.exists()
     try:
@@ -168,6 +170,17 @@ def next_backend(state: Survey, *, here: bool) -> Backend:
     if here:
         return HERE
     return SLURM if state.backend is HERE and not HERE.is_available() else state.backend
+
+
+def check_storable(sweep: Sweep, out: Path) -> None:
+    """Raise InputError for a path whose bytes are not text in this locale, since the records are JSON."""
+    try:
+        msgspec.json.encode([sweep, str(out)])
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{error.object!a} is not valid text in this locale, so it cannot be recorded. If it is UTF-8, run "
+            "`export LC_ALL=C.UTF-8`. Otherwise rename it."
+        ) from None
 
 
 def check_cells(backend: Backend, folder: Folder, launch: Launch, cells: Sequence[Cell]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from rcclab.host.commands import for_exec
 from rcclab.launch import Launch, Program
 from rcclab.preflight.findings import Level, WantedFile
 
@@ -29,7 +30,7 @@ def wanted_files(program: Program, launch: Launch) -> list[WantedFile]:
         is_script, is_config = word.endswith(_SCRIPTS) or word == interpreted, _CONFIG_FLAG.fullmatch(key)
         level: Level | None = None
         is_needed = (is_script and first_script) or (is_config and word.endswith(_CONFIGS))
-        is_file = home and os.path.isfile(home / word)  # noqa: PTH113
+        is_file = home and os.path.isfile(home / for_exec(word))  # noqa: PTH113
         is_input = word.endswith(_SCRIPTS + _CONFIGS) or (is_config and is_file)
         if (certain and is_needed) or (home and is_input and key not in program.env):
             level = "failed"
@@ -79,9 +80,10 @@ def _python_entry(program: Program, launch: Launch) -> Iterator[WantedFile]:
 
 def _home(word: str, program: Program, launch: Launch) -> Path | None:
     """Return the folder of this machine that would have to be mounted for `word` to be found."""
+    word = for_exec(word)
     if word.startswith("/"):
         return (Path(word) if Path(word).is_dir() else Path(word).parent) if os.access(word, os.F_OK) else None
-    folders = (Path(folder) for folder in (program.workdir, launch.directory) if folder)
+    folders = (Path(for_exec(folder)) for folder in (program.workdir, launch.directory) if folder)
     return next((folder for folder in folders if os.access(folder / word, os.F_OK)), None)
 
 

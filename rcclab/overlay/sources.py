@@ -83,10 +83,10 @@ def primus_checkout(repo: str, ref: str, cache: Path, *, proxy: str | None = Non
     return folder
 
 
-def commits_between(repo: str, good: str, bad: str, cache: Path) -> list[str]:
+def commits_between(repo: str, good: str, bad: str, cache: Path, *, proxy: str | None = None) -> list[str]:
     """Return the commits after `good` up to and including `bad`, oldest first, along first parents."""
     mirror = _mirror(repo, cache)
-    first, last = (_warned(_mirrored(repo, ref, mirror, None)) for ref in (good, bad))
+    first, last = (_warned(_mirrored(repo, ref, mirror, proxy)) for ref in (good, bad))
     if _git(mirror, "rev-list", "--max-count=1", f"{last}..{first}"):
         raise InputError(f"{good} is not an ancestor of {bad}. The good commit must come before the bad one.")
     return _git(mirror, "rev-list", "--first-parent", "--reverse", f"{first}..{last}").split()

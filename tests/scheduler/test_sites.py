@@ -10,6 +10,7 @@ from rcclab.scheduler.queue import SlurmUnavailableError
 from rcclab.scheduler.stopping import stop_cells
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.reading import read_plan
+from support.lab import Lab
 
 CHATTER = r"""
 printf '48 hours is the limit for any job 99 | 2026 | Policy = strict\n\033[1mNodeName=all are up\n\033[0m'
@@ -174,7 +175,15 @@ def test_names_that_the_locale_lacks(lab, cluster, monkeypatch):
     for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
         monkeypatch.setenv(name, value)
     slurm = {"setup": ["echo a → b"], "directives": {"comment": "测试"}}
-    lab.write(nodes=1, pairs=1, name="测试", slurm=slurm, cells=[{"name": "基准"}])
+    lab.write(nodes=1, pairs=1, name="测试", slurm=slurm, cells=[{"name": "基准"}], env={"NOTE": "a→b"})
+    assert "A, B started" in lab.rcclab("doctor", lab.sweep).stdout
     lab.out = lab.folder / lab.rcclab("submit", lab.sweep).stdout.strip()
     assert [(cell["cell"], cell["state"]) for cell in lab.wait()] == [("基准", "done")]
     assert "a → b" in lab.job_logs()
+
+
+@pytest.mark.parametrize("command", [["submit", "--local"], ["doctor"]])
+def test_a_folder_whose_name_is_not_text_is_refused(tmp_path, command):
+    lab = Lab(tmp_path / os.fsdecode(b"caf\xe9"))
+    lab.folder.mkdir()
+    assert "not valid text in this locale" in lab.write().rcclab(*command, lab.sweep, expect=2).stderr
