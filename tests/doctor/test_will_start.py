@@ -114,9 +114,10 @@ def test_a_library_that_the_node_cannot_load(lab):
 
 
 def test_a_base_with_no_library_to_swap(lab):
-    library = str(compile_library(lab.folder / "new/librccl.so.1"))
-    [fault] = trial_faults(lab.write(docker=True, arms={"A": {"library": "stock"}, "B": {"library": library}}))
-    assert "holds no librccl.so* to replace" in fault
+    arms = {"A": {"library": "stock"}, "B": {"library": str(compile_library(lab.folder / "new/librccl.so.1"))}}
+    assert not trial_faults(lab.write(docker=True, arms=arms))
+    [fault] = trial_faults(lab.write(docker=True, arms=arms, cluster={"library_name": "libnccl.so"}))
+    assert "holds no libnccl.so* to replace" in fault
 
 
 def test_a_build_job_without_its_tools(lab, cluster, tmp_path):

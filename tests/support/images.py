@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from rcclab.demo.standin import compile_standin
 from support.needs import need
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -17,6 +18,8 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 _TOOLCHAIN = ("gcc", "libc6-dev", "make", "cmake", "git")
 # A venv made from the system's Python finds its interpreter here, and any other build finds the libraries it links.
 _PYTHON = ("python3", "libstdc++6")
+_STOCK = "opt/rocm/lib"
+"""As in a vendor's image, it holds a library for an overlay to replace. Nothing loads it unless a test says so."""
 _UNUSED = ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/man", "usr/share/locale")
 
 
@@ -25,7 +28,7 @@ def base_image() -> str:
     need("docker")
     release = platform.freedesktop_os_release().get("VERSION_CODENAME", "stable")
     packages = ",".join(_TOOLCHAIN + _PYTHON)
-    tag = f"rcclab-test-base:{release}-{hashlib.sha256(packages.encode()).hexdigest()[:8]}"
+    tag = f"rcclab-test-base:{release}-{hashlib.sha256((packages + _STOCK).encode()).hexdigest()[:8]}"
     with FileLock(Path(tempfile.gettempdir(), f"rcclab-test-base-{os.getuid()}.lock")):
         if subprocess.run(["docker", "image", "inspect", tag], capture_output=True).returncode:
             need("debootstrap")
@@ -45,6 +48,7 @@ def _build(tag, release, packages):
     with tempfile.TemporaryDirectory(prefix="rcclab-base-", dir="/var/tmp") as folder:
         root, archive = Path(folder, "root"), Path(folder, "root.tar")
         _run("debootstrap", "--variant=minbase", f"--include={packages}", release, root, *_mirror(release))
+        compile_standin(root / _STOCK, fault_injection=False)
         _run("tar", "-C", root, *(f"--exclude=./{path}/*" for path in _UNUSED), "-cf", archive, ".")
         path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
         _run("docker", "import", "--change", path, "--change", 'CMD ["/bin/bash"]', archive, tag)
