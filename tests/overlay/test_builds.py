@@ -219,3 +219,10 @@ def test_uncommitted_changes_get_one_warning(repository, cache):
     (repository.path / "standin.c").write_text("changed")
     [warning] = builds.source_warnings(launch)
     assert "uncommitted changes, which are not in the build: standin.c" in warning
+
+
+def test_the_dry_run_warns_of_uncommitted_changes_too(repository, lab):
+    lab.write(arms={"A": {}, "B": {"overlay": {"repo": str(repository.path), "commit": "develop"}}})
+    assert "uncommitted" not in lab.submit("--dry-run").stdout.replace(str(lab.folder), "")
+    (repository.path / "standin.c").write_text("")
+    assert "has uncommitted changes, which are not in the build: standin.c" in lab.submit("--dry-run").stdout

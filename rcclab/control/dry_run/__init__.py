@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rcclab.control.dry_run.cost import cost_lines
 from rcclab.control.dry_run.full import full_lines
 from rcclab.control.dry_run.summary import summary_lines
+from rcclab.overlay.builds import source_warnings
 from rcclab.sweep import Sweep
 from rcclab_analysis.wording import counted
 
@@ -19,5 +20,6 @@ def dry_run(sweep: Sweep, full: bool = False) -> Iterator[str]:
         yield f"Allowed: {', '.join(plan.allow)}"
     if launch.secrets:
         yield f"Secrets, passed by name: {', '.join(launch.secrets)}"
+    yield from (f"Warning: {warning}" for warning in source_warnings(launch))
     yield from full_lines(sweep) if full else summary_lines(sweep)
     yield from cost_lines(sweep)
