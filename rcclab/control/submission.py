@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from rcclab import jobs
@@ -16,6 +15,7 @@ from rcclab.control.status import Survey, survey
 from rcclab.host import logins
 from rcclab.host.commands import for_exec
 from rcclab.host.lock import BusyError, holding
+from rcclab.host.paths import check_storable
 from rcclab.launch import Launch, read_launch
 from rcclab.overlay.builds import follow_move, pin_arms, take_from_cache, unbuilt
 from rcclab.runtimes import runtime_named
@@ -73,7 +73,7 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False, here: bool 
     folder = Folder(out.expanduser().resolve())
     backend = LOCAL if on_this_machine else HERE if here else SLURM
     _check_unused(folder)
-    check_storable(sweep, folder.path)
+    check_storable(sweep, str(folder.path))
     check_cells(backend, folder, sweep.launch, sweep.plan.cells)
     existed = folder.path.exists()
     try:
@@ -170,17 +170,6 @@ def next_backend(state: Survey, *, here: bool) -> Backend:
     if here:
         return HERE
     return SLURM if state.backend is HERE and not HERE.is_available() else state.backend
-
-
-def check_storable(sweep: Sweep, out: Path) -> None:
-    """Raise InputError for a path whose bytes are not text in this locale, since the records are JSON."""
-    try:
-        msgspec.json.encode([sweep, str(out)])
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{error.object!a} is not valid text in this locale, so it cannot be recorded. If it is UTF-8, run "
-            "`export LC_ALL=C.UTF-8`. Otherwise rename it."
-        ) from None
 
 
 def check_cells(backend: Backend, folder: Folder, launch: Launch, cells: Sequence[Cell]) -> None:

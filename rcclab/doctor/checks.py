@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.control.submission import check_storable
 from rcclab.doctor import login, overlays
 from rcclab.doctor.files import wanted_files
 from rcclab.doctor.job import check_nodes
+from rcclab.host.paths import check_storable
 from rcclab.launch import Launch, Recipe, SlurmOptions
 from rcclab.overlay import bases, stack
 from rcclab.overlay.cache import ARCHIVE, Cache
@@ -31,7 +31,7 @@ def examine(
     """Yield findings as they come. The compute nodes are checked only if Slurm and the results folder work."""
     arms = overlays.Arms({}, {}, [])
     if sweep:
-        check_storable(sweep, out)
+        check_storable(sweep, str(out))
         yield from login.check_sweep(sweep)
         arms = overlays.check_arms(sweep.launch)
         yield from arms.findings

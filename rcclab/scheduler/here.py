@@ -64,10 +64,9 @@ class HereBackend(LocalBackend):
 
     def _environment(self) -> dict[str, str]:
         """Keep only the job's id. Its other variables, such as its task count, would shape every step."""
-        number, nodes = self._allocation()
-        env = submission_environment(os.environ, {}) | {"SLURM_JOB_ID": number}
-        if "SLURM_GPUS" in os.environ and (gpus := _gpus_per_node(number, nodes)):
-            # A step inherits the job's total from --gpus, which a part of the nodes cannot meet.
+        number = os.environ["SLURM_JOB_ID"]
+        env, grant = submission_environment(os.environ, {}) | {"SLURM_JOB_ID": number}, queue.gpu_grant(number)
+        if not grant.reaches_steps and (gpus := min(grant.counts, default=0)):
             env["SLURM_GPUS_PER_NODE"] = str(gpus)
         return env
 
@@ -102,7 +101,7 @@ def _excluded(options: SlurmOptions) -> tuple[str, ...]:
 
 def _gpus_per_node(job: str, nodes: Sequence[str]) -> int | None:
     """Return the fewest GPUs that the job has on a node, or None where Slurm does not hand out the nodes' GPUs."""
-    granted = queue.granted_gpus(job)
+    granted = queue.gpu_grant(job).counts
     if any(granted) or any(node.gpus for node in fit.ask_cluster().nodes if node.name in nodes):
         return min(granted, default=None)
     return None

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from rcclab.scheduler import queue_commands, queue_pyslurm
 from rcclab.scheduler.hostlist import hostnames
-from rcclab.scheduler.queue_records import Job, Listing, Node, Partition, SlurmUnavailableError
+from rcclab.scheduler.queue_records import GpuGrant, Job, Listing, Node, Partition, SlurmUnavailableError
 from rcclab_analysis.errors import InputError
 
 __all__ = ["Job", "Node", "Partition", "SlurmUnavailableError", "hostnames"]
@@ -61,9 +61,8 @@ def end_time(job: str) -> float | None:
     return queue_commands.end_time(job)
 
 
-def granted_gpus(job: str) -> list[int]:
-    """Return the GPUs that a running job has on each node. Nodes with the same grant count once."""
-    return queue_commands.granted_gpus(job)
+def gpu_grant(job: str) -> GpuGrant:
+    return queue_commands.gpu_grant(job)
 
 
 def config() -> dict[str, str]:

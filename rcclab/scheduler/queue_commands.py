@@ -7,7 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rcclab.host import commands
-from rcclab.scheduler.queue_records import Job, Listing, Node, Partition, SlurmUnavailableError, elements, exit_code
+from rcclab.scheduler.queue_records import (
+    GpuGrant,
+    Job,
+    Listing,
+    Node,
+    Partition,
+    SlurmUnavailableError,
+    elements,
+    exit_code,
+)
 from rcclab.units import parse_slurm_time
 
 TIMEOUT_SECONDS = 45.0
@@ -22,7 +31,7 @@ NO_CONTACT = re.compile(
 _PREFERENCES = ("SQUEUE_", "SACCT_", "SCONTROL_", "SCANCEL_")
 _QUEUE_FIELDS = "JobID:|,JobArrayID:|,State:|,NodeList:|,RestartCnt:|,TimeLeft:|,exit_code:|,Reason:"
 _ACCOUNT_FIELDS = "JobIDRaw,JobID,State,NodeList,ExitCode"
-_JOB = r" *(\d+) *\| *(\d+(?:_[^|\s]+)?) *\|"
+_JOB = r" *(\d+) *\| *(\d+(?:[_+][^|\s]+)?) *\|"
 _QUEUE_ROW = re.compile(_JOB + r" *([A-Z_]+) *\|([^|\n]*)\| *(\d+) *\|([^|\n]*)\| *([\d:]+) *\|(.*)")
 _ACCOUNT_ROW = re.compile(_JOB + r"([A-Z_]+[^|\n]*)\|([^|\n]*)\|(\d+:\d+)")
 _QUEUE_HEADING = re.compile(r"JOBID *\| *JOBID *\| *STATE *\|")
@@ -70,9 +79,10 @@ def end_time(job: str) -> float | None:
     return float(found[1]) if found else None
 
 
-def granted_gpus(job: str) -> list[int]:
+def gpu_grant(job: str) -> GpuGrant:
     text = output_of(["scontrol", "--details", "--oneliner", "show", "job", job])
-    return [_gpus(resources) for resources in re.findall(r" Nodes=\S+ CPU_IDs=\S* Mem=\S* GRES=(\S*)", text)]
+    counts = tuple(map(_gpus, re.findall(r" Nodes=\S+ CPU_IDs=\S* Mem=\S* GRES=(\S*)", text)))
+    return GpuGrant(counts, reaches_steps=bool(re.search(r" TresPer(Node|Socket|Task)=\S*gpu", text)))
 
 
 def config() -> dict[str, str]:

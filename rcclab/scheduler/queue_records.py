@@ -68,6 +68,15 @@ class Partition(Struct, frozen=True, kw_only=True):
     max_memory_per_cpu: int | None = None
 
 
+class GpuGrant(Struct, frozen=True):
+    """The GPUs of a running job."""
+
+    counts: tuple[int, ...]
+    """On each node. Nodes with the same grant count once."""
+    reaches_steps: bool
+    """Whether a step gets them without asking. It gets none from `--exclusive`, and the job's total from `--gpus`."""
+
+
 Listing = list[tuple[str, Job]]
 """Jobs, each with its own number: the SLURM_JOB_ID inside it, which an array's element has beside `12_3`."""
 

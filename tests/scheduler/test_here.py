@@ -27,15 +27,18 @@ def test_cells_share_the_allocation_and_nothing_is_queued(lab, cluster):
 
 
 def test_a_cell_needs_its_gpus_and_keeps_off_excluded_nodes(lab, cluster):
-    lab.write(nodes=1, pairs=1, slurm={"gpus_per_node": 2, "exclude": "n1"})
+    lab.write(nodes=1, pairs=1, slurm={"gpus_per_node": 2, "exclude": "n1"}, env={"DUMP": "1"})
     for asked, why in (
         (["--nodes=2"], "2 GPUs a node, and job 1 has none"),
         (["--nodes=2", "--gres=gpu:1"], "2 GPUs a node, and job 2 has 1"),
         (["--nodelist=n1", "--exclusive"], "job 3 has 0 that are not in `slurm.exclude`"),
+        (["--nodelist=n2", ":", "--nodes=1"], "job 4 has none"),
     ):
         assert why in lab.submit("--here", prefix=["salloc", *asked], expect=2).stderr
     lab.submit("--here", prefix=["salloc", "--nodelist=n[1-2]", "--nodes=2", "--exclusive"])
     assert {rank.node for run in lab.runs() for rank in run.ranks} == {"n2"}
+    seen = json.loads((lab.files(lab.runs()[0]).output(0) / "deep/seen.json").read_text())
+    assert seen["env"]["CUDA_VISIBLE_DEVICES"] == "0,1"
 
 
 def test_a_batch_script_that_slurm_ends_leaves_a_sweep_that_resumes(lab, cluster):

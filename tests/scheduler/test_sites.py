@@ -186,4 +186,4 @@ def test_names_that_the_locale_lacks(lab, cluster, monkeypatch):
 def test_a_folder_whose_name_is_not_text_is_refused(tmp_path, command):
     lab = Lab(tmp_path / os.fsdecode(b"caf\xe9"))
     lab.folder.mkdir()
-    assert "not valid text in this locale" in lab.write().rcclab(*command, lab.sweep, expect=2).stderr
+    assert "not valid text in this locale" in lab.write(env={"LAB": ""}).rcclab(*command, lab.sweep, expect=2).stderr
