@@ -49,6 +49,7 @@ class Process(Struct, frozen=True, kw_only=True):
     """Its stdout and stderr."""
     writes: frozenset[str] = frozenset()
     reads: frozenset[str] = frozenset()
+    is_shell: bool = False
     has_gpu: bool = False
     connected: bool = False
     """Whether it has a connection to something other than the run's own ranks."""
@@ -83,7 +84,8 @@ def printers(now: Sequence[Process], before: Mapping[int, Process], seconds: flo
             continue
         # A trainer and its data loaders talk through pipes and sockets, which would make them all look like relays.
         has_forks = any(_are_forks(process, other) for other in writers)
-        listens = passes_on or _only_listens(process, before.get(process.id), seconds)
+        earlier = before.get(process.id)
+        listens = passes_on or _only_listens(process, earlier, seconds) or _runs_commands(process, earlier)
         found.append(Printer(process, relays=not process.may_train or (listens and not (has_forks or process.has_gpu))))
     # A driver process may print for the workers below it, as Ray's and `mp.spawn`'s do.
     above = {printer.process.id for printer in found if not printer.process.has_gpu}
@@ -132,7 +134,13 @@ def _prints_what_it_reads(traffic: Traffic) -> bool:
     return traffic.read / 2 <= traffic.written <= traffic.read * 4
 
 
+def _runs_commands(process: Process, earlier: Process | None) -> bool:
+    """A program that starts another for each step has not made the step itself. A shell has no other way to wait."""
+    return earlier is not None and process.children_faults != earlier.children_faults and not process.is_shell
+
+
 def _only_listens(process: Process, earlier: Process | None, seconds: float | None) -> bool:
-    """The kernel does not count bytes that come by `recv`, so a client of a server is known by doing no work."""
+    """A filter does no work, and reads more than it prints. So may a client, though bytes from `recv` go uncounted."""
     busy = earlier and seconds and process.cpu_seconds - earlier.cpu_seconds > _IDLE_SHARE * seconds
-    return process.connected and not busy
+    traffic = _traffic(process, earlier)
+    return (process.connected or (earlier is not None and traffic.read > traffic.written)) and not busy

@@ -28,6 +28,10 @@ class Probe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     trainer_without_library: bool = False
     env: dict[str, tuple[str | None, ...]] = {}
     """Each watched variable's distinct values among the trainer's processes. None is unset."""
+    started_with: dict[str, str | None] = {}
+    """The first value of each variable that the trainer has changed itself."""
+    only_at_start: bool = False
+    """Whether `env` is what the trainer started with, since its memory could not be read."""
     name: str = ""
     roles: tuple[Role, ...] = ()
     doubt: str = "its agent saw no step while the workload ran"
@@ -52,6 +56,8 @@ def agreed(candidates: Sequence[Probe]) -> Probe:
         name=names,
         roles=tuple(role for candidate in candidates for role in candidate.roles),
         env={name: seen for name, seen in first.env.items() if all(other.env.get(name) == seen for other in rest)},
+        started_with=first.started_with if all(other.started_with == first.started_with for other in rest) else {},
+        only_at_start=any(candidate.only_at_start for candidate in candidates),
         doubt=unread or f"several processes may have made the steps ({names}), and they differ",
     )
     if all(_mapping(other) == _mapping(first) for other in rest):

@@ -35,6 +35,8 @@ _ENDED = "the process that made the steps ended before it could be read"
 
 class _State(NamedTuple):
     env: dict[str, str | None]
+    at_start: dict[str, str | None] | None
+    """None where only the start could be read, and `env` holds that."""
     libraries: list[str]
 
 
@@ -52,6 +54,7 @@ class Prober:
         self._reader, self._watched, self._log = reader, assignment.watched, log
         self._variables, self._port = variables, None if assignment.mpi else int(variables["MASTER_PORT"])
         self._needs_library = assignment.build is not None
+        self._preloads = bool(assignment.build and assignment.build.library and not assignment.build.image)
         given = assignment.program.append | assignment.program.env
         self._passed = {name: value for name, value in given.items() if name in assignment.watched}
         self._files = MappedFiles(assignment, reader)
@@ -98,8 +101,12 @@ class Prober:
             self._hold_logged(chosen[-1].id)
         self._others, self._doubt = self._read(chosen), _ENDED
 
+    @property
+    def has_trainer(self) -> bool:
+        return bool(self._trainers)
+
     def trainer_has_ended(self) -> bool:
-        return bool(self._trainers) and not any(is_alive(pid) for group in self._trainers for pid in group.pids)
+        return self.has_trainer and not any(is_alive(pid) for group in self._trainers for pid in group.pids)
 
     def start_over(self) -> None:
         """Forget the trainer, since another process makes the steps now."""
@@ -119,13 +126,23 @@ class Prober:
         groups = self._read([process for process in now if process.role in roles])
         if len(groups) < len(roles):
             return []
-        if not any(state.libraries for group in groups for state in group.states):
-            # The printer may have handed the work to a child, so a library there leaves the question open.
+        own = [state for group in groups for state in group.states]
+        on_gpu = any(printer.process.has_gpu for printer in found)
+        if not (on_gpu and any(state.libraries for state in own)):
+            # The printer may have handed the work to a child, so one that differs from it leaves the question open.
             parents, pids = {one.id: one.parent for one in now}, {pid for group in groups for pid in group.pids}
             below = [one for one in now if one.may_train and pids.intersection(ancestors(one.id, parents))]
-            groups += [group for group in self._read(below) if any(state.libraries for state in group.states)]
+            for group in self._read([one for one in below if one.id not in pids]):
+                if any(state.libraries if on_gpu else self._differs(state, own) for state in group.states):
+                    groups.append(group)
         relays = (printer.process for printer in found if printer.relays)
         return groups + [_Group(process.name, process.role, [process.id], []) for process in relays]
+
+    def _differs(self, child: _State, parents: Sequence[_State]) -> bool:
+        """A helper has no need to load the library, but every process inherits one that is preloaded."""
+        if (child.libraries or self._preloads) and all(child.libraries != parent.libraries for parent in parents):
+            return True
+        return any(all(parent.env.get(name, seen) != seen for parent in parents) for name, seen in child.env.items())
 
     def _read(self, processes: Sequence[Process]) -> list[_Group]:
         states = {process.id: self._state(process.id) for process in processes[:_MOST_PROCESSES]}
@@ -142,33 +159,33 @@ class Prober:
         ]
 
     def _state(self, pid: int) -> _State | None:
-        env = self._environment(pid)
+        env, at_start = self._environment(pid)
         libraries = self._files.mapped_by(pid)  # The maps last: they show that the process still lives.
-        return None if libraries is None else _State(env, libraries)
+        return None if libraries is None else _State(env, at_start, libraries)
 
     def _lacks_something(self, state: _State) -> bool:
         lacks_variable = any(state.env.get(name, "") is None for name in self._passed)
         return lacks_variable or (self._needs_library and not state.libraries)
 
-    def _environment(self, pid: int) -> dict[str, str | None]:
-        """Return the watched variables that are known, with None for one that is unset."""
+    def _environment(self, pid: int) -> tuple[dict[str, str | None], dict[str, str | None] | None]:
+        """Return `env` and `at_start`: the watched variables that are known, with None for one that is unset."""
         if not self._watched:
-            return {}
+            return {}, {}
         from rcclab.rank.live_environment import live_environment
 
         block = self._reader.read(pid, "environ")
         # A process that sets its title writes over this block, and pads it with NULs.
         is_whole = block is not None and b"\0\0" not in block and (not block or b"=" in block)
         first = self._values((block or b"").split(b"\0")) if is_whole else {}
-        if (entries := live_environment(pid)) is None:
-            return first
+        if (entries := live_environment(pid, self._reader.run_inside)) is None:
+            return first, None
         values = {}
         for name, now in self._values(entries).items():
             if name.startswith(_READ_AT_THE_START) and name in first:
                 values[name] = first[name]
             elif now is not None or first.get(name) is None:  # One that it removed, it may have read before.
                 values[name] = now
-        return values
+        return values, first
 
     def _values(self, entries: Sequence[bytes]) -> dict[str, str | None]:
         found = {name: value for name, _, value in (os.fsdecode(entry).partition("=") for entry in entries)}
@@ -204,5 +221,14 @@ class Prober:
             libraries=tuple(map(self._files.library, paths)),
             trainer_without_library=not all(state.libraries for state in group.states),
             env={name: tuple(dict.fromkeys(state.env[name] for state in group.states)) for name in known},
+            started_with=_changed_from(group.states),
+            only_at_start=any(state.at_start is None for state in group.states),
             doubt="the trainer has removed it, or its environment could not be read",
         )
+
+
+def _changed_from(states: Sequence[_State]) -> dict[str, str | None]:
+    """Return the value that all of these processes started with, for each variable that one has changed since."""
+    first, *rest = (state.at_start or {} for state in states)
+    shared = {name: value for name, value in first.items() if all(other.get(name, "") == value for other in rest)}
+    return {name: value for name, value in shared.items() if any(one.env.get(name, value) != value for one in states)}

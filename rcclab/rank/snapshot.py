@@ -11,6 +11,7 @@ from rcclab.proof.printers import Process, Traffic, ancestors
 from rcclab.proof.probes import Role
 
 _GPU = re.compile(r"/dev/(kfd|nvidia\d+)")
+_SHELL = re.compile(rb"([^\0]*/)?(ba|da|a|z|k)?sh\0")
 _COUNTERS = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
 _INCIDENTAL = re.compile(rb"[^\0 =]*/|\d+")
 """Folders and numbers, in which one worker's command line differs from the next."""
@@ -27,12 +28,13 @@ def snapshot(stats: Sequence[Stat], reader: ProcessReader, own_port: int | None)
         if len(traffic) < 2 or not (files := descriptors.get(stat.id)):
             continue
         ports = [connections[file.name] for file in files if file.number > 2 and file.name in connections]
+        command = _command(stat)
         processes.append(
             Process(
                 id=stat.id,
                 parent=stat.parent,
                 name=stat.name,
-                role=Role(_program(stat), len(list(ancestors(stat.id, parents)))),
+                role=Role(_program(command), len(list(ancestors(stat.id, parents)))),
                 cpu_seconds=stat.cpu_seconds,
                 children_faults=stat.children_faults,
                 whole=traffic[0],
@@ -40,6 +42,7 @@ def snapshot(stats: Sequence[Stat], reader: ProcessReader, own_port: int | None)
                 outputs=frozenset(file.name for file in files if file.number in (1, 2)),
                 writes=frozenset(file.name for file in files if file.writable),
                 reads=frozenset(file.name for file in files if file.readable and file.number not in (1, 2)),
+                is_shell=bool(_SHELL.match(command)),
                 has_gpu=any(_GPU.fullmatch(file.name) for file in files),
                 connected=bool(ports) and not any(own_port in pair for pair in ports),
             )
@@ -47,10 +50,13 @@ def snapshot(stats: Sequence[Stat], reader: ProcessReader, own_port: int | None)
     return processes
 
 
-def _program(stat: Stat) -> str:
-    command = stat.name.encode()
+def _command(stat: Stat) -> bytes:
     with suppress(OSError):
-        command = Path(f"/proc/{stat.id}/cmdline").read_bytes()
+        return Path(f"/proc/{stat.id}/cmdline").read_bytes()
+    return stat.name.encode()
+
+
+def _program(command: bytes) -> str:
     return hashlib.sha256(_INCIDENTAL.sub(b"", command)).hexdigest()[:8]
 
 

@@ -111,11 +111,12 @@ def test_a_launcher_may_not_add_the_very_flag_that_is_compared(arm, seen, outcom
     assert of_arms((Arm(name="A"), Arm(name="B")), programs, arm, probes) == [("setting XLA_FLAGS", outcome)]
 
 
-def setting(values, arm, seen, **facts):
+def setting(values, arm, seen, *, theirs="/other", first=None, **facts):
     """The outcome for a variable X. Each of `values` is an arm's env and its appended text."""
     programs = tuple(Program(argv=(), varied=("X",), **keys) for keys in values)
-    probe = Probe(env={"X": (seen,)}, variables={"NODE_RANK": "3"})
-    [(_, outcome)] = of_arms((Arm(name="A"), Arm(name="B")), programs, arm, [probe] * 2, LibraryFacts(**facts))
+    probe = Probe(env={"X": (seen,)}, variables={"NODE_RANK": "3"}, started_with={"X": first} if first else {})
+    probes = [probe if index == arm else Probe(env={"X": (theirs,)}) for index in range(2)]
+    [(_, outcome)] = of_arms((Arm(name="A"), Arm(name="B")), programs, arm, probes, LibraryFacts(**facts))
     return outcome
 
 
@@ -140,6 +141,45 @@ def test_an_appended_value_is_proved_like_any_other(tails, seen, outcome):
 )
 def test_the_trainers_word_on_a_variable_beats_the_probe(seen, said, outcome):
     assert setting([{"env": {"X": "1"}}, {"env": {"X": "8"}}], 0, seen, overrides={"X": said}) == outcome
+
+
+@pytest.mark.parametrize(("seen", "outcome"), [("/launcher:/base", "proved"), ("/base:/b", "failed")])
+def test_a_variable_that_one_arm_appends_to_is_a_list_in_the_other(seen, outcome):
+    assert setting([{"env": {"X": value}} for value in ("/base", "/base:/b")], 0, seen) == outcome
+
+
+@pytest.mark.parametrize(("theirs", "outcome"), [("/a:/b", "failed"), ("/b:/a", "proved")])
+def test_lists_that_hold_both_arms_parts_must_differ(theirs, outcome):
+    assert setting([{"append": {"X": tail}} for tail in ("/a", "/b")], 0, "/a:/b", theirs=theirs) == outcome
+
+
+@pytest.mark.parametrize(
+    ("first", "read", "outcome"),
+    [("1", "1", "proved"), ("1", "2", "failed"), ("1", None, "failed"), ("8", "1", "failed")],
+)
+def test_a_change_after_the_library_has_read_the_variable_does_no_harm(first, read, outcome):
+    values = [{"env": {"X": "1"}}, {"env": {"X": "8"}}]
+    assert setting(values, 0, "2", first=first, settings={"X": read} if read else {}) == outcome
+
+
+@pytest.mark.parametrize(
+    ("own", "seen", "outcome"),
+    [
+        (".90", "0.9", "proved"),
+        (".90", "0.96", "failed"),
+        ("--a=1", "--a=1 --c", "proved"),
+        ("--a=1", "--a=1 --a=2", "failed"),
+    ],
+)
+def test_a_trainer_may_respell_a_number_or_add_a_flag(own, seen, outcome):
+    assert setting([{"env": {"X": own}}, {"env": {"X": "--b"}}], 0, seen) == outcome
+
+
+@pytest.mark.parametrize(("training", "outcome"), [(True, "proved"), (False, "unchecked")])
+def test_the_librarys_line_alone_proves_nothing_of_a_trainer_that_was_not_seen(training, outcome):
+    program = Program(argv=(), env={"X": "1"}, varied=("X",))
+    found = outcomes([{"settings": {"X": "1"}}] * 2, program=program, probes=[Probe(training=training)] * 2)
+    assert found["setting X"][0] == outcome
 
 
 @pytest.mark.parametrize(("seen", "outcome"), [("a3", "proved"), ("a$NODE_RANK", "failed")])

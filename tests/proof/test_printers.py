@@ -30,3 +30,9 @@ def test_a_preflight_with_a_gpu_does_not_stand_in_for_a_container():
 def test_a_monitor_with_a_gpu_does_not_stand_in_for_a_container():
     processes = process(1, 0, "sh"), process(2, 1, "monitor", 50, has_gpu=True), process(3, 1, "docker", 50)
     assert ("docker", True) in found(*processes)
+
+
+def test_a_program_that_starts_a_command_for_each_step_passes_it_on_unless_it_is_a_shell():
+    for is_shell, reaped, relays in [(False, 9, True), (False, 0, False), (True, 9, False)]:
+        now = process(1, 0, "loop", 50, main_thread=Traffic(0, 50), children_faults=reaped, is_shell=is_shell)
+        assert [one.relays for one in printers([now], {1: process(1, 0, "loop")}, 1.0)] == [relays]

@@ -17,6 +17,7 @@ from rcclab import protocol
 from rcclab.host import processes
 from rcclab.launch import Program, Site
 from rcclab.proof.probes import completed
+from rcclab.rank import live_environment
 from rcclab.rank.probe import Prober
 from rcclab.rank.watcher import Watcher
 from rcclab.rank.workload import Workload
@@ -60,6 +61,13 @@ print("checked", flush=True)
 while True:
     time.sleep(0.02)
     if sys.argv[1:]: print("all is well", flush=True)
+""",
+    "follow.py": """
+import sys, time
+with open("out") as log:
+    while True:
+        time.sleep(0.05)
+        print("".join(line for line in log.readlines() if "step" in line), end="", flush=True)
 """,
     "client.py": """
 import socket, sys
@@ -145,6 +153,28 @@ def test_only_the_process_that_prints_the_steps_is_believed(folder, script):
 )
 def test_a_variable_is_read_as_the_trainer_has_it_now(folder, code, expected):
     assert seen(observe(folder, f"FIRST={shlex.quote(code)} {TRAIN}"))[0] == expected
+
+
+def test_a_variable_is_read_from_inside_where_the_host_may_not(folder, monkeypatch):
+    def refuse(_pid):
+        raise PermissionError
+
+    monkeypatch.setattr(live_environment, "_address_of_environ", refuse)
+    monkeypatch.setattr(Workload, "_run_inside", lambda _, argv, _timeout: subprocess.check_output(argv))
+    probe = observe(folder, f"FIRST=\"os.putenv('QPS', 'new')\" {TRAIN}")
+    assert (probe.env, probe.started_with, probe.only_at_start) == ({"QPS": ("new",)}, {"QPS": "own"}, False)
+
+
+@pytest.mark.parametrize(("worker", "expected"), [("own", ("own",)), ("lost", None)])
+def test_a_printer_does_not_speak_for_a_silent_child_that_differs(folder, worker, expected):
+    code = f"import subprocess; subprocess.Popen('exec env QPS={worker} QUIET=1 FIRST= {PYTHON} train.py', shell=True)"
+    assert seen(observe(folder, f"FIRST={shlex.quote(code)} {TRAIN}"))[0] == expected
+
+
+def test_a_filter_of_a_detached_trainers_log_proves_nothing(folder):
+    chatty = "FIRST=\"import functools; print = functools.partial(print, 'x' * 300 + chr(10))\""
+    probe = observe(folder, f": > out; ({chatty} {TRAIN} >> out &); {PYTHON} follow.py")
+    assert seen(probe) == (None, None)
 
 
 def test_workers_that_print_nothing_are_read_with_the_one_that_does(folder):

@@ -45,7 +45,10 @@ def test_two_tags_of_one_image_fail_though_no_library_was_seen():
     [
         ("env.LD_LIBRARY_PATH", ("/off", "/on"), "aa", True),
         ("env.LD_LIBRARY_PATH", ("/off", "/on"), "bb", False),
-        ("env.MY_BUILD", ("/rccl-1", "/rccl-2"), "aa", True),
+        ("env.LD_LIBRARY_PATH", ("/off", "/typo"), None, True),
+        ("env.MY_COPY", ("/rccl-1", "/rccl-2"), "aa", True),
+        ("env.COMM_LIB_DIR", ("/off", "/on"), "aa", True),
+        ("env.NCCL_PROTO", ("LL", "Simple"), None, False),
         ("workload.command", ("run librccl.so.1", "run"), "aa", True),
         ("env.NCCL_PROTO", ("LL", "Simple"), "aa", False),
         ("env.NCCL_TOPO_FILE", ("/rccl/a.xml", "/rccl/b.xml"), "aa", False),

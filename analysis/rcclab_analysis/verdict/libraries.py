@@ -17,6 +17,7 @@ SAME_LIBRARY_ADVICE = (
 _SOURCE_KEYS = ("overlay.repo", "overlay.commit", "overlay.cmake", "overlay.gpu_targets")
 _SEARCH_KEY = re.compile(
     r"env\.(LD_\w+|(PYTHON)?PATH|([RN]CCL|ROCM|CUDA)_(\w+_)?(PATH|HOME|DIR))|workload\.(python|command|workdir)"
+    r"|env\.(\w+_)?(LIBS?|LIBRARY|BUILD)(_?(DIR|PATH))?"
 )
 """Settings that can choose a library without naming it."""
 _NAMES_A_LIBRARY = re.compile(r"[^\s:]*lib[rn]ccl\.so[.\d]*")
@@ -94,6 +95,7 @@ def compare_libraries(plan: Plan, baseline: Arm, candidate: Arm, runs: Sequence[
         check = distinct(arms, first, second)
     elif keys := _choosing_keys(baseline, candidate):
         doubts += _same_after_all(arms, keys, first, second)
+        doubts += [*_never_mapped(baseline, keys, first, second), *_never_mapped(candidate, keys, second, first)]
     else:
         doubts += _differ_after_all(arms, first, second)
     if check and check.outcome == "failed":
@@ -150,6 +152,16 @@ def _same_after_all(arms: str, keys: Sequence[str], first: Identity, second: Ide
             f"{arms} differ in {wording.some(keys)}, but mapped {which} ({max(shared)}). If they are meant to compare "
             "two builds, this row does not: give each arm its build as `library`. A program's RPATH beats "
             "LD_LIBRARY_PATH."
+        )
+
+
+def _never_mapped(arm: Arm, keys: Sequence[str], own: Identity, other: Identity) -> Iterator[str]:
+    """The loader skips a file or a folder that does not exist, and the program runs all the same."""
+    values = {key: value for key in keys if (value := arm.settings.get(f"env.{key}"))}
+    if values and not own.mapped and (other.mapped or any(map(_NAMES_A_LIBRARY.search, values.values()))):
+        yield (
+            f"{arm.name} seems to choose a library by {wording.some(list(values))}, but was not seen to map one. "
+            "Check the path, or give the arm its build as `library`."
         )
 
 
