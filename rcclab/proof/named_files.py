@@ -18,10 +18,17 @@ _LARGEST_SCRIPT = 1 << 20
 _SYSTEM = ("/bin/", "/sbin/", "/usr/", "/lib/", "/lib64/", "/etc/", "/proc/", "/sys/", "/dev/")
 """A node's own files, which may differ between nodes and are no part of the experiment."""
 _OUTPUT = re.compile(r"(?i)(^|[-_.])(o|out|output|outfile|logs?|logfile|logdir|save|dump|debug|results?)($|[-_.])")
-_DATA = re.compile(r"(?i)data|input")
-_IMPORT = re.compile(r"(?m)^[ \t]*(?:from[ \t]+([.\w]+)[ \t]+)?import[ \t]+(?:\(([^)]*)\)|([^\n#;]+))")
+_DATA = re.compile(r"(?i)data|input|conf")
+_IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([.\w]+)[ \t]+)?import[ \t]+(?:\(([^)]*)\)|([^\n#;]+))")
 _SCRIPT_FOLDER = re.compile(r"""\$\(dirname +"?\$\{?(0|BASH_SOURCE(\[0])?)\}?"?\)|\$\{0%/\*\}""")
-_QUOTED = re.compile(r"""["']([\w./-]+\.(?:py|sh|ya?ml|toml|gin))["']""")
+_SUBSTITUTION = re.compile(r"\$\(([^()]+)\)|`([^`]+)`")
+_QUOTED = re.compile(r"""["']([\w./-]+)["']""")
+_PATH = re.compile(r"[\w./-]+")
+_CODE = (".py", ".sh")
+_CONFIGS = (".yaml", ".yml", ".toml", ".gin", ".json", ".ini", ".cfg", ".conf", ".env")
+_WRITES = re.compile(r"""["'][wax]b?\+?["']|(?i:write|save|dump|\.to_|log)""")
+_EXTENDS_PATH = re.compile(r"sys\.path\b")
+_IMPORTS_BY_NAME = re.compile(r"import_module|__import__|run_module")
 
 
 def named_files(assignment: Assignment) -> dict[str, Path]:
@@ -82,8 +89,16 @@ class _Search:
             self._python(text, folder, search or [folder])
         elif file.suffix in (".sh", ".bash") or shebang:
             self._shell(_SCRIPT_FOLDER.sub(lambda _: shlex.quote(str(folder)), text), [folder])
+        elif file.suffix in _CONFIGS:  # A config may extend another.
+            for line in text.splitlines():
+                option = line.partition(":" if ":" in line else "=")[0].strip("\"' \t-")
+                names = (name for name in _PATH.findall(line.partition("#")[0]) if name.endswith(_CONFIGS))
+                self.words([f"{option}={name}" for name in names], [folder])
 
     def _python(self, text: str, folder: PurePosixPath, search: Sequence[PurePosixPath]) -> None:
+        quoted = [(line, name) for line in text.splitlines() for name in _QUOTED.findall(line)]
+        added = [name for line, name in quoted if _EXTENDS_PATH.search(line)]
+        search = [*search, *(start / name for name in added for start in (self._workdir, folder))]
         for package, *lists in _IMPORT.findall(text):
             names = [words[0] for item in "".join(lists).split(",") if (words := item.split())]
             bare = package.lstrip(".")
@@ -91,8 +106,12 @@ class _Search:
             roots = [folder.joinpath(*[".."] * (levels - 1))] if levels else search
             for name in names:
                 self._module(f"{bare}.{name}" if bare else name, roots, search=search)
-        for name in _QUOTED.findall(text):  # A launcher names its trainer, and a trainer its config.
-            self.words([name], [folder])
+        written = {name for line, name in quoted if _WRITES.search(line) or _OUTPUT.search(name)}
+        for line, name in quoted:  # A launcher names its trainer, and a trainer its config and its data.
+            if _IMPORTS_BY_NAME.search(line):
+                self._module(name, search)
+            elif name.endswith(_CODE) or ("." in name and name not in written):
+                self.words([name], [folder])
 
     def _module(
         self, name: str, roots: Sequence[PurePosixPath], *inside: str, search: Sequence[PurePosixPath] = ()
@@ -107,7 +126,8 @@ class _Search:
 
     def _shell(self, text: str, folders: Sequence[PurePosixPath]) -> None:
         variables, folders = dict(self._env), list(folders)
-        for command in _commands(text):
+        inner = (command for both in _SUBSTITUTION.findall(text) for command in _commands("".join(both)))
+        for command in (*_commands(text), *inner):
             words = [Template(word).safe_substitute(variables) for word in command]
             variables |= {name: value for name, equals, value in (word.partition("=") for word in words) if equals}
             if words[0] == "cd" and words[1:]:

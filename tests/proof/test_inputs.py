@@ -59,6 +59,26 @@ def test_what_a_command_reads_is_found_and_what_it_writes_is_not(project, argv, 
     assert {os.path.relpath(name, project) for name in named_files(assignment(project, *argv))} == expected
 
 
+@pytest.mark.parametrize(
+    ("script", "text", "expected"),
+    [
+        ("t.py", "json.load(open('state.bin'))", {"state.bin"}),
+        ("t.py", "count = open('state.bin').read()\nopen('state.bin', 'w')", set()),
+        ("t.py", "PLACE = 'train.log'", set()),
+        ("t.py", "sys.path.insert(0, str(HERE / 'jobs')); import inner", {"jobs/inner.py"}),
+        ("t.py", "importlib.import_module('model')", {"model.py"}),
+        ("t.yaml", "base_config: base.yaml  # or t.yaml\nnote: unused.py", {"base.yaml"}),
+        ("t.yaml", "output: base.yaml", set()),
+        ("t.sh", 'export RATE="$(<state.bin)" SIZE=`cat base.yaml`', {"state.bin", "base.yaml"}),
+    ],
+    ids=["data", "counter", "log", "search-path", "by-name", "extends", "dumps", "substitution"],
+)
+def test_what_a_file_names_is_followed(project, script, text, expected):
+    (project / script).write_text(text)
+    found = named_files(assignment(project, "run", script))
+    assert {os.path.relpath(name, project) for name in found} == {script, *expected}
+
+
 def test_in_a_container_only_mounted_files_are_found(project):
     container = Container(mounts=(Mount(source=str(project), target="/code"),))
     env = {"NCCL_TOPO_FILE": "/code/base.yaml", "NCCL_DEBUG_FILE": "/code/train.log"}
