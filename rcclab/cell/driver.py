@@ -15,6 +15,7 @@ from rcclab.cell.runner import Runner
 from rcclab.launch import Launch
 from rcclab.proof.inputs import InputTracker
 from rcclab.proof.observations import RunObservations
+from rcclab.protocol import assignment_for
 from rcclab.rank import leftovers
 from rcclab.scheduler.fanout import Fanout
 from rcclab.scheduler.stopping import stop_cells
@@ -157,7 +158,7 @@ class Driver:
         while not self._interruption.received():
             run, ending = runner.run(arm, round_)
             bad = run.status in ("failed", "invalid") and not ending.ends_cell
-            if mistake := mistake_in(run, ending):
+            if mistake := mistake_in(run, ending, assignment_for(self._launch, self._cell, arm, None)):
                 self._mistakes[run.number] = mistake
                 run = replace(run, advice=FIX_IT) if run.cause == "unknown" else run
             again = bad and not (ending.recurs or mistake) and tries_again(self._plan, run, tries_left)
