@@ -163,6 +163,8 @@ def _missing_output(observations: RunObservations, reports: AgentReports, logs: 
         return Fault("failed", "no-step-lines", reading.pattern_error)
     if lacking := metric.missing(reading.steps, reading.transfers):
         printed = metric.has_steps and logs.last_lines(0)
+        if metric.has_steps and observations.spec.step_pattern and not reading.steps:
+            lacking = "no line that it printed matches the workload's `step_pattern`"
         fault = _no_step_lines(logs, lacking) if printed else Fault("failed", "too-few-steps", lacking)
     elif whole and markers and not any(read.markers for read in reading.ranks):
         fault = _no_marker(reports.ending, f"no rank printed {' or '.join(map(repr, markers))}")
@@ -171,7 +173,11 @@ def _missing_output(observations: RunObservations, reports: AgentReports, logs: 
     else:
         return None
     found = logs.diagnose(True)  # A pipe or a wrapper may have hidden a crash's exit code.
-    return _diagnosed(fault, found) if found.fatal and not cause_named(found.cause).fallout else fault
+    if not found.fatal or cause_named(found.cause).fallout:
+        return fault
+    if fault.cause == "no-step-lines":
+        fault = replace(fault, detail="it failed before its first step, though its exit code was 0")
+    return _diagnosed(fault, found)
 
 
 def _too_few_steps(steps: int | None, reading: RunReading) -> str | None:

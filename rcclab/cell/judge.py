@@ -37,6 +37,7 @@ def judge(run: Run, observations: RunObservations, reports: AgentReports, logs: 
         network=reading.network,
         tuning=reading.tuning,
         work=reading.work,
+        restarted=bool(reading.restarts) or any(rank.relaunched for rank in reports.ranks),
         ranks=_ranks(observations, reports, reading),
     )
     if run.status == "ok":
@@ -73,10 +74,15 @@ def _notes(observations: RunObservations, reports: AgentReports, logs: Logs) -> 
     found, when = logs.survived()
     if when == "at some time":
         notes.append(f"{faults.log_name(found)} holds an error, which the run may have got past: {found.evidence[-1]}")
-    if reports.ending.kind == "overshoot":
+    if reports.ending.kind == "overshoot" and not steps:
+        notes.append("it went on making steps long after its success marker, and was ended. Make the program stop")
+    elif reports.ending.kind == "overshoot":
         notes.append(f"it went on past its {steps} steps and was ended. Make the program stop, or raise workload.steps")
-    if not reading.restarts and any(rank.relaunched for rank in reports.ranks):
+    relaunched = [rank.progress for rank in reports.ranks if rank.relaunched and rank.progress and not reading.restarts]
+    if any(progress.in_earlier_epochs for progress in relaunched):
         notes.append("its step numbers started over in a new process. That was read as an epoch, but may be a restart")
+    elif relaunched:
+        notes.append("its trainer ended, and a new process went on from a checkpoint")
     made = max((rank.done + rank.progress.unprinted for rank in reports.ranks if rank.progress), default=0)
     if steps and reading.steps and made < steps and reports.ending.kind == "exited":
         notes.append(

@@ -53,7 +53,8 @@ def _survived(paths: list[Path], pattern: str | None, reading: RunReading, repor
     silent = [path for path in paths if path not in stepped]
     if not reports.stopped_by_us and stepped and (found := diagnose(stepped, failed=True, step_pattern=pattern)).fatal:
         return Survived(found, "after")
-    if reading.restarts and (found := diagnose(stepped, step_pattern=pattern, earlier_attempts=True)).fatal:
+    restarted = reading.restarts or any(rank.relaunched for rank in reports.ranks)
+    if restarted and (found := diagnose(stepped, step_pattern=pattern, earlier_attempts=True)).fatal:
         return Survived(found, "before a restart")
     if not reports.stopped_by_us and silent and (found := diagnose(silent, failed=True, step_pattern=pattern)).fatal:
         return Survived(found, "after" if found.cause in _NEVER_CAUGHT else "at some time")

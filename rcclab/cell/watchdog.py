@@ -199,6 +199,10 @@ class Watchdog:
     def _check_overshoot(self, event: protocol.Progress, now: float) -> None:
         """One restart from the very start looks like a second epoch, so it may take nearly twice the steps."""
         if self.steps is None:
+            if event.marker and event.done:
+                self._due_to_end = now
+            elif self._due_to_end is not None and now - self._due_to_end > self._budgets.shutdown * BUSY_FACTOR:
+                self._end(Ending("overshoot", detail="it went on making steps after its success marker"))
             return
         if event.done < self.steps:  # The count falls when the first lines turn out to have been an evaluation.
             self._due_to_end, self._one_epoch_sufficed = None, False

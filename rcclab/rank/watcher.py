@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from rcclab.host.processes import Stat
+from rcclab.host.processes import Stat, trainers
 from rcclab.proof.probes import Probe
 from rcclab.protocol import Event, Progress, Relaunched, Sample, Stuck, Unstuck
 from rcclab.rank.probe import Prober
@@ -34,6 +34,8 @@ class Watcher:
         self._trainer_ended_at: float | None = None
         self._early: deque[Sequence[Stat]] = deque([(), ()], maxlen=2)
         """The processes at the last two polls before the first step, which may have been printed between them."""
+        self._seen: set[tuple[int, str]] = set()
+        """The processes at the last look before the trainer ended, by id and name, since `exec` keeps the id."""
         threading.Thread(target=self._watch, daemon=True).start()
 
     def notice(self, event: Event) -> None:
@@ -90,12 +92,13 @@ class Watcher:
 
     def _follow(self, progress: Progress, came: float) -> None:
         earlier, self._handled = self._handled, progress
-        restarted = earlier is not None and progress.restarts > earlier.restarts
         ended = self._trainer_ended_at
-        if ended is not None and restarted:
+        fell_back = earlier is not None and progress.restarts > earlier.restarts
+        relaunched = fell_back and (ended is not None or not self._prober.has_trainer) and self._is_replaced()
+        if relaunched:
             self._send(Relaunched(self._rank))
         first_step = progress.done > 0 and not (earlier and earlier.done)  # It beats a marker, and a peer's step.
-        if first_step or (ended is not None and (restarted or came - ended > _LAST_LINES_SECONDS)):
+        if first_step or (ended is not None and (relaunched or came - ended > _LAST_LINES_SECONDS)):
             self._prober.start_over()
             self._trainer_ended_at, self._looked_at = None, float("-inf") if first_step else self._looked_at
         if (not self._prober.settled or ended is not None) and came - self._looked_at >= _FRESH_SECONDS:
@@ -103,7 +106,15 @@ class Watcher:
             self._prober.look_at_own_step(processes, any_ended=_any_ended(self._early[0], processes))
             self._looked_at = time.monotonic()
             if not self._prober.trainer_has_ended():
-                self._trainer_ended_at = None
+                self._trainer_ended_at, self._seen = None, {(stat.id, stat.name) for stat in processes}
+
+    def _is_replaced(self) -> bool:
+        """Whether a new process has taken the trainer's place. Else the step numbers fell back for a new epoch."""
+        now = self._workload.processes()
+        if self._prober.has_trainer:
+            return any((stat.id, stat.name) not in self._seen for stat in now)
+        # One that dies at once is never identified, so go by size: data loaders may come and go beside a trainer.
+        return bool(now) and not any((stat.id, stat.name) in self._seen for stat in trainers(now))
 
 
 def _any_ended(before: Sequence[Stat], now: Sequence[Stat]) -> bool:

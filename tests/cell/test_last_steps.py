@@ -57,6 +57,15 @@ def test_a_marker_before_the_last_steps_shows_nothing():
     assert clock.tell(p.Exit(0, 1)).kind == "crash"
 
 
+@pytest.mark.parametrize(("lines", "kind"), [([MARKER], "overshoot"), ([], None)])
+def test_a_run_of_unknown_length_is_ended_long_after_its_marker(lines, kind):
+    clock = Clock(1, None, awaits_marker=True, shutdown=10)
+    clock.trains(range(20))
+    clock.prints(*lines)
+    assert clock.trains(range(20, 100)) is None
+    assert getattr(clock.trains(range(100, 200)), "kind", None) == kind
+
+
 def test_a_run_that_goes_on_past_its_steps_is_ended():
     clock = Clock(1, steps=20)
     assert (clock.trains(itertools.count()).kind, clock.now) == ("overshoot", 141)

@@ -30,6 +30,7 @@ def test_a_fatal_line_is_never_passed_over_though_the_exit_code_is_0(lab):
             cell("after", f"steps 0 9; echo '{GPU_FAULT}'", steps=10),
             cell("resumed", f"steps 0 14; echo '{GPU_FAULT}'; steps 8 19", steps=20),
             cell("looped", f"for try in 1 2 3 4; do steps 0 4; {RAISES}; done; true", steps=20),
+            cell("piped", f"{RAISES} 2>&1 | cat", steps=20),
             cell("healthy", "steps 0 14; steps 8 19; echo 'ERROR could not upload metrics'", steps=20),
         ],
     )
@@ -39,8 +40,10 @@ def test_a_fatal_line_is_never_passed_over_though_the_exit_code_is_0(lab):
         "after": ("ok", None, "gpu-fault"),
         "resumed": ("ok", None, "gpu-fault"),
         "looped": ("failed", "python-exception", None),
+        "piped": ("failed", "python-exception", None),
         "healthy": ("ok", None, None),
     }
+    assert "step_pattern" not in runs["piped"].detail
     assert runs["after"].evidence == (GPU_FAULT,)
     assert len(runs["healthy"].ranks[0].steps) == 20
 
@@ -60,6 +63,24 @@ def test_a_run_that_would_never_end_is_ended_and_explained(lab):
     assert ["went on past its 10 steps" in note for note in runs["on"].notes] == [True]
     assert (runs["again"].cause, "wrapper" in runs["again"].advice) == ("too-few-steps", True)
     lab.assert_nothing_left()
+
+
+def test_a_trainer_that_a_wrapper_starts_again_is_told_from_one_with_epochs(lab):
+    script = lab.folder / "steps.sh"
+    script.write_text(STEPS.replace("0.02", "0.06") + "for range; do steps $range; done")
+    train = f"sh {script}"
+    dies = f"{sys.executable} -Sc \"[print(f'completed step: {{n}}, seconds: 1.0') for n in range(4)]\""
+    cells = [
+        cell("relaunched", f"{train} '0 14'; {train} '8 19'", steps=20),
+        cell("epochs", f"{train}" + " '0 2'" * 12, steps=36),
+        cell("at-once", f"while :; do {dies}; done"),
+    ]
+    runs = first_runs(lab, cells, max_parallel=3)
+    assert [(run.status, run.cause, run.restarted) for run in runs.values()] == [
+        ("ok", None, True),
+        ("ok", None, False),
+        ("failed", "too-few-steps", True),
+    ]
 
 
 def test_a_wrong_pattern_is_told_from_a_stall_that_printed_things(lab):

@@ -124,7 +124,7 @@ def test_apptainer_proves_the_library_of_a_built_arm(lab, cluster, image):
         remove_built(cache)
     checks = {check.name: check.outcome for check in lab.runs()[1].checks}
     assert (checks["library"], checks["distinct"]) == ("proved", "proved")
-    assert len(list(cache.glob("images/*/sif/image.sif"))) == 2
+    assert len(list(cache.glob("**/image.sif"))) == 1  # The arms share the base, and mount their own files.
 
 
 def test_many_nodes_at_once_convert_an_archive_once(image, tmp_path, monkeypatch):
