@@ -70,12 +70,14 @@ def reveal(text: str) -> str:
 
 
 def shell_lines(lines: Sequence[str]) -> list[str]:
-    """Return bash lines that do what the revealed lines would, and hold no value."""
+    """Return bash lines that do what the revealed lines would, and neither hold nor print a value."""
     script = "\n".join(lines)
     if not (names := names_in(script)):
         return list(lines)
     filled = [f'_setup=${{_setup//{name}/"${name}"}}' for name in sorted(names, reverse=True)]
-    return [f"_setup={shlex.quote(script)}", *filled, 'eval "$_setup"']
+    blanked = "".join(f'_line=${{_line//"${name}"/[secret]}}; ' for name in names)
+    hide = f"""while IFS= read -r _line || [ -n "$_line" ]; do {blanked}printf '%s\\n' "$_line"; done"""
+    return [f"_setup={shlex.quote(script)}", *filled, f'eval "$_setup" > >({hide}) 2>&1']
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:

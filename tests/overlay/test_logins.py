@@ -82,8 +82,11 @@ def test_a_later_process_reads_the_value_from_the_sweep_file_or_asks_for_it(tmp_
     assert logins.reveal(concealed) == text
 
 
-def test_set_up_lines_get_the_value_in_any_quoting_and_do_not_hold_it():
-    lines = ["if true; then", "echo 'http://me:s3&$cr3t@proxy:1'", "fi"]
+def test_set_up_lines_get_the_value_in_any_quoting_and_neither_hold_nor_print_it(tmp_path):
+    lines = ["set -x", "if true; then", "export PROXY='http://me:s3&$cr3t@proxy:1'", "fi"]
     script = "\n".join(logins.shell_lines([logins.conceal(line) for line in lines]))
     assert "cr3t" not in script
-    assert subprocess.check_output(["bash", "-c", script], text=True) == "http://me:s3&$cr3t@proxy:1\n"
+    argv = ["bash", "-c", f"{script}\nprintenv PROXY >seen"]
+    printed = subprocess.check_output(argv, text=True, stderr=subprocess.STDOUT, cwd=tmp_path)
+    assert ("http://[secret]@proxy:1" in printed, "cr3t" in printed) == (True, False)
+    assert (tmp_path / "seen").read_text() == "http://me:s3&$cr3t@proxy:1\n"
