@@ -1,5 +1,7 @@
 """Real MaxText on two nodes of the test cluster. `make test-maxtext` installs it and runs this file."""
 
+import json
+
 import pytest
 
 from support.acceptance import rcclab, submit_and_wait
@@ -57,3 +59,5 @@ def test_fault_injection_slows_maxtext(cluster, standin, tmp_path):
     assert {run["status"] for run in report["runs"]} == {"ok", "profiled"}
     print(rcclab("explain", tmp_path / "results").stdout)
     assert [row["reason"] for row in report["rows"]] == ["communication"]
+    (row,) = json.loads(rcclab("explain", tmp_path / "results", "--json").stdout)["rows"]
+    assert [(arm["steps"], len(arm["ranks"])) for arm in row["arms"]] == [(4, 2)] * 2

@@ -1,11 +1,12 @@
 """Real torchrun and DDP on two nodes of the test cluster. `make test-torchrun` installs PyTorch and runs this file."""
 
+import json
 import os
 from pathlib import Path
 
 import pytest
 
-from support.acceptance import submit_and_wait
+from support.acceptance import rcclab, submit_and_wait
 from support.images import CHECKOUT
 
 PYTHON = Path(os.environ.get("RCCLAB_TORCH_PYTHON") or CHECKOUT / ".venv-torch/bin/python")
@@ -62,12 +63,21 @@ def test_a_slow_allreduce_slows_ddp(cluster, tmp_path):
         "env": {"OMP_NUM_THREADS": 1},
         "cells": [{"nodes": 2}],
         "pairs": {"min": 2, "max": 8},
+        "explain": True,
     }
     report = submit_and_wait(sweep, tmp_path)
 
     assert [(row["nodes"], row["verdict"]) for row in report["rows"]] == [(2, "slower")]
-    assert {run["status"] for run in report["runs"]} == {"ok"}
+    assert {run["status"] for run in report["runs"]} == {"ok", "profiled"}
     # The two nodes trained on different data, so equal weights show that they formed one world.
     written = [file.read_text().split(": ") for file in (tmp_path / "results").rglob("weights-*")]
     assert {rank for rank, _ in written} == {"0 of 2", "1 of 2"}
     assert len({weights for _, weights in written}) == 1
+
+    print(rcclab("explain", tmp_path / "results").stdout)
+    (row,) = json.loads(rcclab("explain", tmp_path / "results", "--json").stdout)["rows"]
+    assert row["reason"] == "idle"  # Every rank sleeps before its all-reduce, which itself takes no longer.
+    assert row["reason_seconds"] == pytest.approx(0.15, rel=0.3)
+    for arm in row["arms"]:
+        assert (arm["steps"], [rank["rank"] for rank in arm["ranks"]]) == (4, [0, 1])
+        assert [(one["bytes"], one["calls"]) for one in arm["collectives"]] == [(65 * 64 * 4, 4)]
