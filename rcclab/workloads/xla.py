@@ -16,7 +16,9 @@ TUNED_FLAGS = {
 }
 """What MaxText is run with on AMD GPUs. Primus writes these, and the autotune level, over the user's XLA_FLAGS."""
 
-# With a cache, one arm would run what the other compiled, and a cache that is warm on only some nodes hangs the run.
+# The cache's key holds XLA's flags, but no other variable and no library, so an arm could run what another compiled.
+# A cache for each arm is no way out. Only process 0 writes it, and a run in which only some processes hit can hang.
+# It would also give all of an arm's runs one autotuning result, whose luck would look like an effect.
 NO_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 
 
