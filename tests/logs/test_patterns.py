@@ -156,6 +156,11 @@ def test_suggested_pattern_reads_the_lines_that_it_shows(read, line, seconds):
     assert run.suggestion is None
 
 
+def test_wrong_pattern_on_a_built_in_format_is_told_to_go(read):
+    run = read([f"completed step: {n}, seconds: 1.000, loss: 2.500" for n in range(5)], step_pattern=MS)
+    assert "give no step pattern" in run.suggestion.advice
+
+
 def test_lines_with_no_time_are_shown_without_a_pattern(read):
     run = read([f"{{'loss': 1.{n}, 'epoch': 0.{n}}}" for n in range(5)], step_pattern=MS)
     assert (len(run.suggestion.lines), run.suggestion.pattern) == (3, None)

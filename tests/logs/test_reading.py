@@ -224,3 +224,17 @@ def test_memory_is_bounded_and_the_step_after_is_found(tmp_path, filler):
     finally:
         tracemalloc.stop()
     assert times(run) == {7: 3.083}
+
+
+@pytest.mark.parametrize(
+    ("numbers", "missing"),
+    [([0, 10, 20, 30, 34], False), ([1, 2, 4, 8, 16], False), ([0, 10, 30, 40, 50], True), ([0, 1, 2, 4, 5], True)],
+)
+def test_steps_are_missing_only_where_no_log_interval_explains_the_gap(read, numbers, missing):
+    assert any("steps are missing" in text for text in read(steps(numbers, 1.0)).warnings) == missing
+
+
+@pytest.mark.parametrize(("end", "restarts"), [(40, 1), (25, 0)])
+def test_equal_lines_after_a_crash_are_a_restart_only_if_the_run_goes_on(read, end, restarts):
+    run = read([*steps(range(25), 1.0), "Traceback (most recent call last):", *steps(range(20, end), 1.0)])
+    assert (len(run.steps), run.restarts) == (end, restarts)

@@ -52,7 +52,7 @@ class Attempts:
 
     def _place(self, offset: int, line: StepLine, context: Context) -> None:
         step = line.step.step
-        if not self.passes or (self._restarts(step) and not self._echoes(line)):
+        if not self.passes or (self._restarts(step) and not self._echoes(line, context)):
             self.passes.append(Pass(context, offset))
             self.ended_before[offset] = self.ended
             self._first, self._highest, self._more_copies = step, step, Counter()
@@ -75,9 +75,12 @@ class Attempts:
         every_rank_printed_it = step < self._first or self._copies(step) >= self._copies(self._first)
         return every_rank_printed_it and self._highest - step > _LAG
 
-    def _echoes(self, line: StepLine) -> bool:
-        """A launcher may print the tail of the log again when the run ends."""
-        return line.step.step != self._first and line in self.passes[-1].lines.get(line.step.step, ())
+    def _echoes(self, line: StepLine, context: Context) -> bool:
+        """A launcher may print the tail of the log again. After a crash, only `passes.join` can tell that."""
+        current = self.passes[-1]
+        if context.starts != current.context.starts:
+            return False
+        return line.step.step != self._first and line in current.lines.get(line.step.step, ())
 
 
 def merge_steps(ranks: Iterable[Iterable[Step]]) -> tuple[Step, ...]:

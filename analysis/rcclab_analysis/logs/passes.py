@@ -68,9 +68,18 @@ class Series:
 def join(passes: Sequence[Pass], expected: Expected, *, own_pattern: bool) -> Series:
     """Join the passes. With `own_pattern`, lines of an evaluation may have matched too."""
     joiner = _Joiner(passes[0])
+    before = passes[0]
     for each in passes[1:]:
-        joiner.add(each, expected, own_pattern)
+        if not _is_echo(each, before):
+            joiner.add(each, expected, own_pattern)
+            before = each
     return joiner.series
+
+
+def _is_echo(later: Pass, before: Pass) -> bool:
+    """Whether it only repeats the tail of the pass before, as a launcher does when a run has failed."""
+    repeats = all(copies[0] in before.lines.get(number, ()) for number, copies in later.lines.items())
+    return repeats and min(later.lines) > min(before.lines)
 
 
 def _median_seconds(steps: Iterable[Copies]) -> float:

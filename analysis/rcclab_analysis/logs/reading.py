@@ -200,13 +200,21 @@ def _gaps(run: RunReading, formats: tuple[Format, ...]) -> Iterable[str]:
             yield f"these lines look most like steps:{shown}\n{run.suggestion.advice}"
     elif run.steps and all(step.seconds is None for step in run.steps):
         yield "the steps have no times, and the log has too few time stamps and no batch size to work them out from"
-    strides = [after.step - before.step for before, after in pairwise(run.steps)]
-    usual = median_low(strides[len(strides) // 2 :] or [1])
-    # A trainer that logs every tenth step may log its first few as well.
-    if len(set(dropwhile(lambda stride: stride < usual, strides))) > 1 and run.epochs == 1:
+    if run.epochs == 1 and _has_holes([step.step for step in run.steps]):
         yield f"steps are missing: {len(run.steps)} were found from {run.steps[0].step} to {run.steps[-1].step}"
     if any(rank.nan_loss for rank in run.ranks):
         yield "the loss became NaN, so the step times may not be those of real training"
+
+
+def _has_holes(numbers: Sequence[int]) -> bool:
+    """A trainer that logs every tenth step may log its first few and its last as well. Some log each power of two."""
+    if len(numbers) > 3 and all(after == 2 * before for before, after in pairwise(numbers) if before):
+        return False
+    strides = [after - before for before, after in pairwise(numbers)]
+    if len(strides) > 2 and strides[-1] < strides[-2] == strides[-3]:
+        strides.pop()
+    usual = median_low(strides[len(strides) // 2 :] or [1])
+    return len(set(dropwhile(lambda stride: stride < usual, strides))) > 1
 
 
 def _disagreements(run: RunReading, names: list[str], files: list[_Log]) -> Iterable[str]:

@@ -24,7 +24,10 @@ _UNIT = re.compile(r" ?[A-Za-z][A-Za-z/]*|[/<]")
 _STEP_LABEL = re.compile(r"(?i)step|iter|\bit\b|batch(?!.?size)|update")
 _SOURCES = (
     ("ms", r"\bms\b|_ms\b|msec|millisec"),
-    ("seconds", r"\| ?(s|secs?|seconds?)(/(it|iter|step|batch))?$|(\bs|secs?)/(it|step|batch)|time|took|dt\b|duration"),
+    (
+        "seconds",
+        r"\| ?(s|secs?|seconds?)(/(it|iter|step|batch))?$|(\bs|secs?)/(it|step|batch)|^seconds|time|took|dt\b|duration",
+    ),
     ("steps_per_second", r"(it|iters?|steps?|batch(es)?)(/|_per_)s"),
     ("tokens_per_second", r"(tok(en)?s?|words?)(/|_per_)s|\b[tw]ps\b"),
     ("samples_per_second", r"(samples?|img|images?|examples?|seqs?)(/|_?per_?)s|throughput"),
@@ -42,6 +45,8 @@ class Suggestion(Struct, frozen=True):
 
     @property
     def advice(self) -> str:
+        if known := next((form for form in step_formats(None) if any(form.parse(self.lines[-1], {}))), None):
+            return f"rcclab reads this format ({known.title}) by itself, so give no step pattern."
         if self.pattern:
             return f"This step pattern reads them: {self.pattern}"
         return "They hold no step number with a time or a rate. Make the program print both."
