@@ -7,19 +7,27 @@ import pytest
 from rcclab_analysis.results.reading import read_folder
 from support.acceptance import rcclab, report_of, submit_and_wait
 from support.needs import need
-from support.standin import TRAINER
 
-STEPS = 200
+# An arm is cut only if its steps are steady. On a busy machine, only a long sleep makes them so.
+SCRIPT = """
+import os, time
+from rcclab.demo import train
+
+update = train.update
+train.update = lambda *arrays: time.sleep(float(os.environ["DELAY"])) or update(*arrays)
+train.BATCH = 256
+train.start_jax()
+train.train(2000)
+"""
 
 
 @pytest.mark.timeout(600)
-def test_the_slow_arm_is_cut_and_more_pairs_give_the_verdict(cluster, standin, tmp_path):
+def test_the_slow_arm_is_cut_and_more_pairs_give_the_verdict(cluster, tmp_path):
     need("jax")
     sweep = {
         "length": "auto",
-        "arms": {"FI=OFF": {"library": standin.off}, "FI=ON": {"library": standin.on}},
-        "workload": {"command": [sys.executable, TRAINER, "--steps", STEPS], "steps": STEPS, "warmup": 2},
-        "env": {"NCCL_DEBUG": "INFO"},
+        "arms": {"quick": {"env": {"DELAY": 0.04}}, "slow": {"env": {"DELAY": 0.5}}},
+        "workload": {"command": [sys.executable, "-c", SCRIPT], "steps": 2000, "warmup": 2},
         "cells": [{"nodes": 2}],
         "pairs": {"min": 1, "max": 1},
     }
@@ -33,5 +41,5 @@ def test_the_slow_arm_is_cut_and_more_pairs_give_the_verdict(cluster, standin, t
     assert (row["verdict"], 2 * row["pairs"]) == ("slower", len(runs))  # So the first job's pair counts.
     assert len({run.allocation for run in runs}) == 2
     assert all(run.status == "ok" and run.stopped_after <= 42 for run in runs)
-    assert 8 in [run.stopped_after for run in runs if run.cut and run.arm == "FI=ON"]
+    assert 8 in [run.stopped_after for run in runs if run.cut and run.arm == "slow"]
     assert any("cut" in note for note in row["notes"])
