@@ -40,22 +40,13 @@ def examine(
     if sweep and any(finding.level == "failed" and finding.check != "memory" for finding in needed):
         yield Finding("nodes", "warning", "the compute nodes were not checked", "Fix what failed, and run this again.")
     elif sweep:
-        for cells in _by_kind_of_node(sweep):
-            yield from _nodes(sweep.launch, cells, arms, out, timeout, say)
-
-
-def _by_kind_of_node(sweep: Sweep) -> list[list[Cell]]:
-    """Group the cells that get the same kind of node and set-up, with the largest of each group first."""
-    groups: dict[object, list[Cell]] = {}
-    for cell in sorted(sweep.plan.cells, key=lambda cell: -cell.nodes):
-        slurm = sweep.launch.cells[cell.index].slurm
-        groups.setdefault((slurm.partition, slurm.constraint, slurm.setup), []).append(cell)
-    return list(groups.values())
+        yield from _nodes(sweep, arms, out, timeout, say)
 
 
 def _nodes(
-    launch: Launch, cells: Sequence[Cell], arms: overlays.Arms, out: Path, timeout: float, say: Callable[[str], None]
+    sweep: Sweep, arms: overlays.Arms, out: Path, timeout: float, say: Callable[[str], None]
 ) -> Iterator[Finding]:
+    launch, cells = sweep.launch, sorted(sweep.plan.cells, key=lambda cell: -cell.nodes)
     cell, spec = cells[0], launch.cells[cells[0].index]
     spec = replace(spec, slurm=fit.within_memory_limit(spec.slurm, fit.ask_cluster()))
     with ExitStack() as stack:

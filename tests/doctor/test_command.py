@@ -1,7 +1,6 @@
 """`rcclab doctor` and the opening of a cell, on the test cluster."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -100,12 +99,6 @@ def test_a_node_without_the_folder_and_one_without_python(lab, cluster, tmp_path
     assert "ok shared folder n1:" in printed
     assert "FAILED shared folder n2: cannot see" in printed
     assert f"FAILED Python n3: {sys.executable} cannot run rcclab" in printed
-
-
-def test_each_partition_of_the_sweep_is_checked(lab, cluster):
-    cluster.run("scontrol", "create", "PartitionName=other", "Nodes=n4")
-    printed = doctor(lab.write(cells=[{"nodes": [1, 2]}, {"name": "own", "nodes": 1, "slurm": {"partition": "other"}}]))
-    assert re.findall(r"ok workload (.*?):", printed) == ["n1, n2", "n4"]
 
 
 def test_a_set_up_that_ends_the_job_is_quoted(lab, cluster):
