@@ -13,6 +13,7 @@ from rcclab_analysis.traces.reading import read_arm
 from support.needs import need
 
 SCRIPT = """
+import time
 import jax, numpy as np
 from rcclab.demo.train import start_jax
 
@@ -23,6 +24,7 @@ total = jax.jit(lambda rows: (rows * rows).sum())
 for step in range({steps}):
     loss = total(rows)
     if jax.process_index() == {printer}:
+        time.sleep(0.5)  # On a busy machine, the other process may leave the all-reduce well after this one.
         print(f"completed step: {{step}}, seconds: 1")
 {ending}
 """

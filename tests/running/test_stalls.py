@@ -77,7 +77,7 @@ def test_running_out_of_files_in_a_container_ends_long_before_the_budget(lab, pr
         docker=True,
         container=container,
         workload={"command": ["python3", "/scripted.py"], "steps": 5},
-        env={"DUMP": "1", "PAUSE": "0.4"},
+        env={"DUMP": "1", "PAUSE": "2" if prefix else "0.5"},  # Each look from inside takes a `docker exec`.
         retries=1,
     )
     run = failed_run(lab, "--local", prefix=prefix)
