@@ -145,6 +145,7 @@ def test_folder_is_read_in_rank_order_with_its_empty_logs(tmp_path):
 def test_two_runs_given_as_ranks_are_pointed_out(tmp_path):
     paths = [write(tmp_path / f"{name}.log", steps(range(9), time)) for name, time in (("on", 3.0), ("off", 1.0))]
     assert "may be different runs" in read_run(paths).warnings[0]
+    assert "may miss part of a step" in read_run(paths, one_run=True).warnings[0]
 
 
 def test_unreadable_input_names_the_path(tmp_path):

@@ -172,7 +172,8 @@ def read_run(
         pattern_error=misread.misread if misread else None,
         suggestion=next(filter(None, (suggest(sample.lines()) for sample in samples)), None),
     )
-    return replace(run, warnings=(*run.warnings, *_gaps(run, formats), *_disagreements(run, names, files)))
+    disagreements = _disagreements(run, names, files, one_run)
+    return replace(run, warnings=(*run.warnings, *_gaps(run, formats), *disagreements))
 
 
 def _table_work(files: Sequence[_Log]) -> dict[str, str]:
@@ -217,8 +218,8 @@ def _has_holes(numbers: Sequence[int]) -> bool:
     return len(set(dropwhile(lambda stride: stride < usual, strides))) > 1
 
 
-def _disagreements(run: RunReading, names: list[str], files: list[_Log]) -> Iterable[str]:
-    """Signs that the files are not the ranks of one run."""
+def _disagreements(run: RunReading, names: list[str], files: list[_Log], one_run: bool) -> Iterable[str]:
+    """Signs that the files are not the ranks of one run, or that its ranks were not timed alike."""
     if len(names) > 1:
         yield f"the files are in different formats ({', '.join(names)}), but were merged as the ranks of one run"
     if (tables := sum(bool(log.table.transfers()) for log in files)) > 1:
@@ -229,7 +230,8 @@ def _disagreements(run: RunReading, names: list[str], files: list[_Log]) -> Iter
     totals = [[step.seconds for step in rank.steps if step.seconds] for rank in run.ranks]
     middles = [sorted(times)[len(times) // 2] for times in totals if len(times) >= 5]
     if middles and max(middles) - min(middles) > max(0.1 * min(middles), 2 * run.resolution):
+        meaning = "the printed time may miss part of a step" if one_run else "these may be different runs"
         yield (
             f"the ranks' median step times range from {min(middles):g} to {max(middles):g} s. "
-            "Ranks of one run keep pace, so these may be different runs"
+            f"Ranks of one run keep pace, so {meaning}"
         )
