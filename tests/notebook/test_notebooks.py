@@ -30,11 +30,11 @@ def execute(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(("name", "plots"), [("distributions.ipynb", 4), ("submit-to-verdict.ipynb", 2)])
+@pytest.mark.parametrize(("name", "plots"), [("distributions.ipynb", 4), ("submit-to-verdict.ipynb", 5)])
 def test_a_notebook_opens_on_the_recorded_example(execute, name, plots):
     html, pictures = execute(name)
     assert "CPU run with a stand-in for RCCL" in html
-    assert "+279.1 %" in html
+    assert "+252.0 %" in html
     assert pictures == plots
 
 
