@@ -6,7 +6,8 @@ MAXTEXT_PYTHON ?= python3.12
 unexport PYTHONDONTWRITEBYTECODE
 
 DEV := .venv-dev/bin
-PYTEST := PATH="$(CURDIR)/$(DEV):$$PATH" $(DEV)/pytest
+# OpenBLAS's idle threads would add a third to the CPU time that it takes to start rcclab.
+PYTEST := PATH="$(CURDIR)/$(DEV):$$PATH" OPENBLAS_NUM_THREADS=1 $(DEV)/pytest
 # Outside a git checkout, ruff does not read .gitignore.
 LINTED := --config 'extend-exclude = [".venv-*"]' .
 
