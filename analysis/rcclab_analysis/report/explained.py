@@ -57,7 +57,7 @@ def explained_reports(results: "Reports") -> Explained:
 
 
 def _explain_folder(path: Path) -> Explained:
-    # A report needs scipy, which takes longer to import than most traces take to read.
+    # A report's modules take longer to import than most traces take to read.
     from rcclab_analysis.report.build import Reports, build_report
     from rcclab_analysis.results.reading import read_folder
 

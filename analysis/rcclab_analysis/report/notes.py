@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from statistics import fmean, median, median_high, median_low
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rcclab_analysis import wording
 from rcclab_analysis.results.pairs import Pair
 from rcclab_analysis.stats.comparison import Comparison
+from rcclab_analysis.stats.quantiles import t_quantile
 from rcclab_analysis.verdict.samples import Samples
 from rcclab_analysis.verdict.stragglers import find_stragglers, straggler_notes
 
@@ -92,7 +92,7 @@ def _order_effect(pairs: Sequence[Pair], comparison: Comparison) -> list[str]:
     means = [fmean(group) for group in groups]
     degrees = len(pairs) - 2
     variance = sum((ratio - mean) ** 2 for group, mean in zip(groups, means, strict=True) for ratio in group) / degrees
-    noise = float(stdtrit(degrees, 0.995)) * (variance * sum(1 / len(group) for group in groups)) ** 0.5
+    noise = t_quantile(degrees, 0.995) * (variance * sum(1 / len(group) for group in groups)) ** 0.5
     second = (means[0] - means[1]) / 2
     if 2 * abs(second) <= max(noise, 2 * comparison.medians.rounding, _SMALLEST_CHANGE):
         return []

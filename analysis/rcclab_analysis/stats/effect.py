@@ -6,7 +6,8 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
-from scipy.special import stdtrit
+
+from rcclab_analysis.stats.quantiles import t_quantile
 
 Verdict = Literal["slower", "faster", "same", "undecided", "invalid"]
 
@@ -19,7 +20,7 @@ class Spread(NamedTuple):
 
     def half_width(self, tail: float, pairs: int) -> float:
         """Return how far above the truth the mean of `pairs` pairs lies with chance `tail`."""
-        return float(stdtrit(self.degrees_of_freedom, 1 - tail)) * self.deviation / math.sqrt(pairs)
+        return t_quantile(self.degrees_of_freedom, 1 - tail) * self.deviation / math.sqrt(pairs)
 
 
 class Effect(Struct, frozen=True, kw_only=True):

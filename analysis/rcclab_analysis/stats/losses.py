@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import fdtri, stdtrit
+
+from rcclab_analysis.stats.quantiles import f_quantile, t_quantile
 
 Loss = Literal["identical", "close", "diverged"]
 Curves = NDArray[np.float64]
@@ -94,14 +95,14 @@ def _judge(baseline: Curves, candidate: Curves, relative: Curves, floor: Curves,
     if not _parts(relative, np.maximum(floor, _CLOSE_DEVIATIONS * steadier.deviation)):
         return "close"
     noise = _pooled(steadier, other)
-    deviations = max(_CLOSE_DEVIATIONS, float(stdtrit(noise.freedom, 1 - _WRONG_DIVERGED / 2)))
+    deviations = max(_CLOSE_DEVIATIONS, t_quantile(noise.freedom, 1 - _WRONG_DIVERGED / 2))
     return "diverged" if _parts(relative, np.maximum(floor, deviations * noise.deviation)) else None
 
 
 def _pooled(steadier: _Noise, other: _Noise) -> _Noise:
     """Of few runs, one arm's are often steadier by chance. So both arms count, unless chance cannot explain it."""
     low, high = (np.mean(noise.deviation**2) for noise in (steadier, other))
-    if not low or high > low * fdtri(other.freedom, steadier.freedom, 1 - _WRONG_DIVERGED):
+    if not low or high > low * f_quantile(other.freedom, steadier.freedom, 1 - _WRONG_DIVERGED):
         return steadier
     return _Noise(np.hypot(steadier.deviation, other.deviation) / np.sqrt(2), steadier.freedom + other.freedom)
 
