@@ -21,7 +21,7 @@ test: .venv-dev/ready
 ifdef PYTEST_ARGS
 	$(PYTEST) $(PYTEST_ARGS)
 else
-	$(PYTEST) --numprocesses 4 --dist worksteal --ignore tests/acceptance
+	$(PYTEST) --numprocesses 5 --dist worksteal --ignore tests/acceptance
 	$(PYTEST) tests/acceptance
 endif
 

@@ -168,6 +168,5 @@ def test_a_night_that_cannot_start_reaches_the_hook_and_leaves_no_stale_result(l
     lab.nightly("--local", "--hook", "cat > told", expect=2)
     assert "NIGHT_TOKEN is not set" in (lab.folder / "told").read_text()
     assert not (lab.history / "junit.xml").exists()
-    assert (
-        "NIGHT_TOKEN" not in lab.write().nightly(expect=3).stderr
-    )  # Slurm does not answer: no fault of the candidate.
+    # Slurm does not answer, which is no fault of the candidate.
+    assert "NIGHT_TOKEN" not in lab.write().nightly(expect=3).stderr

@@ -48,9 +48,8 @@ def sif(image):
 def podman(image, tmp_path_factory, monkeypatch):
     """The real podman, on a store of its own that holds the image."""
     need("podman")
-    folder = Path(
-        subprocess.check_output(["mktemp", "-d", "/tmp/podman-XXXXXX"], text=True).strip()
-    )  # It must be short.
+    # Podman needs a short path.
+    folder = Path(subprocess.check_output(["mktemp", "-d", "/tmp/podman-XXXXXX"], text=True).strip())
     (folder / "storage.conf").write_text(
         f'[storage]\ndriver="vfs"\nrunroot="{folder}/run"\ngraphroot="{folder}/store"\n'
     )
