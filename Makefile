@@ -47,6 +47,7 @@ test-torchrun: .venv-dev/ready .venv-torch/ready
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable '.[$(EXTRAS)]'
+	$(if $(findstring test,$(EXTRAS)),cp tests/support/less_gc.pth $(@D)/lib/python*/site-packages)
 	@touch $@
 
 # The flax that MaxText brings does not import under JAX 0.12.2.
