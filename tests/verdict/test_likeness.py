@@ -99,6 +99,14 @@ def test_one_pair_cannot_tell_another_seed_from_a_fault():
     assert judged(runs, min_pairs=1, max_pairs=1).loss == "diverged"
 
 
+@pytest.mark.parametrize(
+    ("gap", "last_pair", "loss"), [(0.3, False, None), (0.3, True, "diverged"), (1, False, "diverged")]
+)
+def test_a_narrow_case_of_two_unseeded_pairs_waits_for_a_third(gap, last_pair, loss):
+    runs = FALLING * np.array([[0.996], [1.004]])
+    assert compare_losses(runs, runs * (1 + gap), last_pair=last_pair).loss == loss
+
+
 def test_one_rank_with_a_wrong_loss_is_seen():
     runs = with_losses(make_pairs((1, 1), (1, 1)), [FALLING] * 4)
     wrong = with_losses(runs, [FALLING if run.arm == "OFF" else FALLING * 2 for run in runs])

@@ -24,6 +24,8 @@ _CALM_STEPS, _JITTERS = 50, 3
 _CLOSE_DEVIATIONS = 5
 _WRONG_DIVERGED = 0.001
 _ONE_PAIR_TOLERANCE = 0.5
+_TWO_PAIR_MARGIN = 1.5
+"""Two unseeded runs can stay together by luck, which understates the spread. So a narrow case waits for a third."""
 _STEPS_IN_A_ROW = 3
 _SPIKE = 10
 """A gap counts if it lasts `_STEPS_IN_A_ROW`, or if one step's is this many times the limit."""
@@ -96,6 +98,8 @@ def _judge(baseline: Curves, candidate: Curves, relative: Curves, floor: Curves,
         return "close"
     noise = _pooled(steadier, other)
     deviations = max(_CLOSE_DEVIATIONS, t_quantile(noise.freedom, 1 - _WRONG_DIVERGED / 2))
+    if len(baseline) == 2 and not last_pair:
+        deviations *= _TWO_PAIR_MARGIN
     return "diverged" if _parts(relative, np.maximum(floor, deviations * noise.deviation)) else None
 
 
