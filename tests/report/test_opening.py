@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shlex
 import tracemalloc
 
@@ -60,6 +61,33 @@ def table_of(*cells, **fields):
 )
 def test_the_answer(cells, answer):
     assert table_of(*cells).splitlines()[2] == answer
+
+
+@pytest.mark.parametrize(
+    ("cells", "verdict", "answer"),
+    [
+        (cells_of([(1, 1), (1, 1.008), (1, 1.004)]), "undecided", "The gate passes. ON against OFF is within the"),
+        (cells_of([(1, 1.008)] * 3), "slower", "The gate passes. ON against OFF is within the threshold: +0.80 %"),
+        (cells_of(SAME, measure="markers"), "same", "The gate passes. ON and OFF both pass."),
+        (cells_of(SLOWER), "slower", "The gate fails. ON is 2.0× slower than OFF: "),
+        (cells_of([(1, 1.019), (1, 1.02)] * 2), "slower", "The gate has found no regression. ON against OFF is und"),
+        (cells_of(SAME, state="running"), "same", "The gate has found no regression. ON against OFF is within"),
+        (cells_of([], state="failed"), "invalid", "The gate is incomplete. There is no verdict on ON"),
+        (
+            cells_of([(1, 1.008)] * 3, SLOWER),
+            "slower",
+            "The gate fails. Against OFF, ON is 2.0× slower in c1 (+100.0 %) and within the threshold in c0.",
+        ),
+    ],
+)
+def test_a_gate_opens_with_its_own_outcome_whatever_the_verdict(cells, verdict, answer):
+    report = build_report(make_sweep(*cells, gate_rows=len(cells)))
+    assert report.rows[0].verdict == verdict
+    assert render(report, "table").splitlines()[2].startswith(answer)
+    assert f"**{answer}" in render(report, "markdown")
+    assert f'<p class="answer">{answer}' in (page := render(report, "html"))
+    assert re.findall(r'<b class="(\w+)"', page) == [row.gate for row in report.rows]
+    assert next(csv.DictReader(io.StringIO(render(report, "csv"))))["gate"] == report.rows[0].gate
 
 
 def test_many_arms_get_one_sentence_and_a_line_for_each_value():

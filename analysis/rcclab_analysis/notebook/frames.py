@@ -74,6 +74,7 @@ _DELTAS = {
     "reason": "category",
     "statistic": "category",
     **_floats("median_delta_percent", "baseline_median_seconds", "candidate_median_seconds"),
+    "gate": "category",
 }
 _BEST = {
     "arm": "category",

@@ -51,13 +51,13 @@ def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
         if row.low_percent is not None and row.high_percent is not None:
             ax.plot([row.low_percent, row.high_percent], [place, place], color=colour)
         if row.delta_percent is not None:
-            face = "white" if row.verdict == "undecided" else colour
+            face = "white" if row.outcome == "undecided" else colour
             ax.plot(row.delta_percent, place, "o", color=colour, markerfacecolor=face)
     ax.set_yticks(range(len(rows)), [labels[name] for name in names], fontsize="small")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="y", color="#f3f3f3")
     right = ax.secondary_yaxis("right")
-    verdicts = [f"{row.delta_text} {row.verdict}".strip() for row in rows]
+    verdicts = [f"{row.delta_text} {row.outcome}".strip() for row in rows]
     right.set_yticks(range(len(rows)), verdicts, fontsize="small")
     right.tick_params(length=0)
     right.spines[:].set_visible(False)

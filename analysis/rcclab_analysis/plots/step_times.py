@@ -27,7 +27,7 @@ def step_times(results: Reports, *, ax: Axes | None = None) -> Axes:
     several_cells = len({row.cell for row in rows}) > 1
     places, names = [], []
     for index, row in enumerate(rows):
-        verdict = f"{row.factor_text or row.delta_text} {row.verdict}"
+        verdict = f"{row.factor_text or row.delta_text} {row.outcome}"
         bars = ((row.baseline, row.baseline_seconds, ""), (row.candidate, row.candidate_seconds, f", {verdict}"))
         for offset, (arm, seconds, remark) in enumerate(bars):
             places.append(index * (2 + _GAP) + offset)

@@ -8,9 +8,20 @@ from rcclab_analysis import wording
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.report.race import Race
 from rcclab_analysis.report.rows import Row
+from rcclab_analysis.verdict import gate
 from rcclab_analysis.verdict.metrics import METRICS
 
-_WORDS = {"slower": "slower", "faster": "faster", "same": "the same", "undecided": "undecided", "invalid": "invalid"}
+_WORDS = {
+    "slower": "slower",
+    "regression": "slower",
+    "broken": "broken",
+    "faster": "faster",
+    "same": "the same",
+    "pass": "within the threshold",
+    "undecided": "undecided",
+    "invalid": "invalid",
+}
+_CHANGES = ("slower", "regression", "faster")
 
 
 def comparison_answer(report: Report) -> str:
@@ -20,14 +31,22 @@ def comparison_answer(report: Report) -> str:
     if len(rows) == 1:
         sentence = _one_row(rows[0], plan.margin_percent)
     else:
-        groups = [own for verdict in _WORDS if (own := [row for row in rows if row.verdict == verdict])]
+        groups = [own for outcome in _WORDS if (own := [row for row in rows if row.outcome == outcome])]
         if len(plan.arms) == 2:
             said = f"{rows[0].candidate} is {wording.listed([_in_cells(own, len(rows)) for own in groups])}"
         else:
             said = wording.listed([_of_arms(own, len(plan.cells) > 1) for own in groups])
         sentence = f"Against {rows[0].baseline}, {said}."
     unfinished = any(not one.record or one.record.state in ("running", "interrupted") for one in report.recorded.cells)
+    if outcomes := {row.gate for row in rows if row.gate}:
+        sentence = f"{_gate_answer(outcomes, unfinished)} {sentence}"
     return f"{sentence} The sweep has not finished." if unfinished else sentence
+
+
+def _gate_answer(outcomes: set[gate.Outcome], unfinished: bool) -> str:
+    if code := gate.exit_code(outcomes):
+        return "The gate fails." if code == 1 else "The gate is incomplete."
+    return "The gate has found no regression." if unfinished or "undecided" in outcomes else "The gate passes."
 
 
 def crashes(report: Report) -> list[str]:
@@ -45,19 +64,18 @@ def crashes(report: Report) -> list[str]:
 
 
 def _one_row(row: Row, margin: float) -> str:
-    if row.verdict in ("slower", "faster"):
+    if row.outcome in _CHANGES:
         return f"{row.candidate} is {_changed(row)} than {row.baseline}: {_measured(row)}."
-    if row.verdict == "same" and not METRICS[row.measure].has_times:
+    if row.outcome in ("same", "pass") and not METRICS[row.measure].has_times:
         return f"{row.candidate} and {row.baseline} both pass."
-    if row.verdict == "same":
+    if row.outcome == "same":
         return f"{row.candidate} is the same as {row.baseline}, within ±{margin:g} %: {_measured(row)}."
     if row.has("candidate-fails"):
-        return f"{row.candidate} fails where {row.baseline} runs, so the row is invalid."
-    if row.verdict == "invalid":
+        return f"{row.candidate} fails where {row.baseline} runs, so the row is {row.outcome}."
+    if row.outcome == "invalid":
         return f"There is no verdict on {row.candidate} against {row.baseline}: the row is invalid."
-    if row.delta_percent is None:
-        return f"{row.candidate} against {row.baseline} is undecided."
-    return f"{row.candidate} against {row.baseline} is undecided: {_measured(row)}."
+    numbers = "" if row.delta_percent is None else f": {_measured(row)}"
+    return f"{row.candidate} against {row.baseline} is {_WORDS[row.outcome]}{numbers}."
 
 
 def _measured(row: Row, noun: str = "pair") -> str:
@@ -65,7 +83,7 @@ def _measured(row: Row, noun: str = "pair") -> str:
 
 
 def _changed(row: Row) -> str:
-    return f"{row.factor_text} {row.verdict}".strip()
+    return f"{row.factor_text} {_WORDS[row.outcome]}".strip()
 
 
 def _size(row: Row) -> str:
@@ -73,8 +91,8 @@ def _size(row: Row) -> str:
 
 
 def _in_cells(rows: Sequence[Row], total: int) -> str:
-    """Describe the cells with one verdict, such as `slower in 2 cells (up to +4.44 % in 4n)`."""
-    word, top = _WORDS[rows[0].verdict], _largest(rows)
+    """Describe the cells with one outcome, such as `slower in 2 cells (up to +4.44 % in 4n)`."""
+    word, top = _WORDS[rows[0].outcome], _largest(rows)
     if len(rows) == 1:
         return f"{_changed(top)} in {top.cell} ({top.delta_text})" if top else f"{word} in {rows[0].cell}"
     where = "every cell" if len(rows) == total else wording.counted(len(rows), "cell")
@@ -82,8 +100,8 @@ def _in_cells(rows: Sequence[Row], total: int) -> str:
 
 
 def _of_arms(rows: Sequence[Row], several_cells: bool) -> str:
-    """Describe the rows with one verdict, such as `3 arms are faster (up to -2.10 % for ring)`."""
-    word, top = _WORDS[rows[0].verdict], _largest(rows)
+    """Describe the rows with one outcome, such as `3 arms are faster (up to -2.10 % for ring)`."""
+    word, top = _WORDS[rows[0].outcome], _largest(rows)
     shown = top or rows[0]
     name = f"{shown.candidate} in {shown.cell}" if several_cells else shown.candidate
     if len(rows) == 1:
@@ -93,7 +111,7 @@ def _of_arms(rows: Sequence[Row], several_cells: bool) -> str:
 
 
 def _largest(rows: Sequence[Row]) -> Row | None:
-    changed = [row for row in rows if row.verdict in ("slower", "faster")]
+    changed = [row for row in rows if row.outcome in _CHANGES]
     return max(changed, key=lambda row: abs(row.delta_percent or 0), default=None)
 
 

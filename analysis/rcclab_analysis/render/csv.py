@@ -17,7 +17,7 @@ _SIZE_COLUMNS = ("size", "baseline_bus_bandwidth", "candidate_bus_bandwidth")
 
 
 def render(report: Report) -> str:
-    return write((*_COLUMNS, *_SIZE_COLUMNS, "loss", "reason", "statistic", *_MEDIANS), _lines(report))
+    return write((*_COLUMNS, *_SIZE_COLUMNS, "loss", "reason", "statistic", *_MEDIANS, "gate"), _lines(report))
 
 
 def write(columns: Sequence[str], lines: Iterable[Mapping[str, object]]) -> str:

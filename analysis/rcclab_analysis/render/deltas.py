@@ -61,6 +61,7 @@ def delta_table(report: Report) -> Table:
         *optional("Failed", _failed, True),
         *optional("Loss", lambda row: row.loss or ""),
         column("Verdict", lambda row: row.verdict, False),
+        *optional("Gate", lambda row: row.gate or ""),
     ]
     return Table("Verdicts", columns)
 
@@ -111,6 +112,8 @@ def legend(report: Report) -> str:
     if any(row.sizes for row in measured):
         parts.append("An rccl-tests row gives the time of its largest message, unless a note names other sizes.")
     parts.append(f"Delta is against {plan.arms[0].name}.")
+    if any(row.gate for row in measured):
+        parts.append("The verdict holds the delta against 0, and the gate holds it against the threshold.")
     if with_intervals := [row for row in measured if row.low_percent is not None]:
         parts += _about_intervals(report, with_intervals)
     return " ".join(parts)

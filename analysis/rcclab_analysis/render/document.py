@@ -35,7 +35,7 @@ class Document:
     facts: list[tuple[str, str]]
     """What ran, each with its name."""
     deltas: Table
-    """Its last column is the verdict. It has no lines while a race is on."""
+    """Its last column is each row's outcome. It has no lines while a race is on."""
     marks: list[list[int]]
     """The footnotes of each row, numbered from 1."""
     footnotes: list[str]

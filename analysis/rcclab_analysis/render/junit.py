@@ -58,7 +58,7 @@ def render(report: Report) -> str:
 
 def _row_case(row: Row) -> _Case:
     name = f"{row.cell}: {row.candidate} against {row.baseline}"
-    tag = "failure" if row.has("candidate-fails") else _OUTCOMES.get(row.gate or row.verdict)
+    tag = "failure" if row.has("candidate-fails") else _OUTCOMES.get(row.outcome)
     return _Case(name, tag, _summary(row), [row.explanation or "", *(note.text for note in row.notes)])
 
 
@@ -77,4 +77,4 @@ def _race_cases(report: Report) -> Iterator[_Case]:
 
 def _summary(row: Row) -> str:
     parts = f"{row.delta_text} by the {row.statistic}" if row.statistic else "", row.interval_text
-    return f"{row.gate or row.verdict}: {', '.join(filter(None, (*parts, wording.counted(row.pairs, 'pair'))))}"
+    return f"{row.outcome}: {', '.join(filter(None, (*parts, wording.counted(row.pairs, 'pair'))))}"

@@ -11,6 +11,7 @@ from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
 _COLOURS = {"slower": "1;31", "faster": "1;32", "undecided": "33", "invalid": "1;35"}
+_COLOURS |= {"regression": _COLOURS["slower"], "broken": _COLOURS["slower"]}
 
 
 def render(report: Report, width: int | None = None, colour: bool = False) -> str:

@@ -82,6 +82,11 @@ class Row(Estimate, frozen=True, kw_only=True):
     counted: tuple[int, ...]
     """The numbers of the runs in its pairs."""
 
+    @property
+    def outcome(self) -> Outcome | Verdict:
+        """What a reader is told first. A gate goes by its threshold, so it can pass a row of any verdict."""
+        return self.gate or self.verdict
+
     def has(self, code: str) -> bool:
         return any(note.code == code for note in self.notes)
 
