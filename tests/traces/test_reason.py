@@ -127,4 +127,5 @@ def test_the_text_opens_with_the_reason_and_lists_the_largest_change_first(tmp_p
     text = capsys.readouterr().out
     assert text.startswith("candidate is slower because of communication. That accounts for 100 % of the change")
     assert text.index("broadcast") < text.index("allreduce")
+    assert ("  Device  " in text, "Rank" in text) == (True, False)
     assert "\x1b" not in text

@@ -33,7 +33,7 @@ class Explanation:
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        """A row for each rank of each arm. Its times are totals over `steps` steps."""
+        """A row for each device of each arm, numbered by `rank`. Its times are totals over `steps` steps."""
         fields = RankTime.__struct_fields__
         rows = [
             where | asdict(rank) | {"straggler": rank.rank == arm.straggler}

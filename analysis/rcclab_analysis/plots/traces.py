@@ -1,4 +1,4 @@
-"""What profiler traces show: each arm's split of a step, each rank's wait, and time by collective."""
+"""What profiler traces show: each arm's split of a step, each device's wait, and time by collective."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -34,7 +34,7 @@ Source = Reports | _Explanation
 
 
 def split(results: Source, cell: str | None = None, *, candidate: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw each arm's step as compute, exposed communication, exposed copy and idle, each a mean over ranks."""
+    """Draw each arm's step as compute, exposed communication, exposed copy and idle, each a mean over devices."""
     row, label = _select(results, cell, candidate)
     ax, places, left = style.axes(ax), range(len(row.arms)), np.zeros(len(row.arms))
     entries: list[tuple[Artist, str]] = []
@@ -43,7 +43,7 @@ def split(results: Source, cell: str | None = None, *, candidate: str | None = N
         entries.append((ax.barh(places, lengths, 0.6, left=left, color=colour)[0], name))
         left = left + lengths
     ax.set_yticks(places, [style.text(arm.arm, 20) for arm in row.arms])
-    ax.set(xlabel=f"Under the profiler, mean over ranks ({_unit(row)})", xlim=(0, 1.03 * left.max() or 1))
+    ax.set(xlabel=f"Under the profiler, mean over devices ({_unit(row)})", xlim=(0, 1.03 * left.max() or 1))
     ax.set_ylim(len(row.arms) - 0.4, -0.6)
     style.title(ax, _heading(row, "where the time went"), [label])
     style.legend(ax, entries, columns=2)
@@ -51,19 +51,19 @@ def split(results: Source, cell: str | None = None, *, candidate: str | None = N
 
 
 def waits(results: Source, cell: str | None = None, *, candidate: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw how long each rank waits for the others in collectives. A straggler is the rank that waits least."""
+    """Draw how long each device waits for the others in collectives. A straggler is the one that waits least."""
     row, label = _select(results, cell, candidate)
     ax, width = style.axes(ax), 0.8 / len(row.arms)
     entries: list[tuple[Artist, str]] = []
     for index, (arm, colour) in enumerate(zip(row.arms, _colours(results, row), strict=True)):
         places = np.array([rank.rank for rank in arm.ranks]) + (index + 0.5) * width - 0.4
         heights = [1e3 * arm.per_step(rank.wait_seconds or 0) for rank in arm.ranks]
-        remark = f" (straggler: rank {arm.straggler})" if arm.straggler is not None else ""
+        remark = f" (straggler: device {arm.straggler})" if arm.straggler is not None else ""
         remark = " (unknown)" if arm.ranks[0].wait_seconds is None else remark
         entries.append((ax.bar(places, heights, width, color=colour)[0], style.text(arm.arm, 24) + remark))
-    ax.set(xlabel="Rank", ylabel=f"Wait ({_unit(row)})", ylim=(0, None))
+    ax.set(xlabel="Device", ylabel=f"Wait ({_unit(row)})", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, min_n_ticks=1))
-    style.title(ax, _heading(row, "wait for other ranks"), [label])
+    style.title(ax, _heading(row, "wait for other devices"), [label])
     style.legend(ax, entries, columns=2)
     return ax
 

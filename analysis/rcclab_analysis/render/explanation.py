@@ -67,7 +67,7 @@ def heading(row: ExplainedRow) -> str:
 
 
 def tables(row: ExplainedRow) -> list[Table]:
-    """Return the arms side by side, then each rank, then the collectives."""
+    """Return the arms side by side, then each device, then the collectives."""
     if not row.arms:
         return []
     unit = "ms a step" if all(arm.steps for arm in row.arms) else "ms"
@@ -88,7 +88,7 @@ def _arms(arms: Sequence[ArmTime], unit: str) -> Table:
         before, after = (_mean(arm, part) for arm in arms)
         change = None if before is None or after is None else after - before
         columns.append(Column(name, [_ms(before), _ms(after), _ms(change, "+")], numeric=True))
-    return Table(f"Split ({unit} under the profiler, mean over ranks)", columns)
+    return Table(f"Split ({unit} under the profiler, mean over devices)", columns)
 
 
 def _mean(arm: ArmTime, part: Callable[[RankTime], float | None]) -> float | None:
@@ -98,14 +98,14 @@ def _mean(arm: ArmTime, part: Callable[[RankTime], float | None]) -> float | Non
 def _ranks(arms: Sequence[ArmTime], unit: str) -> Table:
     shown = [(arm, rank) for arm in arms for rank in _telling_ranks(arm)]
     columns = [Column("Arm", [arm.arm for arm, _ in shown])] if len(arms) > 1 else []
-    columns.append(Column("Rank", [str(rank.rank) for _, rank in shown], numeric=True))
+    columns.append(Column("Device", [str(rank.rank) for _, rank in shown], numeric=True))
     for name, part in _PARTS.items():
         totals = [(arm, part(rank)) for arm, rank in shown]
         columns.append(Column(name, [_ms(total and arm.per_step(total)) for arm, total in totals], numeric=True))
     if any(arm.straggler is not None for arm in arms):
         columns.append(Column("Note", ["straggler" if rank.rank == arm.straggler else "" for arm, rank in shown]))
     some = len(shown) < sum(len(arm.ranks) for arm in arms)
-    return Table(f"Ranks ({unit}{', those that wait least and most. The JSON has all' * some})", columns)
+    return Table(f"Devices ({unit}{', those that wait least and most. The JSON has all' * some})", columns)
 
 
 def _telling_ranks(arm: ArmTime) -> list[RankTime]:

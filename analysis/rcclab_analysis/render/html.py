@@ -76,7 +76,7 @@ def _overview(results: Reports, report: Report) -> Iterator[Picture]:
 def _traces(results: Reports, row: ExplainedRow) -> list[Picture]:
     drawn: dict[str, Callable[..., object]] = {"Split of a step": plots.split} if row.arms else {}
     if row.arms and len(row.arms[0].ranks) > 1:
-        drawn["Each rank's wait"] = plots.waits
+        drawn["Each device's wait"] = plots.waits
     if any(arm.collectives for arm in row.arms):
         drawn["Time by collective"] = plots.collectives
     return [
