@@ -17,6 +17,7 @@ from rcclab.control import submission
 from rcclab.control.status import Survey, follow
 from rcclab.launch import read_launch
 from rcclab.overlay import prebuilt
+from rcclab.overlay.cache import Cache
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.results.build_failures import read_build_failure
@@ -73,9 +74,10 @@ class Bisection:
         launch = self.start.question.launch
         if not self.start.question.builds or folder.plan.exists():
             return None
+        cache = Cache(Path(launch.site.cache), launch.build.proxy, warn=lambda _: None)  # The submission warns.
         for build in (old, new):
             try:
-                prebuilt.find(build, launch.library_name, Path(launch.site.cache), launch.build.proxy)
+                prebuilt.library(build, launch.library_name, cache)
             except InputError as error:
                 if build in (self.start.good, self.start.commits[-1]):
                     raise

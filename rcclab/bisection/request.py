@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from rcclab.host import logins
 from rcclab.launch import ArmLaunch, Launch, Recipe, Source
 from rcclab.overlay import arms, checkouts, sources
+from rcclab.overlay.cache import Cache
+from rcclab.overlay.engine import Engine
 from rcclab.sweep import Sweep
 from rcclab.sweep.arms import BUILD_KEYS, read_library
 from rcclab.sweep.parsing import read_text
@@ -51,7 +53,7 @@ class SearchRecord(Struct, frozen=True, kw_only=True):
             return f"{self.name_of(point)} {sources.shown(point)}"
         pinned = self.source if self.question.followed == "source.commit" else self.recipe
         assert pinned
-        return f"{point} {sources.subject(pinned.repo, point, Path(self.question.launch.site.cache))}".strip()
+        return f"{point} {sources.subject(pinned.repo, point, Cache.of(self.question.launch))}".strip()
 
     def arm_at(self, point: str, typed: Arm) -> tuple[Arm, ArmLaunch]:
         """Return the searched arm with one commit or build."""
@@ -128,7 +130,7 @@ def begin(question: SearchRequest, out: Path) -> SearchRecord:
     if any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise InputError(f"{out} is not empty, and holds no search. Choose another --out.")
     launch, (arm,) = question.launch, question.launch.arms
-    cache, proxy, recipe, source = Path(launch.site.cache), launch.build.proxy, arm.recipe, arm.source
+    cache, recipe, source = Cache.of(launch), arm.recipe, arm.source
     if question.builds:
         good, *rest = question.builds
         base = None if (arm.image or "").startswith("/") else arm.image  # An image file gets the library as a mount.
@@ -145,8 +147,8 @@ def begin(question: SearchRequest, out: Path) -> SearchRecord:
         question=question,
         good=good,
         commits=tuple(rest),
-        recipe=recipe and arms.pin(recipe, cache, engine=launch.engine, proxy=proxy),
-        source=source and checkouts.pin(source, cache, proxy),
+        recipe=recipe and arms.pin(recipe, cache, Engine(launch.engine)),
+        source=source and checkouts.pin(source, cache),
     )
     write_record(out / "bisect.json", start)
     return start
@@ -154,11 +156,10 @@ def begin(question: SearchRequest, out: Path) -> SearchRecord:
 
 def _commits(repo: str, question: SearchRequest) -> list[str]:
     """Return the good commit, and those after it up to the bad one."""
-    cache, proxy = Path(question.launch.site.cache), question.launch.build.proxy
-    good, bad = (sources.resolve(repo, ref, cache, proxy=proxy) for ref in (question.good, question.bad))
-    if good == bad:
-        raise InputError(f"--good and --bad are both {good[:12]}. Give two commits.")
-    return [good, *sources.commits_between(repo, good, bad, cache)]
+    commits = sources.commits_between(repo, question.good, question.bad, Cache.of(question.launch))
+    if len(commits) == 1:
+        raise InputError(f"--good and --bad are both {commits[0][:12]}. Give two commits.")
+    return commits
 
 
 def _identity(question: SearchRequest) -> object:

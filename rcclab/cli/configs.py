@@ -32,12 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from rcclab.overlay.cache import Cache
     from rcclab.overlay.sources import primus_checkout
     from rcclab.sweep.primus_configs import list_configs, product_of
     from rcclab.sweep.site import default_cache
 
     repo = str(Path(args.repo).resolve()) if Path(args.repo).exists() else args.repo
-    folder = args.checkout or primus_checkout(repo, args.ref, default_cache())
+    folder = args.checkout or primus_checkout(repo, args.ref, Cache(default_cache()))
     if not (folder / "primus-cli").is_file():
         raise InputError(f"{folder} has no primus-cli. Give the top folder of a Primus checkout.")
     configs, problems = list_configs(folder)

@@ -12,18 +12,21 @@ example:
 """
 
 import argparse
+import json
+import shlex
+import shutil
+import signal
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rcclab.host.console import say
+from rcclab.launch import ENGINES, Launch, Recipe, SlurmOptions
+from rcclab.overlay.builder import Builder
+from rcclab.overlay.cache import Cache
+from rcclab.overlay.engine import Engine
 from rcclab.units import parse_disk_size
 from rcclab_analysis.errors import InputError
-
-if TYPE_CHECKING:
-    from rcclab.launch import Launch, Recipe
-
-_ENGINES = ("docker", "podman")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for command in (fetch, build, prune):
         command.add_argument("--cache", type=Path, metavar="DIR", help="the cache, instead of the sweep's")
     for command in (fetch, build, inspect, prune):
-        command.add_argument("--engine", choices=_ENGINES, help="default: the sweep's runtime, or the one installed")
+        command.add_argument("--engine", choices=ENGINES, help="default: the sweep's runtime, or the one installed")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -79,6 +82,7 @@ def _fetch(args: argparse.Namespace) -> None:
     from rcclab.overlay.fetching import fetch
 
     launch, recipes = _recipes(args)
+    cache, engine = _cache(args, launch), _engine(args, launch)
     gaps = [
         f"{arm.name} has no overlay, so each node pulls {arm.image} unless it has it. `library: stock` caches it"
         for arm in launch.arms
@@ -86,10 +90,10 @@ def _fetch(args: argparse.Namespace) -> None:
     ]
     for one in launch.arms:
         if one.source:
-            print(f"{one.name}\t{checkouts.fetch(one.source, _cache(args, launch), launch.build.proxy)}", flush=True)
+            print(f"{one.name}\t{checkouts.fetch(one.source, cache)}", flush=True)
     for arm, recipe in recipes.items():
         say(f"fetching for {arm}")
-        fetched = fetch(recipe, _cache(args, launch), engine=_engine(args, launch), proxy=launch.build.proxy)
+        fetched = fetch(recipe, Builder(cache, engine, cache.new_log("fetch")))
         for path in fetched.paths:
             print(f"{arm}\t{path}", flush=True)
         gaps += fetched.gaps
@@ -106,18 +110,18 @@ def _build(args: argparse.Namespace) -> None:
     example: rcclab overlay build sweep.yaml --cache ./cache
     """
     from rcclab.overlay import arms
-    from rcclab.overlay.cache import Cache
 
     launch, recipes = _recipes(args)
-    cache, engine, proxy = _cache(args, launch), _engine(args, launch), launch.build.proxy
-    pinned = {arm: arms.pin(recipe, cache, engine=engine, proxy=proxy) for arm, recipe in recipes.items()}
-    logs = {arm: Cache(cache).new_log(arm) for arm, recipe in pinned.items() if not arms.find(recipe, cache)}
-    for arm, log in logs.items():  # What can fail without compiling goes first, for all the arms.
-        say(f"building {arm}; its log is {log}")
-        step = arms.prepare if pinned[arm].commit else arms.build
-        step(pinned[arm], cache, engine=engine, proxy=proxy, log=log)
+    cache, engine = _cache(args, launch), _engine(args, launch)
+    pinned = {arm: arms.pin(recipe, cache, engine) for arm, recipe in recipes.items()}
+    builders = {arm: Builder(cache, engine, cache.new_log(arm)) for arm in pinned}
+    missing = {arm: recipe for arm, recipe in pinned.items() if not arms.find(recipe, cache)}
+    for arm, recipe in missing.items():  # What can fail without compiling goes first, for all the arms.
+        say(f"building {arm}; its log is {builders[arm].log}")
+        step = arms.prepare if recipe.commit else arms.build
+        step(recipe, builders[arm])
     for arm, recipe in pinned.items():
-        build = arms.find(recipe, cache) or arms.build(recipe, cache, engine=engine, proxy=proxy, log=logs[arm])
+        build = arms.find(recipe, cache) or arms.build(recipe, builders[arm])
         if notes := build.provenance.get("notes"):
             say(f"note: {notes}")
         print(f"{arm}\t{build.image or build.library}", flush=True)
@@ -128,10 +132,6 @@ def _swap(args: argparse.Namespace) -> None:
 
     example: rcclab overlay swap --library build/librccl.so.1.0 --root .venv
     """
-    import shlex
-    import signal
-    import tempfile
-
     from rcclab.overlay import elf, markers, swap, trees
 
     if args.cmake:
@@ -159,12 +159,9 @@ def _inspect(args: argparse.Namespace) -> None:
 
     example: rcclab overlay inspect rocm/primus:v26.6 --json
     """
-    import json
-
     from rcclab.overlay import inspection
-    from rcclab.overlay.engine import Engine
 
-    found = inspection.inspect(args.target, args.name, Engine(_engine(args, None)))
+    found = inspection.inspect(args.target, args.name, _engine(args, None))
     print(json.dumps(inspection.as_json(found), indent=1) if args.json else "\n".join(inspection.as_lines(found)))
 
 
@@ -174,14 +171,11 @@ def _prune(args: argparse.Namespace) -> None:
     example: rcclab overlay prune sweep.yaml --max-size 500G --nodes 'gpu[01-16]'
     """
     from rcclab import sweep
-    from rcclab.launch import SlurmOptions
     from rcclab.overlay import prune
-    from rcclab.overlay.cache import Cache
-    from rcclab.overlay.engine import Engine
     from rcclab.scheduler.hostlist import hostnames
 
     launch = sweep.load(args.sweep).launch if args.sweep else None
-    cache, engine = Cache(_cache(args, launch)), Engine(_engine(args, launch))
+    cache, engine = _cache(args, launch), _engine(args, launch)
     if not cache.path.is_dir():
         raise InputError(f"there is no cache at {cache.path}. Name a sweep that uses it, or give --cache.")
     nodes = hostnames(args.nodes) if args.nodes else []
@@ -195,7 +189,7 @@ def _prune(args: argparse.Namespace) -> None:
         prune.prune_nodes(cache, engine, args.max_size, nodes, slurm, dry_run=args.dry_run)
 
 
-def _recipes(args: argparse.Namespace) -> "tuple[Launch, dict[str, Recipe]]":
+def _recipes(args: argparse.Namespace) -> tuple[Launch, dict[str, Recipe]]:
     from rcclab import sweep
     from rcclab.overlay.builds import source_warnings
 
@@ -208,20 +202,19 @@ def _recipes(args: argparse.Namespace) -> "tuple[Launch, dict[str, Recipe]]":
     return launch, recipes
 
 
-def _cache(args: argparse.Namespace, launch: "Launch | None") -> Path:
+def _cache(args: argparse.Namespace, launch: Launch | None) -> Cache:
     from rcclab.sweep.site import default_cache
 
-    return Path(args.cache or (launch.site.cache if launch else default_cache())).absolute()
+    cache = Cache.of(launch) if launch else Cache(default_cache())
+    return Cache(args.cache.absolute(), cache.proxy) if args.cache else cache
 
 
-def _engine(args: argparse.Namespace, launch: "Launch | None") -> str:
-    import shutil
-
+def _engine(args: argparse.Namespace, launch: Launch | None) -> Engine:
     if args.engine:
-        return str(args.engine)
-    if launch and launch.runtime in _ENGINES:
-        return launch.runtime
-    return next(filter(shutil.which, _ENGINES), _ENGINES[0])
+        return Engine(args.engine)
+    if launch and launch.runtime in ENGINES:
+        return Engine(launch.runtime)
+    return Engine(next(filter(shutil.which, ENGINES), "docker"))
 
 
 def _bytes(text: str) -> int:

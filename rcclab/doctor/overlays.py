@@ -24,12 +24,12 @@ class Arms(NamedTuple):
 
 def check_arms(launch: Launch) -> Arms:
     """Resolve each recipe as `submit` would, and look for it in the cache."""
-    cache, found = Path(launch.site.cache), Arms({}, {}, [])
+    cache, found = Cache.of(launch), Arms({}, {}, [])
     for index, arm in enumerate(launch.arms):
         if not arm.recipe:
             continue
         try:
-            recipe = arms.pin_refs(arm.recipe, cache, launch.build.proxy)
+            recipe = arms.pin_refs(arm.recipe, cache)
             build = arms.find(recipe, cache)
         except (RcclabError, OSError) as error:
             text, _, fix = str(error).rpartition("\n") if "\n" in str(error) else (str(error), "", "")

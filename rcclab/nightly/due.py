@@ -1,16 +1,18 @@
 """Make tonight's sweep: the cells that are due, under the gate's rule, with each branch at its commit."""
 
 import calendar
+import dataclasses
 from collections.abc import Sequence
 from datetime import date, timedelta
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rcclab.launch import ArmLaunch, Launch
 from rcclab.nightly.digests import planned_digest
-from rcclab.overlay import prebuilt, sources
+from rcclab.overlay import checkouts, stack
+from rcclab.overlay.arms import pin_library
+from rcclab.overlay.cache import Cache
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.history.noise import recent_noise
@@ -38,12 +40,11 @@ def tonights_sweep(sweep: Sweep, today: date, last_night: date | None) -> Tonigh
     due = [cell.index for cell in sweep.plan.cells if is_due(cell, today, last_night)]
     if not due:
         return None
-    pinned = [_pinned(arm, sweep.launch) for arm in sweep.launch.arms]
-    arms = tuple(arm for arm, _ in pinned)
-    tonight = as_gate(sweep.select(cells=due)).with_launch(arms=arms)
+    tested, stale = _pinned(sweep.launch)
+    # The history knows a row by its pinned rdma-core. That is not under test, so it may be stale.
+    arms = tuple(replace(arm, recipe=arm.recipe and stack.pin(arm.recipe, Cache.of(sweep.launch))) for arm in tested)
     alike = sweep.plan.same_library or _one_build(arms) or _one_source(sweep.launch.arms, arms)
-    stale = dict.fromkeys(warning for _, warnings in pinned for warning in warnings if warning)
-    return Tonight(tonight.with_plan(same_library=alike), tuple(stale))
+    return Tonight(as_gate(sweep.select(cells=due)).with_launch(arms=arms).with_plan(same_library=alike), stale)
 
 
 def as_gate(sweep: Sweep) -> Sweep:
@@ -53,9 +54,9 @@ def as_gate(sweep: Sweep) -> Sweep:
     return sweep.with_plan(goal="compare", gate_rows=len(sweep.plan.cells) * (len(sweep.plan.arms) - 1))
 
 
-def stale_branches(launch: Launch) -> list[str]:
+def stale_branches(launch: Launch) -> tuple[str, ...]:
     """Return a warning for each branch or address that only the cache can resolve."""
-    return list(dict.fromkeys(warning for arm in launch.arms for warning in _pinned(arm, launch)[1] if warning))
+    return _pinned(launch)[1]
 
 
 def refuse_stale(plan: Plan, warnings: Sequence[str]) -> None:
@@ -80,23 +81,14 @@ def with_history(sweep: Sweep, nights: Sequence[Night]) -> Sweep:
     return replace(sweep, plan=replace(sweep.plan, cells=tuple(cells)))
 
 
-def _pinned(arm: ArmLaunch, launch: Launch) -> tuple[ArmLaunch, list[str | None]]:
-    """Return the arm with what its branches and addresses stand for tonight, and any warnings that those are stale."""
-    cache, proxy, recipe, source = Path(launch.site.cache), launch.build.proxy, arm.recipe, arm.source
-    warnings = []
-    if recipe and recipe.commit:
-        commit, stale = sources.resolve_ref(recipe.repo, recipe.commit, cache, proxy=proxy)
-        recipe = replace(recipe, commit=commit)
-        warnings.append(stale)
-    if recipe and recipe.library:
-        library, stale = prebuilt.find(recipe.library, recipe.library_name, cache, proxy)
-        recipe = replace(recipe, library=str(library))
-        warnings.append(stale)
-    if source:
-        commit, stale = sources.resolve_ref(source.repo, source.commit, cache, proxy=proxy)
-        source = replace(source, commit=commit)
-        warnings.append(stale)
-    return replace(arm, recipe=recipe, source=source), warnings
+def _pinned(launch: Launch) -> tuple[list[ArmLaunch], tuple[str, ...]]:
+    """Return the arms with what their branches and addresses stand for tonight, and the warnings of stale ones."""
+    stale: list[str] = []
+    cache, arms = dataclasses.replace(Cache.of(launch), warn=stale.append), []
+    for arm in launch.arms:
+        recipe = arm.recipe and pin_library(arm.recipe, cache)
+        arms.append(replace(arm, recipe=recipe, source=arm.source and checkouts.pin(arm.source, cache)))
+    return arms, tuple(dict.fromkeys(stale))
 
 
 def _one_source(typed: Sequence[ArmLaunch], pinned: Sequence[ArmLaunch]) -> bool:

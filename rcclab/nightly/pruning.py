@@ -24,7 +24,10 @@ def prune(history: HistoryFolder, keep: int) -> int:
     for night in nights[: max(0, len(nights) - keep)]:
         paths = list(_logs(history.results(night.id)))
         for path in paths:
-            remove_tree(path) if path.is_dir() else path.unlink()
+            if path.is_dir():
+                remove_tree(path)
+            else:
+                path.unlink()
         pruned += bool(paths)
     return pruned
 

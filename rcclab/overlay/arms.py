@@ -1,6 +1,5 @@
 """From an arm's recipe to its image or library: pin it, look for it in the cache, and build what is missing."""
 
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,111 +9,83 @@ from msgspec.structs import replace
 
 from rcclab.host.lock import locked
 from rcclab.launch import Recipe
-from rcclab.overlay import (
-    assembly,
-    bases,
-    elf,
-    images,
-    libraries,
-    markers,
-    prebuilt,
-    publishing,
-    sources,
-    stack,
-    swap,
-    tables,
-)
+from rcclab.overlay import assembly, bases, images, libraries, prebuilt, publishing, sources, stack, swap, tables
 from rcclab.overlay.blame import SourceError
+from rcclab.overlay.builder import Builder, build_folder
 from rcclab.overlay.cache import Cache, digest, lock_file
 from rcclab.overlay.engine import Engine, StoredImage
 from rcclab.overlay.publishing import Parent
-from rcclab.overlay.shell import BuildShell, build_folder
 from rcclab.overlay.trees import container_tree
-from rcclab_analysis.errors import CheckError, InputError, RcclabError
+from rcclab_analysis.errors import CheckError, RcclabError
 from rcclab_analysis.results.records import Build
 
 _SWAP_VERSION = 1
 """Part of every image's key. Raise it when the swap starts to write something else."""
 
 
-def pin(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None) -> Recipe:
-    """Return the recipe with a full hash for each branch and tag. It needs no engine, and no network after `fetch`."""
+def pin(recipe: Recipe, cache: Cache, engine: Engine) -> Recipe:
+    """Like `pin_refs`, but also move the cache to this machine's base image, if that is newer."""
     if recipe.base_image:
-        bases.follow(recipe.base_image, _cache(cache), Engine(engine))
-    return pin_refs(recipe, cache, proxy)
+        bases.follow(recipe.base_image, cache, engine)
+    return pin_refs(recipe, cache)
 
 
-def pin_refs(recipe: Recipe, cache: Path, proxy: str | None) -> Recipe:
-    def full_hash(repo: str, ref: str | None) -> str | None:
-        return ref and sources.resolve(repo, ref, _cache(cache).path, proxy=proxy)
+def pin_refs(recipe: Recipe, cache: Cache) -> Recipe:
+    """Return the recipe with a full hash for each branch and tag. It needs no engine, and no network after `fetch`."""
+    return stack.pin(pin_library(recipe, cache), cache)
 
-    if recipe.library:
-        recipe = replace(recipe, library=str(prebuilt.library(recipe.library, recipe.library_name, cache, proxy)))
-    _check(recipe)
-    rdma_tag = recipe.rdma_core and re.sub(r"^(?=\d+\.\d+$)", "v", recipe.rdma_core)
+
+def pin_library(recipe: Recipe, cache: Cache) -> Recipe:
+    """Return the recipe with the full hash of its commit, or the file of its prebuilt library."""
     return replace(
         recipe,
-        commit=full_hash(recipe.repo, recipe.commit),
-        rdma_core=full_hash(recipe.rdma_core_repo, rdma_tag),
-        primus=full_hash(recipe.primus_repo, recipe.primus),
+        commit=recipe.commit and sources.resolve(recipe.repo, recipe.commit, cache),
+        library=recipe.library and str(prebuilt.library(recipe.library, recipe.library_name, cache)),
     )
 
 
-def find(recipe: Recipe, cache: Path) -> Build | None:
+def find(recipe: Recipe, cache: Cache) -> Build | None:
     """Return what the cache holds for a pinned recipe. It needs no engine."""
-    _check(recipe)
     if recipe.base_image:
-        base = bases.known(recipe.base_image, _cache(cache))
-        keys = _possible_keys(recipe, base, _cache(cache)) if base else []
-        return next(filter(None, (publishing.find(key, _cache(cache)) for key in keys)), None)
+        base = bases.known(recipe.base_image, cache)
+        keys = _possible_keys(recipe, base, cache) if base else []
+        return next(filter(None, (publishing.find(key, cache) for key in keys)), None)
     if recipe.commit:
-        return libraries.find_compiled(recipe, None, _cache(cache))
+        return libraries.find_compiled(recipe, None, cache)
     return libraries.describe(Path(recipe.library)) if recipe.library else Build(key="stock")
 
 
-def prepare(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None, log: Path) -> None:
+def prepare(recipe: Recipe, builder: Builder) -> None:
     """Do all of a build that comes before the compile, and raise what can be known to fail without compiling."""
-    with _logged(log, proxy) as shell:
-        recipe = pin_refs(recipe, cache, proxy)
-        if not find(recipe, cache):
-            _prepare(recipe, _cache(cache), Engine(engine), shell)
+    with _logged(builder):
+        recipe = pin_refs(recipe, builder.cache)
+        if find(recipe, builder.cache):
+            return
+        if recipe.base_image:
+            _prepare_image(recipe, recipe.base_image, builder)
+        else:
+            libraries.checkout(recipe, builder.cache)
 
 
-def build(recipe: Recipe, cache: Path, *, engine: str = "docker", proxy: str | None = None, log: Path) -> Build:
+def build(recipe: Recipe, builder: Builder) -> Build:
     """Return the recipe's image, or its library if it has no base, building it unless the cache has it."""
-    with _logged(log, proxy) as shell:
-        recipe = pin_refs(recipe, cache, proxy)
-        if found := find(recipe, cache):
-            shell.say(f"{found.image or found.library} is built already")
+    with _logged(builder):
+        recipe = pin_refs(recipe, builder.cache)
+        if found := find(recipe, builder.cache):
+            builder.say(f"{found.image or found.library} is built already")
             return found
-        return _build(recipe, _cache(cache), Engine(engine), shell)
+        if recipe.base_image:
+            return _build_image(recipe, recipe.base_image, builder)
+        return libraries.compiled(recipe, None, builder)
 
 
 @contextmanager
-def _logged(log: Path, proxy: str | None) -> Iterator[BuildShell]:
-    shell = BuildShell(log, proxy)
+def _logged(builder: Builder) -> Iterator[None]:
     try:
-        yield shell
+        yield
     except (RcclabError, OSError) as error:
-        shell.say(f"failed: {error}")
+        builder.say(f"failed: {error}")
         raise (SourceError if isinstance(error, SourceError) else CheckError)(str(error)) from None
-
-
-def _cache(path: Path) -> Cache:
-    return Cache(Path(path).absolute())
-
-
-def _check(recipe: Recipe) -> None:
-    if recipe.commit and recipe.library:
-        raise InputError("an arm gives both a commit to build and a prebuilt library. Keep one.")
-    if recipe.base_image and recipe.base_image.startswith("/"):
-        raise InputError(
-            f"an overlay cannot be built on the file {recipe.base_image}. Name the image it was made from."
-        )
-    if not recipe.base_image and (recipe.rdma_core or recipe.primus):
-        raise InputError("rdma_core and primus are installed in an image, and the arm has none. Give it an `image`.")
-    if recipe.library and recipe.cmake:
-        markers.check_markers(elf.read(Path(recipe.library)).markers, recipe.cmake)
 
 
 def _key(recipe: Recipe, base: StoredImage, *, with_tables: bool = False) -> str:
@@ -125,7 +96,7 @@ def _key(recipe: Recipe, base: StoredImage, *, with_tables: bool = False) -> str
     elif recipe.library:
         library = libraries.describe(Path(recipe.library)).key
     inputs = (_SWAP_VERSION, base.id, recipe.rdma_core, recipe.primus, recipe.library_name, library)
-    files = [*stack.STACK_FILES, *assembly.ARM_FILES]
+    files = [*stack.STACK_FILES, assembly.ARM_FILE]
     files += [stack.STEP_FILE, stack.HOOKS_FILE] if recipe.primus_hooks else []
     return digest(*inputs, *recipe.primus_hooks, *(["tables"] if with_tables else []), recipes=tuple(files))
 
@@ -139,43 +110,39 @@ def _possible_keys(recipe: Recipe, base: StoredImage, cache: Cache) -> list[str]
     return [_key(recipe, base, with_tables=True), _key(recipe, base)]
 
 
-def _prepare(recipe: Recipe, cache: Cache, engine: Engine, shell: BuildShell) -> tuple[StoredImage, Parent] | None:
-    """Return the base and the image that the arm is built on, if it has a base."""
-    if recipe.commit and not recipe.base_image:
-        sources.checkout(recipe.repo, recipe.commit, cache.path, proxy=shell.proxy, submodules=True)
-    if not recipe.base_image:
-        return None
-    base = bases.present(recipe.base_image, cache, engine)
+def _prepare_image(recipe: Recipe, base_name: str, builder: Builder) -> tuple[StoredImage, Parent]:
+    """Return the base, and the image that the arm is built on."""
+    cache, engine = builder.cache, builder.engine
+    base = bases.present(base_name, cache, engine)
     bases.require_room(base, 1, cache, engine)
     if (recipe.commit or recipe.library) and stack.is_needed(recipe):
         # apt and pip give other versions on another day, so they run once and every arm is built on the stock one.
         plain = replace(recipe, commit=None, library=None)
-        stock = find(plain, cache.path) or _build(plain, cache, engine, shell)
+        stock = find(plain, cache) or _build_image(plain, base_name, builder)
         parent = Parent(images.ensure_loaded(stock, engine.program), Path(stock.archive or ""))
     else:
         parent = Parent(base.id, bases.stored(base, cache, engine))
     if recipe.commit and not libraries.find_compiled(recipe, base, cache):
-        with build_folder() as scratch, container_tree(recipe.base_image, engine, parent.id, scratch) as tree:
+        with build_folder() as scratch, container_tree(base_name, engine, parent.id, scratch) as tree:
             swap.check_ready(tree, recipe.library_name)
         if not shutil.which("tar"):
             raise CheckError("tar is not installed, and a build needs it to unpack the library. Install it.")
-        sources.checkout(recipe.repo, recipe.commit, cache.path, proxy=shell.proxy, submodules=True)
+        libraries.checkout(recipe, cache)
     return base, parent
 
 
-def _build(recipe: Recipe, cache: Cache, engine: Engine, shell: BuildShell) -> Build:
-    if not (prepared := _prepare(recipe, cache, engine, shell)):
-        return libraries.compiled(recipe, None, cache, engine, shell)
-    base, parent = prepared
+def _build_image(recipe: Recipe, base_name: str, builder: Builder) -> Build:
+    cache, engine = builder.cache, builder.engine
+    base, parent = _prepare_image(recipe, base_name, builder)
     # A base that was loaded from the cache has no name, so building the stock arm may have removed it.
-    with engine.tagged(bases.present(recipe.base_image or "", cache, engine).id):
+    with engine.tagged(bases.present(base_name, cache, engine).id):
         library = libraries.describe(Path(recipe.library)) if recipe.library else None
         if recipe.commit:
-            library = libraries.compiled(recipe, base, cache, engine, shell)
+            library = libraries.compiled(recipe, base, builder)
         key = _possible_keys(recipe, base, cache)[0]
         with locked(lock_file(cache.image(key))):
             if not cache.image(key).exists():
-                assembly.assemble(recipe, key, base, parent, library, cache, engine, shell)
+                assembly.assemble(recipe, key, base, parent, library, builder)
     if found := publishing.find(key, cache):
         return found
     raise CheckError(f"{cache.image(key)} is incomplete, or its base is gone. Finish copying the cache, or delete it.")

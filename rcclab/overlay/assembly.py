@@ -7,13 +7,12 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from rcclab.host.shipped import shipped
 from rcclab.launch import Recipe
 from rcclab.overlay import markers, publishing, stack, swap
-from rcclab.overlay.cache import RECORD, Cache
+from rcclab.overlay.builder import Builder, build_folder
+from rcclab.overlay.cache import RECORD
 from rcclab.overlay.engine import Engine, StoredImage
 from rcclab.overlay.publishing import Parent
-from rcclab.overlay.shell import BuildShell, build_folder
 from rcclab.overlay.trees import ContainerTree, container_tree
 from rcclab.version import __version__
 from rcclab_analysis.errors import CheckError
@@ -21,31 +20,25 @@ from rcclab_analysis.results.files import write_record
 from rcclab_analysis.results.records import Build
 
 PROVENANCE = PurePosixPath("/opt/rcclab/provenance.json")
-ARM_FILES = ("arm.Dockerfile",)
+ARM_FILE = "arm.Dockerfile"
 
 
 def assemble(
-    recipe: Recipe,
-    key: str,
-    base: StoredImage,
-    parent: Parent,
-    library: Build | None,
-    cache: Cache,
-    engine: Engine,
-    shell: BuildShell,
+    recipe: Recipe, key: str, base: StoredImage, parent: Parent, library: Build | None, builder: Builder
 ) -> None:
     """Make the image and put it in the cache: `parent` with `library` swapped in, or with none, with the stack."""
+    engine = builder.engine
     with build_folder() as scratch, ExitStack() as images:
         context = scratch / "context"
         context.mkdir()
-        below = parent.id if library else images.enter_context(stack.installed(recipe, base, cache, engine, shell))
+        below = parent.id if library else images.enter_context(stack.installed(recipe, base, builder))
         with (
             tarfile.open(context / "layer.tar", "w") as layer,
             container_tree(recipe.base_image or below, engine, below, scratch, layer) as tree,
         ):
             swapped, build = _swapped(recipe, tree, library, scratch) if library else _stock(recipe, tree)
             for line in (*(f"bridged {bridge}" for bridge in swapped.bridges), *swapped.notes):
-                shell.say(line)
+                builder.say(line)
             provenance = _provenance(recipe, base, swapped, tree) | build.provenance
             build = replace(build, key=key, sha256s=tuple(sorted(set(swapped.copies.values()))), provenance=provenance)
             mounts = _mounts(tree, swapped) if below == parent.id else None
@@ -53,12 +46,11 @@ def assemble(
             tree.put(PROVENANCE, scratch / RECORD)
         if tree.removed:  # ADD cannot delete.
             command = shlex.join(["rm", "-f", *map(str, tree.removed)])
-            below = images.enter_context(stack.after_command(command, below, base.user, {}, engine, shell))
-        name = images.enter_context(engine.tagged(below))
-        image = engine.build(shipped("overlays") / ARM_FILES[0], context, {"PARENT": name}, shell)
+            below = images.enter_context(stack.after_command(command, below, base.user, {}, builder))
+        image = builder.image(ARM_FILE, below, context, {})
         images.enter_context(engine.tagged(image))
         _verify(image, swapped.copies, engine)
-        publishing.publish(build, image, base, parent, mounts, cache, engine, shell)
+        publishing.publish(build, image, base, parent, mounts, builder)
 
 
 def _swapped(recipe: Recipe, tree: ContainerTree, library: Build, scratch: Path) -> tuple[swap.Swapped, Build]:
@@ -108,7 +100,7 @@ def _provenance(recipe: Recipe, base: StoredImage, swapped: swap.Swapped, tree: 
 def _verify(image: str, copies: dict[str, str], engine: Engine) -> None:
     """Check that the image holds the swapped files, as it is not made from the container that was checked."""
     if copies:
-        words = ("run", *engine.limits, "--rm", "--network=none", "--user=0", "--entrypoint=sha256sum", image, *copies)
-        found = [line.lstrip("\\")[:64] for line in engine.run(*words).splitlines()]
+        listed = engine.run(*engine.throwaway("sha256sum"), image, *copies)
+        found = [line.lstrip("\\")[:64] for line in listed.splitlines()]
         if found != list(copies.values()):
             raise CheckError(f"the image that {engine.program} built does not hold the swapped libraries.")

@@ -7,14 +7,17 @@ from msgspec.structs import replace
 
 from rcclab.host.secrets import hidden
 from rcclab.launch import ArmLaunch, Launch, Recipe
-from rcclab.overlay import checkouts
+from rcclab.overlay import checkouts, sources
 from rcclab.overlay.blame import SourceError
-from rcclab.overlay.sources import uncommitted_changes
+from rcclab.overlay.builder import Builder
+from rcclab.overlay.cache import Cache
+from rcclab.overlay.engine import Engine
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.results.build_failures import BuildFailure, write_build_failure
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.records import Build
+from rcclab_analysis.wording import some
 
 
 def pin_arms(folder: Folder, launch: Launch) -> Launch:
@@ -26,7 +29,11 @@ def pin_arms(folder: Folder, launch: Launch) -> Launch:
 
 def source_warnings(launch: Launch) -> list[str]:
     """Return a warning for each local repository whose uncommitted changes the arms will lack."""
-    return list(filter(None, map(uncommitted_changes, dict.fromkeys(repo for repo, _ in repositories(launch)))))
+    return [
+        f"{repo} has uncommitted changes, which are not in the build: {files}. Commit them to test them."
+        for repo in dict.fromkeys(repo for repo, _ in repositories(launch))
+        if (files := some([path.name for path in sources.uncommitted(repo)]))
+    ]
 
 
 def repositories(launch: Launch) -> list[tuple[str, str]]:
@@ -61,9 +68,8 @@ def take_from_cache(folder: Folder, launch: Launch) -> None:
     if not any(arm.recipe and (arm.recipe.base_image or arm.recipe.commit) for arm in launch.arms):
         return
     from rcclab.overlay.arms import find
-    from rcclab.overlay.cache import Cache
 
-    Cache(Path(launch.site.cache)).claim(folder.path)
+    Cache.of(launch).claim(folder.path)
     for index, arm in enumerate(launch.arms):
         earlier = read_record(folder.build(index), Build)
         if earlier and not Path(earlier.archive or earlier.library or "/").exists():
@@ -71,7 +77,7 @@ def take_from_cache(folder: Folder, launch: Launch) -> None:
             raise InputError(f"the build of {arm.name} is gone from the cache. Submit the sweep to a new --out.")
     for index, recipe in unbuilt(folder, launch).items():
         folder.build_failure(index).unlink(missing_ok=True)
-        if build := find(recipe, Path(launch.site.cache)):
+        if build := find(recipe, Cache.of(launch)):
             write_record(folder.build(index), build)
 
 
@@ -83,10 +89,8 @@ def build_missing(folder: Folder, launch: Launch) -> bool:
     recipes = unbuilt(folder, launch).items()
     steps = [(prepare if recipe.commit else build, index, recipe) for index, recipe in recipes]
     for step, index, recipe in [*steps, *((build, index, recipe) for index, recipe in recipes if recipe.commit)]:
-        log = folder.build_log(index)
         try:
-            log.parent.mkdir(exist_ok=True)
-            made = step(recipe, Path(launch.site.cache), engine=launch.engine, proxy=launch.build.proxy, log=log)
+            made = step(recipe, Builder(Cache.of(launch), Engine(launch.engine), folder.build_log(index)))
         except (RcclabError, OSError) as error:
             # JSON cannot hold a file name that is not UTF-8.
             message = hidden(str(error)).encode(errors="replace").decode()
@@ -98,18 +102,16 @@ def build_missing(folder: Folder, launch: Launch) -> bool:
 
 
 def _pinned(folder: Folder, launch: Launch, index: int, arm: ArmLaunch) -> ArmLaunch:
-    cache, proxy = Path(launch.site.cache), launch.build.proxy
     if arm.source:
-        arm = replace(arm, source=checkouts.pin(arm.source, cache, proxy))
-    if not (recipe := arm.recipe):
+        arm = replace(arm, source=checkouts.pin(arm.source, Cache.of(launch)))
+    if not arm.recipe:
         return arm
-    from rcclab.overlay import prebuilt
-    from rcclab.overlay.arms import pin
-    from rcclab.overlay.libraries import copy_library
+    from rcclab.overlay import arms, libraries
 
+    recipe = arms.pin(arm.recipe, Cache.of(launch), Engine(launch.engine))
     if recipe.library:
-        copy = copy_library(prebuilt.library(recipe.library, recipe.library_name, cache, proxy), folder.libraries)
+        copy = libraries.copy_library(Path(recipe.library), folder.libraries)
         recipe = replace(recipe, library=copy.library)
         if recipe.base_image is None:
             write_record(folder.build(index), copy)
-    return replace(arm, recipe=pin(recipe, cache, engine=launch.engine, proxy=proxy))
+    return replace(arm, recipe=recipe)

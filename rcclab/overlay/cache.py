@@ -8,17 +8,20 @@ the cache's own path, so a cache can be filled on one machine and copied to anot
 import errno
 import hashlib
 import json
+import logging
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rcclab.host import logins
 from rcclab.host.sharing import as_shared
 from rcclab.host.shipped import shipped
+from rcclab.launch import Launch
 from rcclab_analysis.errors import naming
 from rcclab_analysis.results.files import write_record, write_whole
 
@@ -27,6 +30,7 @@ ARCHIVE = "image.tar"
 LAYERING = "layering.json"
 MIRRORS = "mirrors"
 PARTIAL = ".partial"
+PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,18 @@ class Made:
 @dataclass(frozen=True)
 class Cache:
     path: Path
+    proxy: str | None = None
+    """Through which what the cache lacks is fetched. None takes this process's own."""
+    warn: Callable[[str], None] = logging.getLogger(__name__).warning
+    """It is told when a server cannot be asked, so that a branch or an address stands for what it last did."""
+
+    @classmethod
+    def of(cls, launch: Launch) -> "Cache":
+        return cls(Path(launch.site.cache), launch.build.proxy)
+
+    @property
+    def proxy_env(self) -> dict[str, str]:
+        return dict.fromkeys(PROXIES, logins.reveal(self.proxy)) if self.proxy else {}
 
     def image(self, key: str) -> Path:
         """An image built on another: RECORD, ARCHIVE and LAYERING."""
@@ -107,20 +123,26 @@ def lock_file(entry: Path) -> Path:
 
 
 @contextmanager
+def scratch_for(entry: Path) -> Iterator[Path]:
+    """Give an empty folder beside an entry, which the entry's lock keeps `prune` off. It goes with the block."""
+    folder = partial_name(entry)
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
 def filling(entry: Path) -> Iterator[Path]:
     """Give an empty folder that becomes `entry`, unless the block fails or another process gets there first."""
-    partial = partial_name(entry)
-    with as_shared(entry), naming(entry):
-        partial.mkdir(parents=True)
+    with as_shared(entry), naming(entry), scratch_for(entry) as folder:
+        yield folder
         try:
-            yield partial
-            try:
-                partial.rename(entry)
-            except OSError as error:
-                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                    raise
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            folder.rename(entry)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
 
 
 def write_shared(path: Path, record: object) -> None:

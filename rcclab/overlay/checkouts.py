@@ -10,31 +10,31 @@ from msgspec.structs import replace
 
 from rcclab.launch import RUNTIMES, Launch, Mount, Program, Source
 from rcclab.overlay import sources
-from rcclab.overlay.cache import filling
+from rcclab.overlay.cache import Cache, filling
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.layout import Folder
 
 _PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
-def pin(source: Source, cache: Path, proxy: str | None) -> Source:
+def pin(source: Source, cache: Cache) -> Source:
     folder = Path(source.repo)
     if folder.is_dir() and not any((folder / name).exists() for name in (".git", "HEAD")):
         top = next((above for above in folder.parents if (above / ".git").exists()), None)
         fix = f"Set it to {top}, and workload.workdir to {folder.relative_to(top)}." if top else "Name one."
         raise InputError(f"source.repo is {folder}, which is not the top of a git repository. {fix}")
-    return replace(source, commit=sources.resolve(source.repo, source.commit, cache, proxy=proxy))
+    return replace(source, commit=sources.resolve(source.repo, source.commit, cache))
 
 
-def fetch(source: Source, cache: Path, proxy: str | None) -> Path:
-    return sources.checkout(source.repo, pin(source, cache, proxy).commit, cache, proxy=proxy, submodules=True)
+def fetch(source: Source, cache: Cache) -> Path:
+    return sources.checkout(source.repo, pin(source, cache).commit, cache, submodules=True)
 
 
 def copy_missing(folder: Folder, launch: Launch) -> None:
     """Trainers write beside their code. In the cache, one sweep's checkpoints and edits would reach the next."""
     for arm in launch.arms:
         if arm.source and not folder.checkout(arm.source.commit).is_dir():
-            cached = fetch(arm.source, Path(launch.site.cache), launch.build.proxy)
+            cached = fetch(arm.source, Cache.of(launch))
             with filling(folder.checkout(arm.source.commit)) as copy:
                 shutil.copytree(cached, copy, symlinks=True, dirs_exist_ok=True)
 
@@ -72,7 +72,7 @@ def started_in_copies(launch: Launch, folder: Folder) -> Launch:
 
 def started_in_cache(launch: Launch) -> Launch:
     """For a check that runs no workload."""
-    return started_in(launch, lambda source: fetch(source, Path(launch.site.cache), launch.build.proxy))
+    return started_in(launch, lambda source: fetch(source, Cache.of(launch)))
 
 
 def _import_folders(checkout: Path) -> list[Path]:

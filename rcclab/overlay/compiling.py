@@ -1,18 +1,22 @@
 """Run build-library.sh on a checkout: on this machine, or in a container of the base image."""
 
+import os
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from rcclab.host import commands, logins, secrets
 from rcclab.host.shipped import shipped
 from rcclab.launch import Recipe
 from rcclab.overlay import downloads, markers, sources
+from rcclab.overlay.builder import PROXY_VARIABLES, Builder, build_folder
 from rcclab.overlay.cache import Cache
 from rcclab.overlay.engine import Engine
-from rcclab.overlay.shell import PROXY_VARIABLES, BuildShell, build_folder
 from rcclab_analysis.errors import CheckError
 
 SCRIPT = "build-library.sh"
@@ -27,11 +31,9 @@ _IN_CONTAINER = (
 )
 
 
-def compile_into(
-    prefix: Path, recipe: Recipe, source: Path, image: str | None, cache: Cache, engine: Engine, shell: BuildShell
-) -> None:
+def compile_into(prefix: Path, recipe: Recipe, source: Path, image: str | None, builder: Builder) -> None:
     """Compile `source` and install it under `prefix`, in `image` if there is one."""
-    fetched = _fetched_downloads(source, cache)
+    fetched = _fetched_downloads(source, builder.cache)
     trees = {"source": source} | {f"download-{name}": tree for name, tree in fetched.items()}
     # cmake names unused options when it has configured, which may be hours before the compile ends.
     watch = partial(markers.check_all_used, options=recipe.cmake)
@@ -40,13 +42,9 @@ def compile_into(
         offline = [f"-DFETCHCONTENT_SOURCE_DIR_{name.upper()}={place}/download-{name}" for name in fetched]
         write_context(context, [*offline, *markers.joined(recipe.cmake)], sorted(recipe.gpu_targets))
         if image:
-            with tempfile.TemporaryFile() as sent, tempfile.TemporaryFile() as received:
-                with tarfile.open(fileobj=sent, mode="w") as inputs:
-                    for name, tree in {".": context, **trees}.items():
-                        inputs.add(tree, name)
-                argv = _container_command(engine, image, sent.tell())
-                sent.seek(0)
-                shell.run(argv, stdin=sent, stdout=received, watch=watch)
+            with packed({".": context, **trees}) as sent, tempfile.TemporaryFile() as received:
+                argv = _container_command(builder.engine, image, os.fstat(sent.fileno()).st_size)
+                builder.run(argv, stdin=sent, stdout=received, watch=watch)
                 received.seek(0)
                 # Not tarfile, which unpacks safely only from Python 3.11.4 on. Debian 12 has 3.11.2.
                 unpack = ["tar", "-x", "--no-same-owner", "--no-same-permissions", "-C", str(prefix)]
@@ -55,7 +53,7 @@ def compile_into(
         else:
             for name, tree in trees.items():
                 shutil.copytree(tree, context / name, symlinks=True)
-            shell.run(["bash", str(context / SCRIPT), str(prefix)], watch=watch)
+            builder.run(["bash", str(context / SCRIPT), str(prefix)], watch=watch)
     log = prefix / "build.log"
     log.write_text(secrets.hidden(log.read_text("utf-8", "replace")), "utf-8")
 
@@ -67,10 +65,20 @@ def write_context(folder: Path, options: list[str], targets: list[str]) -> None:
     (folder / "gpu-targets").write_text(";".join(targets), "utf-8")
 
 
+@contextmanager
+def packed(trees: Mapping[str, Path]) -> Iterator[IO[bytes]]:
+    """Give a tar archive of the folders, each under its name, for a container's input."""
+    with tempfile.TemporaryFile() as file:
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for name, tree in trees.items():
+                archive.add(tree, name)
+        file.seek(0)
+        yield file
+
+
 def _container_command(engine: Engine, image: str, input_bytes: int) -> list[str]:
-    options = ["--rm", "--interactive", "--network=host", "--user=0", "--log-driver=none", "--entrypoint=bash"]
-    options += [f"--env={name}" for name in PROXY_VARIABLES]
-    return [engine.program, "run", *engine.limits, *options, image, "-c", _IN_CONTAINER, str(input_bytes)]
+    options = ["--log-driver=none", *(f"--env={name}" for name in PROXY_VARIABLES)]
+    return [engine.program, *engine.throwaway("bash", "host"), *options, image, "-c", _IN_CONTAINER, str(input_bytes)]
 
 
 def _fetched_downloads(source: Path, cache: Cache) -> dict[str, Path]:
@@ -78,5 +86,5 @@ def _fetched_downloads(source: Path, cache: Cache) -> dict[str, Path]:
     return {
         one.name: tree
         for one in downloads.declared(source)
-        if one.name and one.ref and (tree := sources.cached_checkout(one.address, one.ref, cache.path, submodules=True))
+        if one.name and one.ref and (tree := sources.cached_checkout(one.address, one.ref, cache, submodules=True))
     }

@@ -4,11 +4,10 @@ import json
 import os
 import re
 import resource
-import shutil
 import subprocess
 import tarfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from typing import IO
 from rcclab.host import commands
 from rcclab.launch import RUNTIMES
 from rcclab.overlay import space
-from rcclab.overlay.shell import PROXY_VARIABLES, BuildShell
 from rcclab_analysis.errors import CheckError
 
 _TEMPORARY = "localhost/rcclab-building"
@@ -47,6 +45,11 @@ class Engine:
         hard = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[1] for name in most}
         allowed = {name: hard[name] if 0 <= hard[name] < most[name] else most[name] for name in most}
         return [f"--ulimit={name}={limit}:{limit}" for name, limit in allowed.items()]
+
+    def throwaway(self, entrypoint: str, network: str = "none") -> list[str]:
+        """Return the words that run a program as root in a container that is then removed. The image comes next."""
+        options = ["--rm", "--interactive", "--user=0", f"--network={network}", f"--entrypoint={entrypoint}"]
+        return ["run", *self.limits, *options]
 
     def answers(self) -> bool:
         try:
@@ -110,7 +113,7 @@ class Engine:
             return None
         found = json.loads(done.stdout)[0]
         return StoredImage(
-            id=_prefixed(found["Id"]),
+            id=full_id(found["Id"]),
             created=found.get("Created", "")[:19],
             size=found["Size"],
             user=(found.get("Config") or {}).get("User", ""),
@@ -121,16 +124,7 @@ class Engine:
         containers = self.run("ps", "--all", "--quiet").split()
         # One that has gone since the listing fails the command, and the others are still printed.
         found = self.attempt("container", "inspect", "--format", "{{.Image}}", *containers).stdout
-        return {_prefixed(image) for image in found.split()}
-
-    def build(self, dockerfile: Path, context: Path, arguments: Mapping[str, str], shell: BuildShell) -> str:
-        """Build a Dockerfile, and return the id of the image."""
-        shutil.copy(dockerfile, context / "Dockerfile")
-        id_file = context.with_name(f"{context.name}.id")
-        passed = [*(f"{name}={value}" for name, value in arguments.items()), *PROXY_VARIABLES]
-        options = ["--network=host", "--force-rm", "--no-cache", f"--iidfile={id_file}", *self.limits]
-        shell.run([self.program, "build", *options, *(f"--build-arg={word}" for word in passed), str(context)])
-        return _prefixed(id_file.read_text().strip())
+        return {full_id(image) for image in found.split()}
 
     @contextmanager
     def tagged(self, image_id: str) -> Iterator[str]:
@@ -150,5 +144,5 @@ class Engine:
                 self.attempt("rmi", name)
 
 
-def _prefixed(image_id: str) -> str:
+def full_id(image_id: str) -> str:
     return f"sha256:{image_id.removeprefix('sha256:')}"  # podman leaves the prefix out.

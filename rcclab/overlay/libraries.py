@@ -11,9 +11,9 @@ from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import compiling, elf, markers, sources, tables, toolchain
 from rcclab.overlay.blame import SourceError
+from rcclab.overlay.builder import Builder
 from rcclab.overlay.cache import RECORD, Cache, digest, filling, lock_file, mark_used
-from rcclab.overlay.engine import Engine, StoredImage
-from rcclab.overlay.shell import BuildShell
+from rcclab.overlay.engine import StoredImage
 from rcclab.overlay.swap import kernel_files
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.results.files import read_record, write_record
@@ -69,21 +69,24 @@ def find_compiled(recipe: Recipe, base: StoredImage | None, cache: Cache) -> Bui
     return replace(build, library=str(entry / build.library))
 
 
-def compiled(recipe: Recipe, base: StoredImage | None, cache: Cache, engine: Engine, shell: BuildShell) -> Build:
-    """Return the recipe's library, after compiling it in the base image or on this machine if the cache lacks it."""
+def checkout(recipe: Recipe, cache: Cache) -> Path:
     assert recipe.commit
-    key = compiled_key(recipe, base)
+    return sources.checkout(recipe.repo, recipe.commit, cache, submodules=True)
+
+
+def compiled(recipe: Recipe, base: StoredImage | None, builder: Builder) -> Build:
+    """Return the recipe's library, after compiling it in the base image or on this machine if the cache lacks it."""
+    cache, key = builder.cache, compiled_key(recipe, base)
     with locked(lock_file(cache.library(key))):
         if not find_compiled(recipe, base, cache):
-            shell.say(f"compiling {recipe.commit} of {sources.shown(recipe.repo)}")
-            source = sources.checkout(recipe.repo, recipe.commit, cache.path, proxy=shell.proxy, submodules=True)
-            image = toolchain.image_for(source, base, cache, engine) if base else None
+            builder.say(f"compiling {recipe.commit} of {sources.shown(recipe.repo)}")
+            source = checkout(recipe, cache)
+            image = toolchain.image_for(source, base, cache, builder.engine) if base else None
             with filling(cache.library(key)) as folder:
-                compiling.compile_into(folder, recipe, source, image, cache, engine, shell)
-                build = _checked(recipe, folder)
-                write_record(folder / RECORD, replace(build, key=key))
-    if build_found := find_compiled(recipe, base, cache):
-        return build_found
+                compiling.compile_into(folder, recipe, source, image, builder)
+                write_record(folder / RECORD, replace(_checked(recipe, folder), key=key))
+    if build := find_compiled(recipe, base, cache):
+        return build
     raise CheckError(f"{cache.library(key)} is incomplete. Finish copying it, or delete it.")
 
 
@@ -109,7 +112,6 @@ def _host_toolchain() -> list[object]:
 
 def _checked(recipe: Recipe, prefix: Path) -> Build:
     """Return the record of what was installed under `prefix`, if it is what the recipe asked for."""
-    markers.check_all_used((prefix / "build.log").read_text(errors="replace"), recipe.cmake)
     found = sorted(prefix.glob(f"lib*/{recipe.library_name}*"))
     if not found:
         raise SourceError(

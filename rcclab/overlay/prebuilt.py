@@ -1,25 +1,17 @@
 """From a prebuilt library's path or address to its file. An archive is unpacked once, into the cache."""
 
-import logging
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab.host.lock import locked
 from rcclab.overlay import elf, sources, unpacking, web
-from rcclab.overlay.cache import RECORD, Cache, digest, filling, lock_file, mark_used, partial_name, write_shared
+from rcclab.overlay.cache import RECORD, Cache, digest, filling, lock_file, mark_used, scratch_for, write_shared
 from rcclab.overlay.libraries import copy_library
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.records import Build
-
-
-class FoundLibrary(NamedTuple):
-    library: Path
-    stale: str | None = None
-    """A warning, if the server could not be asked and this is only what it last gave."""
 
 
 class _Download(Struct, frozen=True):
@@ -27,46 +19,38 @@ class _Download(Struct, frozen=True):
     version: web.Version
 
 
-def library(given: str, name: str, cache: Path, proxy: str | None) -> Path:
-    """Like `find`, but log the warning about a stale answer and return only the file."""
-    found = find(given, name, cache, proxy)
-    if found.stale:
-        logging.getLogger(__name__).warning(found.stale)
-    return found.library
-
-
-def find(given: str, name: str, cache_path: Path, proxy: str | None) -> FoundLibrary:
+def library(given: str, name: str, cache: Cache) -> Path:
     """`name` is how the library's file name starts, such as `librccl.so`."""
-    cache = Cache(cache_path.absolute())
     if "://" in given:
-        with locked(lock_file(_download_place(given, cache))):  # It also keeps `prune` off a download under way.
-            return _from_address(given, name, cache, proxy)
+        place = cache.library(digest("download", given))
+        with locked(lock_file(place)):
+            return _from_address(given, name, place, cache)
     file = Path(given)
-    if not (file.is_file() and unpacking.is_archive(file)):
-        return FoundLibrary(file)
-    sha256 = elf.sha256(file)
-    return FoundLibrary(_cached(sha256, name, cache) or _store(file, given, sha256, name, cache))
+    if file.is_file() and unpacking.is_archive(file):
+        return _unpacked(file, given, elf.sha256(file), name, cache)
+    return file
 
 
-def _from_address(given: str, name: str, cache: Cache, proxy: str | None) -> FoundLibrary:
+def _from_address(given: str, name: str, place: Path, cache: Cache) -> Path:
     address, _, fragment = given.partition("#")
     shown, record = sources.shown(address), cache.download(sources.without_login(address))
     wanted = fragment.removeprefix("sha256=").lower()
     if fragment and len(wanted) != 64:
         raise InputError(f"{shown} has a # that is not followed by sha256= and 64 digits. Correct it, or remove it.")
     if wanted and (kept := _cached(wanted, name, cache)):
-        return FoundLibrary(kept)
+        return kept
     earlier = None if wanted else read_record(record, _Download)
     if earlier and (kept := _cached(earlier.sha256, name, cache)):
         try:
-            if web.version(address, proxy) == earlier.version:
-                return FoundLibrary(kept)
+            if web.version(address, cache.proxy).vouches_for(earlier.version):
+                return kept
         except web.DownloadError as error:
-            return FoundLibrary(kept, f"{shown} could not be asked ({error}), so it is taken as the cache last saw it")
-    with unpacking.scratch(partial_name(_download_place(given, cache))) as folder:
+            cache.warn(f"{shown} could not be asked ({error}), so it is taken as the cache last saw it")
+            return kept
+    with scratch_for(place) as folder:
         file = folder / name
         try:
-            version = web.download(address, file, proxy)
+            version = web.download(address, file, cache.proxy)
         except web.DownloadError as error:
             raise InputError(
                 f"{shown} could not be downloaded: {error}.\nCheck the address, set the build's proxy, or run "
@@ -75,13 +59,9 @@ def _from_address(given: str, name: str, cache: Cache, proxy: str | None) -> Fou
         sha256 = elf.sha256(file)
         if wanted and sha256 != wanted:
             raise InputError(f"{shown} gave a file with sha256 {sha256}, not {wanted}. Check the address and the hash.")
-        kept = _cached(sha256, name, cache) or _store(file, shown, sha256, name, cache)
+        kept = _unpacked(file, shown, sha256, name, cache)
     write_shared(record, _Download(sha256, version))
-    return FoundLibrary(kept)
-
-
-def _download_place(address: str, cache: Cache) -> Path:
-    return cache.library(digest("download", address))
+    return kept
 
 
 def _entry(sha256: str, name: str, cache: Cache) -> Path:
@@ -99,9 +79,11 @@ def _cached(sha256: str, name: str, cache: Cache) -> Path | None:
     return entry / build.library
 
 
-def _store(file: Path, shown: str, sha256: str, name: str, cache: Cache) -> Path:
+def _unpacked(file: Path, shown: str, sha256: str, name: str, cache: Cache) -> Path:
+    if kept := _cached(sha256, name, cache):
+        return kept
     entry = _entry(sha256, name, cache)
-    with locked(lock_file(entry)), filling(entry) as folder, unpacking.scratch(partial_name(entry)) as unpacked:
+    with locked(lock_file(entry)), filling(entry) as folder, scratch_for(entry) as unpacked:
         found = unpacking.unpack_library(file, shown, name, unpacked) if unpacking.is_archive(file) else file
         if not unpacking.is_elf(found):
             raise InputError(f"{shown} is neither a library nor an archive. Is it a page that asks you to log in?")

@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,14 +60,14 @@ def surplus(items: Sequence[Item], limit: int) -> list[Item]:
     return dropped
 
 
-def with_parents_kept(items: Sequence[Item], parents: Mapping[str, Sequence[str]]) -> list[Item]:
+def _with_parents_kept(items: Sequence[Item]) -> list[Item]:
     """Keep an image for as long as any that shares its layers: it is as needed, and was used just after them."""
     kept = {item.name: item for item in items}
     for child in items:
-        for height, name in enumerate(parents.get(child.name, ()), 1):
-            if parent := kept.get(name):
+        for height, archive in enumerate(lineage(Path(child.name, ARCHIVE))[1:], 1):
+            if parent := kept.get(str(archive.parent)):
                 used = max(parent.used, child.used + height / 1000)
-                kept[name] = replace(parent, used=used, needed=parent.needed or child.needed)
+                kept[parent.name] = replace(parent, used=used, needed=parent.needed or child.needed)
     return list(kept.values())
 
 
@@ -81,7 +81,7 @@ def prune_cache(cache: Cache, limit: int, *, dry_run: bool) -> Iterator[str]:
             held = any(file.is_relative_to(entry.resolve()) for file in files)
             used = 0.0 if PARTIAL in entry.name else entry.stat().st_mtime
             items.append(Item(str(entry), _size(entry), used, needed=held or needs.unbuilt or not free))
-    items = with_parents_kept(items, _parents(cache))
+    items = _with_parents_kept(items)
     dropped = surplus(items, limit)
     for item in dropped:
         if not dry_run:
@@ -119,7 +119,7 @@ def prune_nodes(
     site = {"partition": slurm.partition, "account": slurm.account, "qos": slurm.qos, "reservation": slurm.reservation}
     options = [f"--{name}={value}" for name, value in site.items() if value]
     options += ["--job-name=rcclab-prune", "--nodes=1", "--ntasks=1", "--time=15", "--immediate=60", "--quiet"]
-    task = [sys.executable, "-m", __name__, str(cache.path.absolute()), str(limit), engine.program]
+    task = [sys.executable, "-m", __name__, str(cache.path), str(limit), engine.program]
     task += ["--dry-run"] if dry_run else []
     jobs = {
         node: subprocess.Popen(["srun", *options, f"--nodelist={node}", *task], stdin=subprocess.DEVNULL)
@@ -127,10 +127,6 @@ def prune_nodes(
     }
     if missed := [node for node, job in jobs.items() if job.wait()]:
         raise CheckError(f"{', '.join(missed)} could not be pruned. If they are busy, try them again later.")
-
-
-def _parents(cache: Cache) -> dict[str, list[str]]:
-    return {str(entry): [str(one.parent) for one in lineage(entry / ARCHIVE)[1:]] for entry in cache.entries()}
 
 
 def _needs(cache: Cache) -> Needs:

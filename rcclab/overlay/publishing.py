@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rcclab.overlay import archives
+from rcclab.overlay.builder import Builder
 from rcclab.overlay.cache import ARCHIVE, LAYERING, RECORD, Cache, Made, filling, mark_used, write_shared
-from rcclab.overlay.engine import Engine, StoredImage
-from rcclab.overlay.shell import BuildShell
+from rcclab.overlay.engine import StoredImage
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.records import Build
 
@@ -31,21 +31,15 @@ def find(key: str, cache: Cache) -> Build | None:
 
 
 def publish(
-    build: Build,
-    image: str,
-    base: StoredImage,
-    parent: Parent,
-    mounts: tuple[str, ...] | None,
-    cache: Cache,
-    engine: Engine,
-    shell: BuildShell,
+    build: Build, image: str, base: StoredImage, parent: Parent, mounts: tuple[str, ...] | None, builder: Builder
 ) -> None:
+    cache, engine = builder.cache, builder.engine
     # Builds are not reproducible. With the id in the tag, an image rebuilt after a prune cannot take the old tag.
     version = f"{build.key[:20]}-{image.removeprefix('sha256:')[:8]}"
     tag = f"localhost/rcclab-overlay:{version}"
     write_shared(cache.made / f"{version}.json", Made(build.key, tag, image, base.id, base.size))
     engine.run("tag", image, tag)
-    shell.say(f"saving {tag} in the cache")
+    builder.say(f"saving {tag} in the cache")
     with filling(cache.image(build.key)) as folder:
         with (folder / ARCHIVE).open("wb") as archive:
             shared = archives.write_difference(lambda: engine.piped("save", tag, into=False), parent.archive, archive)

@@ -1,14 +1,12 @@
 """The base image with the build tools that it lacks, kept in the cache so that a compile needs no apt."""
 
-import tarfile
-import tempfile
 from pathlib import Path
 
 from rcclab.host.lock import locked
 from rcclab.overlay import bases, compiling, downloads, images, publishing, stack
+from rcclab.overlay.builder import Builder, build_folder
 from rcclab.overlay.cache import Cache, digest, lock_file
 from rcclab.overlay.engine import Engine, StoredImage
-from rcclab.overlay.shell import BuildShell, build_folder
 from rcclab_analysis.results.records import Build
 
 _INSTALL = f"bash {compiling.SCRIPT} --install-tools /tmp/rcclab/nothing"
@@ -20,9 +18,9 @@ def image_for(source: Path, base: StoredImage, cache: Cache, engine: Engine) -> 
     return images.ensure_loaded(found, engine.program) if found else base.id
 
 
-def fetch(source: Path, base: StoredImage, cache: Cache, engine: Engine, shell: BuildShell) -> Build | None:
+def fetch(source: Path, base: StoredImage, builder: Builder) -> Build | None:
     """Put the image in the cache and return it, or return None if the base has every tool."""
-    key = _key(source, base)
+    cache, engine, key = builder.cache, builder.engine, _key(source, base)
     with locked(lock_file(cache.image(key))), build_folder() as context:
         if not cache.image(key).exists():
             # The build script alone knows which tools it needs, so it is run on a source that builds nothing.
@@ -33,9 +31,9 @@ def fetch(source: Path, base: StoredImage, cache: Cache, engine: Engine, shell: 
             if _passes_offline(context, base, engine):
                 return None
             files = {path.name: path for path in context.iterdir()}
-            with stack.after_command(_INSTALL, base.id, base.user, files, engine, shell) as image:
+            with stack.after_command(_INSTALL, base.id, base.user, files, builder) as image:
                 parent = publishing.Parent(base.id, bases.stored(base, cache, engine))
-                publishing.publish(Build(key=key), image, base, parent, None, cache, engine, shell)
+                publishing.publish(Build(key=key), image, base, parent, None, builder)
     return publishing.find(key, cache)
 
 
@@ -51,9 +49,5 @@ def _is_cxx(source: Path) -> bool:
 def _passes_offline(context: Path, base: StoredImage, engine: Engine) -> bool:
     # The script calls apt only when a tool is missing, and here that fails at once.
     script = f"apt-get() {{ false; }}; export -f apt-get; mkdir /tmp/rcclab && cd /tmp/rcclab && tar -x && {_INSTALL}"
-    options = ["--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=bash", *engine.limits]
-    with tempfile.TemporaryFile() as sent:
-        with tarfile.open(fileobj=sent, mode="w") as inputs:
-            inputs.add(context, ".")
-        sent.seek(0)
-        return engine.attempt("run", *options, base.id, "-c", script, stdin=sent).returncode == 0
+    with compiling.packed({".": context}) as sent:
+        return engine.attempt(*engine.throwaway("bash"), base.id, "-c", script, stdin=sent).returncode == 0

@@ -220,8 +220,7 @@ def container_tree(
 ) -> Iterator[ContainerTree]:
     """Give a container of an image, which messages call `name`. It ends with its stdin, and so with this process."""
     container = f"rcclab-overlay-{os.urandom(6).hex()}"
-    options = ["--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=sh", f"--name={container}"]
-    argv = [engine.program, "run", *engine.limits, *options, image_id, "-c", "echo ready; exec cat"]
+    argv = [engine.program, *engine.throwaway("sh"), f"--name={container}", image_id, "-c", "echo ready; exec cat"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout
         if not process.stdout.readline():

@@ -14,7 +14,6 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -64,15 +63,6 @@ def is_archive(file: Path) -> bool:
 
 def is_elf(file: Path) -> bool:
     return _head(file).startswith(_ELF)
-
-
-@contextmanager
-def scratch(folder: Path) -> Iterator[Path]:
-    folder.mkdir(parents=True)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def unpack_library(archive: Path, shown: str, name: str, into: Path) -> Path:

@@ -8,6 +8,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from rcclab.host import logins, secrets
@@ -16,8 +17,17 @@ from rcclab.overlay.unpacking import MOST_BYTES
 
 _SILENT_SECONDS = 60
 
-Version = tuple[str | None, ...]
-"""The headers that change when the file does."""
+
+class Version(NamedTuple):
+    """The headers that change when the file does."""
+
+    etag: str | None
+    modified: str | None
+    length: str | None
+
+    def vouches_for(self, earlier: "Version") -> bool:
+        """A length alone does not: two builds of a library often have the same."""
+        return self == earlier and bool(self.etag or self.modified)
 
 
 class DownloadError(Exception):
@@ -51,7 +61,7 @@ def download(address: str, file: Path, proxy: str | None) -> Version:
 
 
 def _version(response: http.client.HTTPResponse) -> Version:
-    return tuple(response.headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length"))
+    return Version(*map(response.headers.get, ("ETag", "Last-Modified", "Content-Length")))
 
 
 @contextmanager

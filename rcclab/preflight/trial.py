@@ -86,9 +86,9 @@ def _base(trial: Trial, image: Image) -> Iterator[CheckResult]:
     if not (trial.base_only and RUNTIMES[assignment.runtime].is_engine):
         return
     from rcclab.overlay import bases, swap
+    from rcclab.overlay.builder import build_folder
     from rcclab.overlay.cache import Cache
     from rcclab.overlay.engine import Engine
-    from rcclab.overlay.shell import build_folder
     from rcclab.overlay.space import NoSpaceError
     from rcclab.overlay.trees import container_tree
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rcclab.launch import RUNTIMES, Container, Profile, Recipe, RuntimeName, Site
+from rcclab.overlay.cache import Cache
 from rcclab.overlay.sources import cached_checkout
 from rcclab.profiling.switches import profile_of
 from rcclab.sweep import values
@@ -55,7 +56,7 @@ class Shared:
     @cached_property
     def _primus_trees(self) -> dict[Recipe | None, Path | None]:
         return {
-            recipe: cached_checkout(recipe.primus_repo, recipe.primus, Path(self.site.cache))
+            recipe: cached_checkout(recipe.primus_repo, recipe.primus, Cache(Path(self.site.cache)))
             for recipe in {arm.launch.recipe for arm in self.arms}
             if recipe and recipe.primus
         }

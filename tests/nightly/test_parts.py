@@ -18,14 +18,17 @@ from rcclab.nightly.due import tonights_sweep, with_history
 from rcclab.nightly.env_file import read_env_file
 from rcclab.nightly.points import night_points
 from rcclab.nightly.summary import summary
+from rcclab.overlay.builds import pin_arms
 from rcclab.sweep import load
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.hangs.answer import explain_hang
 from rcclab_analysis.history.records import Side
+from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Build, CellRecord
 from support.hangs import BLOCK, LOADER, ranks
 from support.nights import make_night
+from support.standin import Repository
 from support.sweeps import make_run
 
 SUNDAY, MONDAY, SATURDAY = date(2026, 3, 8), date(2026, 3, 9), date(2026, 3, 7)
@@ -145,6 +148,17 @@ def test_history_counts_only_for_a_row_that_passes_and_is_set_up_as_before(sweep
     history = [replace(night, points=(replace(night.points[0], candidate=Side(arm="tip")),)) for night in history]
     big, small = with_history(sweep(*overrides), history).plan.cells
     assert (big.gate.history, list(small.gate.history)) == ({}, ["tip"] * used)
+
+
+def test_a_row_that_names_rdma_core_by_a_tag_is_planned_as_it_is_recorded(sweep, tmp_path):
+    rdma = Repository(tmp_path / "rdma-core", ".")
+    rdma.git("tag", "v63.0")
+    typed = sweep("image=base", "overlay.rdma_core='63.0'", f"overlay.rdma_core_repo={rdma.path}")
+    tonight = tonights_sweep(typed, MONDAY, None).sweep
+    recorded = pin_arms(Folder(tmp_path / "results"), tonight.launch)
+    assert planned_digest(tonight.launch, tonight.plan.cells[0], 1) == planned_digest(
+        recorded, tonight.plan.cells[0], 1
+    )
 
 
 def test_the_nights_message_says_who_held_up_a_run(sweep):

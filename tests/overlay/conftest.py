@@ -6,6 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from rcclab.cli import main
+from rcclab.overlay import arms
+from rcclab.overlay.builder import Builder
+from rcclab.overlay.cache import Cache
+from rcclab.overlay.engine import Engine
 from support.libraries import docker, import_image, remove_built, small_system, stock_copies
 
 
@@ -30,6 +34,16 @@ def cache(_own_cache):
     path = Path(os.environ["RCCLAB_CACHE"])
     yield path
     remove_built(path)
+
+
+@pytest.fixture
+def builder(cache, tmp_path):
+    return Builder(Cache(cache), Engine("docker"), tmp_path / "build.log")
+
+
+@pytest.fixture
+def build(builder):
+    return lambda recipe: arms.build(recipe, builder)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import functools
 import http.server
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,10 +15,15 @@ from unittest import mock
 import pytest
 from msgspec.structs import replace
 
+from rcclab.bisection.request import ask, begin
 from rcclab.host import logins
 from rcclab.launch import ArmLaunch, Launch, Recipe, Site
 from rcclab.overlay import arms, builds, downloads, sources
+from rcclab.overlay.builder import Builder
+from rcclab.overlay.cache import Cache
+from rcclab.overlay.engine import Engine
 from rcclab.overlay.fetching import fetch
+from rcclab.sweep import load
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.results.files import write_whole
 from rcclab_analysis.results.layout import Folder
@@ -32,11 +38,6 @@ INSTALL = '# cmake-options\nprefix=${1#--prefix=}\nmkdir -p "$prefix/lib"\ncat b
 @pytest.fixture
 def repository(tmp_path):
     return Repository(tmp_path / "served/rccl", ".")
-
-
-@pytest.fixture
-def build(cache, tmp_path):
-    return lambda recipe: arms.build(recipe, cache, log=tmp_path / "build.log")
 
 
 def with_install_script(repository, script):
@@ -62,17 +63,18 @@ def toolless_base(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_after_fetch_the_compile_needs_no_apt(toolless_base, repository, cache, build, tmp_path):
+def test_after_fetch_the_compile_needs_no_apt(toolless_base, repository, builder, build):
     recipe = replace(with_install_script(repository, INSTALL), base_image=toolless_base)
-    assert fetch(recipe, cache).gaps == []
-    assert "apt-get install" in "".join(log.read_text() for log in cache.glob("logs/*"))
+    assert fetch(recipe, builder).gaps == []
+    assert "apt-get install" in builder.log.read_text()
+    builder.log.unlink()
     built = build(recipe)
-    assert "apt-get" not in (tmp_path / "build.log").read_text()
+    assert "apt-get" not in builder.log.read_text()
     assert docker("run", "--rm", built.image, "sh", "-c", "command -v cmake || echo none") == "none"
 
 
 @pytest.mark.slow
-def test_fetch_brings_what_cmake_clones_and_names_what_it_cannot(repository, cache, build, tmp_path):
+def test_fetch_brings_what_cmake_clones_and_names_what_it_cannot(repository, builder, build, tmp_path):
     need("cmake", "make", "cc")
     part = Repository(tmp_path / "fmt", "inner")
     lists = repository.path / "CMakeLists.txt"
@@ -83,7 +85,7 @@ def test_fetch_brings_what_cmake_clones_and_names_what_it_cannot(repository, cac
         f"if(FALSE)\n  file(DOWNLOAD file://{tmp_path}/extra.zip extra.zip)\nendif()\n"
     )
     recipe = Recipe(repo=str(repository.path), commit=repository.commit("Use fmt"))
-    [gap] = fetch(recipe, cache).gaps
+    [gap] = fetch(recipe, builder).gaps
     assert "extra.zip" in gap
     part.path.rename(tmp_path / "unreachable")
     assert build(recipe).commit == recipe.commit
@@ -139,8 +141,10 @@ def test_a_killed_build_leaves_nothing_compiling(request, repository, cache, tmp
     seconds = f"600.{os.getpid()}{int(in_image)}"
     recipe = with_install_script(repository, f"# cmake-options\nsleep {seconds}\n")
     recipe = replace(recipe, base_image=request.getfixturevalue("toolless_base") if in_image else None)
-    code = "from pathlib import Path; from rcclab.launch import Recipe; from rcclab.overlay.arms import build; "
-    code += f"build({recipe!r}, Path({str(cache)!r}), log=Path({str(tmp_path / 'log')!r}))"
+    code = "from rcclab.overlay.arms import Builder, Cache, Engine, Path, Recipe, build; "
+    code += (
+        f"build({recipe!r}, Builder(Cache(Path({str(cache)!r})), Engine('docker'), Path({str(tmp_path / 'log')!r})))"
+    )
     (temporary := tmp_path / "tmp").mkdir()
 
     def compiling():
@@ -164,6 +168,7 @@ def private_server(tmp_path):
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def do_GET(self):
+            self.path = self.path.removeprefix(f"http://{self.headers['Host']}")  # As a proxy, it serves the same.
             if self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:s3cr3tpw').decode()}":
                 return super().do_GET()
             self.send_response(401)
@@ -190,12 +195,26 @@ def test_a_password_is_used_and_reaches_no_cache_log_or_error(private_server, re
         served.git("update-server-info")
     recipe = replace(recipe, repo=logins.conceal(f"http://me:s3cr3tpw@{private_server}/rccl/.git"), commit="develop")
     proxy = logins.conceal(f"http://me:s3cr3tpw@{private_server}")
-    assert arms.build(recipe, cache, proxy=proxy, log=cache / "build.log").commit == repository.head
+    builder = Builder(Cache(cache, proxy), Engine("docker"), cache / "build.log")
+    assert arms.build(recipe, builder).commit == repository.head
     assert f"using http://[secret]@{private_server}" in (cache / "build.log").read_text()
     assert not [file for file in cache.rglob("*") if file.is_file() and b"s3cr3tpw" in file.read_bytes()]
     with pytest.raises(InputError, match="cannot be read") as caught:
-        sources.resolve(f"http://me:wr0ngpass@{private_server}/other/.git", "develop", cache)
+        sources.resolve(f"http://me:wr0ngpass@{private_server}/other/.git", "develop", Cache(cache))
     assert "wr0ngpass" not in str(caught.value)
+
+
+def test_bisect_fetches_whole_hashes_through_the_builds_proxy(private_server, repository, lab, monkeypatch):
+    good, bad = repository.head, repository.commit("Slow down")
+    repository.git("update-server-info")
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("NO_PROXY", "")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        repo = f"http://me:s3cr3tpw@127.0.0.1:{closed.getsockname()[1]}/rccl/.git"
+        lab.write(arms={"A": {"overlay": {"repo": repo, "commit": good}}}, build={"proxy": f"http://{private_server}"})
+        lab.out.mkdir()
+        assert begin(ask(load(lab.sweep), None, None, (good, bad), None), lab.out).commits == (bad,)
 
 
 def test_a_pull_request_and_its_merge_base(repository, cache):
@@ -204,15 +223,16 @@ def test_a_pull_request_and_its_merge_base(repository, cache):
     repository.git("update-ref", "refs/pull/7/head", request := repository.commit("A pull request"))
     repository.git("checkout", "develop")
     repository.commit("Move on")
-    resolve = functools.partial(sources.resolve_ref, str(repository.path), cache=cache)
-    assert resolve("develop...pull/7/head") == resolve("...refs/pull/7/head") == (fork, None)
-    assert resolve("pull/7/head").commit == request
+    stale = []
+    resolve = functools.partial(sources.resolve, str(repository.path), cache=Cache(cache, warn=stale.append))
+    assert resolve("develop...pull/7/head") == resolve("...refs/pull/7/head") == fork
+    assert resolve("pull/7/head") == request
+    assert stale == []
     with pytest.raises(InputError, match="no branch, tag or commit pull/8/head"):
         resolve("develop...pull/8/head")
     repository.path.rename(repository.path.with_name("unreachable"))
-    commit, stale = resolve("develop...pull/7/head")
-    assert commit == fork
-    assert "cannot be reached" in stale
+    assert resolve("develop...pull/7/head") == fork
+    assert "cannot be reached" in stale[0]
 
 
 def test_uncommitted_changes_get_one_warning(repository, cache):

@@ -13,16 +13,12 @@ from msgspec.structs import replace
 
 from rcclab.launch import Recipe
 from rcclab.overlay import arms, elf, images
+from rcclab.overlay.cache import Cache
 from rcclab.overlay.engine import Engine
 from rcclab_analysis.errors import CheckError
 from support.libraries import ON, compile_library, dependency, docker, import_image, remove_built, section, small_system
 from support.needs import need
 from support.standin import Repository
-
-
-@pytest.fixture
-def build(cache, tmp_path):
-    return lambda recipe: arms.build(recipe, cache, log=tmp_path / "build.log")
 
 
 @pytest.fixture
@@ -113,9 +109,9 @@ def test_a_new_image_under_the_bases_tag_is_a_new_key(small_base, own_base, buil
     recipe = Recipe(base_image=own_base)
     first = build(recipe)
     assert first.sha256s == tuple(sorted(elf.sha256(small_base.root / copy[1:]) for copy in small_base.copies))
-    assert arms.find(arms.pin(recipe, cache), cache) == first
+    assert arms.find(arms.pin(recipe, Cache(cache), Engine("docker")), Cache(cache)) == first
     import_image(small_base.root, "ENV PATH=/bin", "ENV NEWER=1", tag=own_base)
-    assert arms.find(arms.pin(recipe, cache), cache) is None
+    assert arms.find(arms.pin(recipe, Cache(cache), Engine("docker")), Cache(cache)) is None
     assert build(recipe).key != first.key
 
 
@@ -137,7 +133,10 @@ def test_a_cache_filled_elsewhere_serves_machines_that_have_neither_base_nor_eng
     shutil.rmtree(tmp_path / "laptop")
     with monkeypatch.context() as login_node:
         login_node.setenv("PATH", "")
-        found = arms.find(arms.pin(Recipe(base_image=own_base, library=str(tmp_path / "new.so")), cache), cache)
+        found = arms.find(
+            arms.pin(Recipe(base_image=own_base, library=str(tmp_path / "new.so")), Cache(cache), Engine("docker")),
+            Cache(cache),
+        )
     assert done.out == f"A\t{found.image}\nB\t{found.image}\n"
 
     loads = []

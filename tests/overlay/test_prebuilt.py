@@ -15,6 +15,7 @@ import zstandard
 
 from rcclab.host import logins
 from rcclab.overlay import prebuilt, unpacking
+from rcclab.overlay.cache import Cache
 from rcclab_analysis.errors import InputError
 from support.lab import Lab
 from support.libraries import compile_library
@@ -35,7 +36,8 @@ class Handler(BaseHTTPRequestHandler):
         allowed = "private" not in self.path or login == f"Basic {base64.b64encode(b'me:hunter2@pw').decode()}"
         self.send_response(404 if content is None else 200 if allowed else 401)
         self.send_header("Content-Length", str(len(content or b"")))
-        self.send_header("ETag", hashlib.sha256(content or b"").hexdigest())
+        if "untagged" not in self.path:
+            self.send_header("ETag", hashlib.sha256(content or b"").hexdigest())
         self.end_headers()
         return content or b""
 
@@ -67,12 +69,17 @@ def builds(tmp_path_factory):
 
 
 @pytest.fixture
-def find(tmp_path):
+def stale():
+    return []
+
+
+@pytest.fixture
+def find(tmp_path, stale):
     def find(given):
         if isinstance(given, bytes):
             (tmp_path / "archive").write_bytes(given)
             given = str(tmp_path / "archive")
-        return prebuilt.find(given, "librccl.so", tmp_path / "cache", None)
+        return prebuilt.library(given, "librccl.so", Cache(tmp_path / "cache", warn=stale.append))
 
     return find
 
@@ -100,7 +107,7 @@ def tar(files, packing=""):
 def test_the_library_comes_with_its_tables_and_nothing_else(find, builds, tmp_path, packing):
     files = {LIBRARY: builds[0], TABLE: b"table", "sdk/lib/librocblas.so": builds[1]}
     files["sdk/lib/librccl.so"] = builds[0] if packing == "wheel" else "librccl.so.1"
-    library = find(wheel(files) if packing == "wheel" else tar(files, packing)).library
+    library = find(wheel(files) if packing == "wheel" else tar(files, packing))
     assert library.read_bytes() == builds[0]
     assert (library.parent / "../share/rccl/tuner/rccl_tuner_gfx950.csv").read_bytes() == b"table"
     assert (
@@ -130,7 +137,7 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(find, builds, tmp_path, mon
 
 def test_nothing_is_written_through_a_link(find, builds, tmp_path):
     (tmp_path / "outside").mkdir()
-    assert find(tar({"lib": str(tmp_path / "outside"), "lib/librccl.so.1": builds[0]})).library.is_file()
+    assert find(tar({"lib": str(tmp_path / "outside"), "lib/librccl.so.1": builds[0]})).is_file()
     assert not list((tmp_path / "outside").iterdir())
 
 
@@ -143,19 +150,29 @@ def test_an_archive_that_is_cut_anywhere_is_refused(find, builds):
             find(content)
 
 
-def test_an_address_is_downloaded_again_only_when_its_file_changes(find, builds, server):
+def test_an_address_is_downloaded_again_only_when_its_file_changes(find, stale, builds, server):
     for build in builds:
         server.files["latest.whl"] = wheel({LIBRARY: build})
-        assert [find(f"{server.url}/latest.whl").library.read_bytes() for _ in range(2)] == [build] * 2
+        assert [find(f"{server.url}/latest.whl").read_bytes() for _ in range(2)] == [build] * 2
     assert len(server.downloads) == 2
     sha256 = hashlib.sha256(server.files.pop("latest.whl")).hexdigest()
-    assert "as the cache last saw it" in find(f"{server.url}/latest.whl").stale
-    assert find(f"{server.url}/latest.whl#sha256={sha256}") == (find(f"{server.url}/latest.whl").library, None)
+    pinned = find(f"{server.url}/latest.whl#sha256={sha256}")
+    assert stale == []
+    assert find(f"{server.url}/latest.whl") == pinned
+    assert "as the cache last saw it" in stale[0]
 
 
-def test_an_address_that_refuses_head_is_not_taken_for_unreachable(find, builds, server):
+def test_a_server_that_gives_only_a_length_is_asked_for_the_file_each_time(find, builds, server):
+    assert len(builds[0]) == len(builds[1])
+    for build in builds:
+        server.files["untagged.so"] = build
+        assert find(f"{server.url}/untagged.so").read_bytes() == build
+
+
+def test_an_address_that_refuses_head_is_not_taken_for_unreachable(find, stale, builds, server):
     server.files["signed.whl"] = wheel({LIBRARY: builds[0]})
-    assert [find(f"{server.url}/signed.whl").stale for _ in range(2)] == [None, None]
+    assert find(f"{server.url}/signed.whl") == find(f"{server.url}/signed.whl")
+    assert stale == []
 
 
 @pytest.mark.parametrize(

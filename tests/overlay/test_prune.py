@@ -6,6 +6,7 @@ import pytest
 from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import arms
+from rcclab.overlay.builder import Builder
 from rcclab.overlay.cache import Cache, filling, lock_file
 from rcclab.overlay.engine import Engine
 from rcclab.overlay.prune import Item, surplus
@@ -87,7 +88,10 @@ def image(small_base, tmp_path):
     def make(name, cache):
         caches.add(cache)
         library = compile_library(tmp_path / f"{name}.so", strings=[name])
-        return arms.build(Recipe(base_image=small_base.tag, library=str(library)), cache, log=tmp_path / "log")
+        return arms.build(
+            Recipe(base_image=small_base.tag, library=str(library)),
+            Builder(Cache(cache), Engine("docker"), tmp_path / "log"),
+        )
 
     yield make
     remove_built(*caches)

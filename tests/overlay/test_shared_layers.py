@@ -14,6 +14,7 @@ import pytest
 
 from rcclab.launch import Recipe
 from rcclab.overlay import archives, arms, elf, images, prune, tables
+from rcclab.overlay.builder import Builder
 from rcclab.overlay.cache import ARCHIVE, LAYERING, Cache
 from rcclab.overlay.engine import Engine
 from rcclab.overlay.libraries import copy_library
@@ -24,11 +25,6 @@ from support.needs import need
 
 MEGABYTE = 1 << 20
 TUNER = "share/rccl/tuner"
-
-
-@pytest.fixture
-def build(cache, tmp_path):
-    return lambda recipe: arms.build(recipe, cache, log=tmp_path / "build.log")
 
 
 @pytest.fixture
@@ -104,7 +100,7 @@ def test_a_whole_archive_of_the_release_is_found_and_loads(small_base, build, ca
     Path(built.archive).with_name(LAYERING).unlink()
     shutil.rmtree(cache / "bases")
     remove_built(cache)
-    assert arms.find(recipe, cache) == built
+    assert arms.find(recipe, Cache(cache)) == built
     assert images.ensure_loaded(built, "docker") == built.image_id
     assert images.parent_and_mounts(built) == (built, ())
 
@@ -116,7 +112,7 @@ def test_podman_builds_and_loads_a_thin_archive(small_base, cache, tmp_path):
     podman.run("load", "--input", tmp_path / "base.tar")
     recipe = Recipe(base_image=small_base.tag, library=str(compile_library(tmp_path / "new.so")))
     try:
-        built = arms.build(recipe, cache, engine="podman", log=tmp_path / "build.log")
+        built = arms.build(recipe, Builder(Cache(cache), podman, tmp_path / "build.log"))
         podman.run("rmi", built.image)
         assert images.ensure_loaded(built, "podman") == built.image_id
         podman.run("rmi", built.image)

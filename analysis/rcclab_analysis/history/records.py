@@ -104,17 +104,13 @@ class HistoryFolder:
         return self.path / "results" / night
 
 
-def read_night(path: Path) -> Night | None:
+def _read_night(path: Path) -> Night:
     try:
-        night: Night | None = convert(migration.stored_night(path), Night | None)
+        night = convert(migration.stored_night(path), Night)
     except ValidationError as error:
         raise DamagedRecordError(f"{path} is damaged ({error})") from None
-    ratios = (
-        ratio
-        for point in (night.points if night else ())
-        for ratio in (point.ratio, *point.pair_ratios, *point.mean_pair_ratios)
-    )
-    if night and (night.id != path.stem or any(ratio is not None and ratio <= 0 for ratio in ratios)):
+    ratios = (ratio for point in night.points for ratio in (point.ratio, *point.pair_ratios, *point.mean_pair_ratios))
+    if night.id != path.stem or any(ratio is not None and ratio <= 0 for ratio in ratios):
         raise DamagedRecordError(f"{path} is damaged (it is a copy of another night, or has a ratio of 0 or less)")
     return night
 
@@ -125,7 +121,7 @@ def read_nights(folder: HistoryFolder) -> tuple[list[Night], list[str]]:
     warnings = []
     for path in sorted(folder.nights.glob("[!.]*.json"), key=lambda path: path.stem):
         try:
-            nights += filter(None, [read_night(path)])
+            nights.append(_read_night(path))
         except DamagedRecordError as error:
             warnings.append(f"{error}, and was left out.")
     return nights, warnings

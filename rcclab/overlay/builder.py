@@ -6,29 +6,32 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from rcclab.host import logins, secrets
+from rcclab.host import secrets
 from rcclab.host.sharing import as_shared
+from rcclab.host.shipped import shipped
 from rcclab.overlay.blame import SourceError, source_is_at_fault
+from rcclab.overlay.cache import PROXIES, Cache
+from rcclab.overlay.engine import Engine, full_id
 from rcclab_analysis.errors import CheckError, naming
 
-_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-PROXY_VARIABLES = (*_PROXIES, "no_proxy", "NO_PROXY")
+PROXY_VARIABLES = (*PROXIES, "no_proxy", "NO_PROXY")
 """Passed on by name, since their values may hold a password."""
 _TAIL_BYTES = 4000
 
 
 @dataclass(frozen=True)
-class BuildShell:
-    """Where a build's commands write, and how they reach the network."""
+class Builder:
+    """What one arm is built with, and where its commands write."""
 
+    cache: Cache
+    engine: Engine
     log: Path
-    proxy: str | None
 
     def say(self, line: str) -> None:
         self._append(f"rcclab: {line}\n")
@@ -55,7 +58,7 @@ class BuildShell:
                 stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
                 stdout=stdout or output,
                 stderr=output,
-                env=with_proxy(self.proxy),
+                env=os.environ | self.cache.proxy_env,
                 bufsize=0,
                 process_group=0,
             ) as process,
@@ -73,16 +76,21 @@ class BuildShell:
             end = secrets.hidden("\n".join(tail.splitlines()[-20:]))
             raise kind(f"the build failed with exit code {process.returncode}. The end of {self.log}:\n{end}")
 
+    def image(self, dockerfile: str, parent: str, context: Path, arguments: Mapping[str, str]) -> str:
+        """Return the id of the image that a Dockerfile of overlays/ makes of the image with the id `parent`."""
+        shutil.copy(shipped("overlays") / dockerfile, context / "Dockerfile")
+        id_file = context.with_name(f"{context.name}.id")
+        options = ["--network=host", "--force-rm", "--no-cache", f"--iidfile={id_file}", *self.engine.limits]
+        with self.engine.tagged(parent) as tag:
+            passed = [f"PARENT={tag}", *(f"{name}={value}" for name, value in arguments.items()), *PROXY_VARIABLES]
+            self.run([self.engine.program, "build", *options, *(f"--build-arg={one}" for one in passed), str(context)])
+        return full_id(id_file.read_text().strip())
+
     def _append(self, text: str) -> None:
         with as_shared(self.log), naming(self.log):
             self.log.parent.mkdir(parents=True, exist_ok=True)
             with self.log.open("a", encoding="utf-8", errors="replace") as log:
                 log.write(secrets.hidden(text))
-
-
-def with_proxy(proxy: str | None) -> dict[str, str]:
-    """Return this process's environment, with `proxy` instead of its own proxy."""
-    return {**os.environ, **(dict.fromkeys(_PROXIES, logins.reveal(proxy)) if proxy else {})}
 
 
 @contextmanager
