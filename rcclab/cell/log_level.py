@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rcclab.protocol import Assignment
-from rcclab_analysis.logs.chatter import logs_during_steps
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Run
+from rcclab_analysis.runs.chatter import logs_during_steps
 from rcclab_analysis.runs.reading import RunReading
 
 _SUBSYSTEMS = "NCCL_DEBUG_SUBSYS"

@@ -287,3 +287,9 @@ def test_precision(read, lines, precision):
 )
 def test_mfu(gpu, precision, percent):
     assert mfu_percent(1000, gpu, precision) == percent
+
+
+def test_later_run_that_prints_no_step_changes_neither_times_nor_work(read):
+    lines = [*BATCH, *(titan(step, 16384) for step in range(1, 6))]
+    run = read([*lines, BATCH[0], BATCH[1].replace("8192", "2048")])
+    assert (times(run), run.work["sequence length"]) == ([2.0] * 5, "8192")

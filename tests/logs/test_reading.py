@@ -190,11 +190,9 @@ def test_library_facts_and_markers(read):
     assert rank.facts == LibraryFacts(
         banner_version="2.27.7",
         banner_commit="96a25b5",
-        banner_dirty=True,
         library_path="/opt/rocm/lib/librccl.so.1",
         settings={"NCCL_IB_QPS_PER_CONNECTION": "8", "NCCL_IB_HCA": "bnxt_re0:1,bnxt_re1:1"},
         transport="rdma-gpudirect",
-        library_paths=("/opt/rocm/lib/librccl.so.1",),
         overrides={"XLA_FLAGS": "--xla_a=1 --xla_b=2", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "3"},
         network="IB-CAST",
         tuning="/opt/rocm/share/rccl/tuner/a.csv",

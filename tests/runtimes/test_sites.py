@@ -61,18 +61,18 @@ def test_slingshot_cards_count_as_rdma(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("lines", "commit", "dirty"),
+    ("lines", "commit"),
     [
-        (["NCCL version 2.30.4+cuda13.2", "NCCL git version HEAD 747384637"], "747384637", False),
-        (["NCCL version 2.29.2+cuda12.8", "NCCL git version master be4d833-dirty"], "be4d833", True),
-        (["NCCL version 2.32.3+cuda12.9", "NCCL git version unknown unknown"], None, None),
-        (["RCCL version : 2.29.7-develop:005e1bb", "NCCL git version master 3619159"], "005e1bb", False),
+        (["NCCL version 2.30.4+cuda13.2", "NCCL git version HEAD 747384637"], "747384637"),
+        (["NCCL version 2.29.2+cuda12.8", "NCCL git version master be4d833-dirty"], "be4d833"),
+        (["NCCL version 2.32.3+cuda12.9", "NCCL git version unknown unknown"], None),
+        (["RCCL version : 2.29.7-develop:005e1bb", "NCCL git version master 3619159"], "005e1bb"),
     ],
 )
-def test_nccl_gives_its_commit_on_a_line_of_its_own(tmp_path, lines, commit, dirty):
+def test_nccl_gives_its_commit_on_a_line_of_its_own(tmp_path, lines, commit):
     (tmp_path / "a.log").write_text("".join(f"n1:1:1 [0] NCCL INFO {line}\n" for line in lines))
     facts = read_run([tmp_path / "a.log"]).ranks[0].facts
-    assert (facts.banner_commit, facts.banner_dirty) == (commit, dirty)
+    assert facts.banner_commit == commit
 
 
 def test_a_container_that_dies_slowly_is_waited_for(tmp_path, monkeypatch):

@@ -1,8 +1,7 @@
 """Choose the root cause of a failure from the errors of all ranks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -32,69 +31,50 @@ class Diagnosis(Struct, frozen=True):
     hang: Hang | None = None
 
 
-class NamedErrors(NamedTuple):
-    """One log's errors, and whose log it is."""
-
-    name: str
-    rank: int | None
-    """The rank in the file's name."""
-    position: int | None
-    """The file's place among several, when none has a rank in its name."""
-    errors: LogErrors
-
-    @property
-    def found(self) -> list[ErrorLine]:
-        return self.errors.found
-
-    def only(self, wanted: Callable[[ErrorLine], bool]) -> "NamedErrors":
-        return self._replace(errors=self.errors._replace(found=list(filter(wanted, self.found))))
-
-
-def blame(logs: Sequence[NamedErrors], *, failed: bool = False) -> Diagnosis:
+def blame(logs: Sequence[LogErrors], *, failed: bool = False) -> Diagnosis:
     """Diagnose the logs as the ranks of one run.
 
     With `failed`, the caller knows that the run failed: errors after the last step count, and there is always a cause.
     """
     blamed = _first(logs if failed else _before_shutdown(logs))
     if blamed and blamed[1].depth == Depth.HINT and not failed:
-        started = any(log.errors.has_steps or log.errors.has_rows or log.errors.has_losses for log in logs)
+        started = any(log.has_progress or log.has_losses for log in logs)
         blamed = None if started else _first([log.only(lambda each: each.may_end) for log in logs])
     if not (blamed or failed):
-        blamed = next(((log, log.errors.socket_fallback) for log in logs if log.errors.socket_fallback), None)
-    transport = slowest_transport(log.errors.transport for log in logs)
+        blamed = next(((log, log.socket_fallback) for log in logs if log.socket_fallback), None)
+    transport = slowest_transport(log.transport for log in logs)
     if not blamed:
         cause = "unknown" if failed else None
         return Diagnosis(cause, None, (), cause and cause_named(cause).advice, transport, None, _health_warnings(logs))
     log, error = blamed
     warnings = []
-    if not failed and log.errors.has_steps and not log.errors.planned and error.depth > Depth.NODE:
+    if not failed and log.has_steps and not log.reach.planned and error.depth > Depth.NODE:
         warnings.append("the log does not say how many steps were planned. If all were done, this came at shutdown")
     rank, advice = _rank(logs, log, error), error.advice or cause_named(error.cause).advice
     fatal = error.depth < Depth.HINT and not (error.lasting or error.warning)
     return Diagnosis(error.cause, rank, tuple(error.evidence), advice, transport, log.name, tuple(warnings), fatal)
 
 
-def blame_restarts(logs: Sequence[NamedErrors]) -> Diagnosis:
+def blame_restarts(logs: Sequence[LogErrors]) -> Diagnosis:
     """Diagnose only the errors that came just before a restart of the trainer."""
-    earlier = [log._replace(errors=log.errors._replace(found=log.errors.before_restarts)) for log in logs]
-    return blame(earlier, failed=True)
+    return blame([log._replace(found=log.before_restarts) for log in logs], failed=True)
 
 
-def reached_its_end(logs: Sequence[NamedErrors]) -> bool:
+def reached_its_end(logs: Sequence[LogErrors]) -> bool:
     """Return whether the logs hold the last step that they planned, or a whole rccl-tests table."""
     return _trained_to_end(logs) or _tested_to_end(logs)
 
 
-def _trained_to_end(logs: Sequence[NamedErrors]) -> bool:
+def _trained_to_end(logs: Sequence[LogErrors]) -> bool:
     """One rank's last step is enough, since some frameworks print steps on one rank only."""
-    return any(log.errors.finished for log in logs) and not any(log.errors.started_again for log in logs)
+    return any(log.reach.finished for log in logs) and not any(log.reach.started_again for log in logs)
 
 
-def _tested_to_end(logs: Sequence[NamedErrors]) -> bool:
-    return not any(log.errors.trains for log in logs) and any(log.errors.tested for log in logs)
+def _tested_to_end(logs: Sequence[LogErrors]) -> bool:
+    return not any(log.trains for log in logs) and any(log.tested for log in logs)
 
 
-def _before_shutdown(logs: Sequence[NamedErrors]) -> list[NamedErrors]:
+def _before_shutdown(logs: Sequence[LogErrors]) -> list[LogErrors]:
     """The logs without the errors that came after the work was done."""
     trained, tested = _trained_to_end(logs), _tested_to_end(logs)
 
@@ -141,7 +121,7 @@ def _explained(ending: ErrorLine, found: list[ErrorLine]) -> ErrorLine:
     return replace(ending, cause=named.cause, advice=named.advice, evidence=[*hint.evidence, *ending.evidence])
 
 
-def _first(logs: Sequence[NamedErrors]) -> tuple[NamedErrors, ErrorLine] | None:
+def _first(logs: Sequence[LogErrors]) -> tuple[LogErrors, ErrorLine] | None:
     firsts = [(log, _first_in_log(log.found)) for log in logs if log.found]
     if not firsts:
         return None
@@ -153,25 +133,25 @@ def _first(logs: Sequence[NamedErrors]) -> tuple[NamedErrors, ErrorLine] | None:
     return min(deepest, key=lambda blamed: blamed[1].cause in ("peer-lost", "unknown"))
 
 
-def _rank(logs: Sequence[NamedErrors], log: NamedErrors, error: ErrorLine) -> int | None:
+def _rank(logs: Sequence[LogErrors], log: LogErrors, error: ErrorLine) -> int | None:
     # A rank that was killed prints no error, though its shell or launcher may report the exit.
     silent = [
         other.rank for other in logs if other.rank is not None and all(each.depth >= Depth.EXIT for each in other.found)
     ]
     missing = silent[0] if cause_named(error.cause).about_another_rank and len(silent) == 1 else None
     # A file named for its rank holds one node's output. The prefixes inside it number that node's GPUs.
-    first_exit = None if error.depth in (Depth.SCHEDULER, Depth.STOP) else log.errors.first_exit
+    first_exit = None if error.depth in (Depth.SCHEDULER, Depth.STOP) else log.first_exit
     only_noticed = error.depth in (Depth.LOSS, Depth.EXIT)
     inside = (first_exit, error.rank) if only_noticed else (error.rank, log.position, first_exit)
     return next((rank for rank in (error.accused, missing, log.rank, *inside, log.position) if rank is not None), None)
 
 
-def _health_warnings(logs: Sequence[NamedErrors]) -> tuple[str, ...]:
+def _health_warnings(logs: Sequence[LogErrors]) -> tuple[str, ...]:
     """Why logs that show no cause may still not be those of a good run."""
     if reached_its_end(logs):
         return ()
-    if not any(log.errors.has_steps or log.errors.has_rows for log in logs):
+    if not any(log.has_progress for log in logs):
         return ("no steps were found either: the run may be starting, hang in silence, or print an unknown format",)
-    if any(log.errors.stopped_short or log.errors.has_rows for log in logs):
+    if any(log.reach.stopped_short or log.has_rows for log in logs):
         return ("the logs end before the run's last step: it is still going, hangs in silence, or was killed",)
     return ()

@@ -1,8 +1,9 @@
 """Collect the error lines of one log, and drop those that the run recovered from."""
 
+import math
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from rcclab_analysis.logs.facts import Transport
 from rcclab_analysis.logs.lines import Line, excerpt
 from rcclab_analysis.logs.prefixes import Origin, clock, origin, rank_at
 from rcclab_analysis.logs.scan import Topic
-from rcclab_analysis.logs.steps import StepLog
+from rcclab_analysis.logs.steps import Reach, StepLog
 from rcclab_analysis.logs.tables import TableLog
 
 _LATE_STEPS = 2  # MaxText prints a step one step late, and another rank's line may be later still.
@@ -83,14 +84,22 @@ class LogErrors(NamedTuple):
     has_steps: bool
     has_rows: bool
     has_losses: bool
-    planned: bool
-    finished: bool
-    started_again: bool
-    stopped_short: bool
-    """`StepLog` explains these four."""
+    reach: Reach
     trains: bool
     tested: bool
     """It holds a whole rccl-tests table."""
+    name: str = ""
+    rank: int | None = None
+    """The rank in the file's name."""
+    position: int | None = None
+    """The file's place among several, when none has a rank in its name."""
+
+    @property
+    def has_progress(self) -> bool:
+        return self.has_steps or self.has_rows
+
+    def only(self, wanted: Callable[[ErrorLine], bool]) -> "LogErrors":
+        return self._replace(found=list(filter(wanted, self.found)))
 
 
 class ErrorScanner:
@@ -144,11 +153,10 @@ class ErrorScanner:
     def result(self, last_lines: Sequence[str]) -> LogErrors:
         steps, transport = self._steps, self._transport.name(self._steps.earlier_runs_end)
         sockets = sorted(self._transport.socket_lines.values()) if transport == "socket" else None
+        found, reach = _settled(self._unrecovered(), last_lines), steps.reach()
+        shutdown = self._shutdown_start(reach)
         return LogErrors(
-            found=[
-                replace(error, at_shutdown=self._at_shutdown(error))
-                for error in _settled(self._unrecovered(), last_lines)
-            ],
+            found=[replace(error, at_shutdown=error.offset >= shutdown) for error in found],
             before_restarts=self._before_restarts(),
             socket_fallback=self._error("socket-fallback", Depth.ROOT, sockets) if sockets else None,
             transport=transport,
@@ -156,10 +164,7 @@ class ErrorScanner:
             has_steps=bool(steps.progress),
             has_rows=bool(self._table.rows_seen),
             has_losses=bool(self._losses),
-            planned=steps.planned,
-            finished=steps.finished,
-            started_again=steps.started_again,
-            stopped_short=steps.stopped_short,
+            reach=reach,
             trains=bool(steps.progress) or "steps" in steps.setup,
             tested=self._table.bus_bandwidth is not None,
         )
@@ -172,12 +177,13 @@ class ErrorScanner:
     def _trained_since(self, losses: int) -> bool:
         return self._losses - losses >= _FEWEST_LOSSES
 
-    def _at_shutdown(self, error: ErrorLine) -> bool:
-        if not self._ending or not (self._progress or self._losses or self._says_success) or self._steps.started_again:
-            return False
+    def _shutdown_start(self, reach: Reach) -> float:
+        """Return the offset at which the program said that it was ending, or infinity if that was not its end."""
+        if not self._ending or not (self._progress or self._losses or self._says_success):
+            return math.inf
         progress, losses, offset = self._ending
-        went_on = progress != self._progress or self._trained_since(losses)
-        return not went_on and error.offset >= offset and not self._steps.stopped_short
+        went_on = progress != self._progress or self._trained_since(losses) or reach.started_again
+        return math.inf if went_on or reach.stopped_short else offset
 
     def _error(self, cause: str, depth: Depth, lines: list[Line], at: int = 0) -> ErrorLine:
         line, stamp = lines[-1], clock(lines[-1].text[:120])
@@ -223,11 +229,8 @@ class ErrorScanner:
         who = origin(line.text)
         for wait in waits.parse_waits(line.text):
             if wait.stuck:
-                error = self._error(
-                    "clique-stall" if wait.clique else "collective-timeout", Depth.WAIT, [line], wait.at
-                )
-                error.warning = True
-                self._waits[who, wait.key] = error
+                cause = "clique-stall" if wait.clique else "collective-timeout"
+                self._waits[who, wait.key] = replace(self._error(cause, Depth.WAIT, [line], wait.at), warning=True)
                 if len(self._waits) > _MOST_WAITS:
                     del self._waits[next(iter(self._waits))]
             elif wait.key:
@@ -239,9 +242,8 @@ class ErrorScanner:
         lines = self._tracebacks.take(line)
         if lines and self._matched_offset != line.offset:
             self._matched_offset = line.offset
-            self._keep(
-                self._error("python-exception", Depth.EXIT if RELAYED.search(lines[-1].text) else Depth.CRASH, lines)
-            )
+            depth = Depth.EXIT if RELAYED.search(lines[-1].text) else Depth.CRASH
+            self._keep(self._error("python-exception", depth, lines))
 
     def _unfinished(self, found: list[ErrorLine]) -> list[ErrorLine]:
         last = max((error.offset for error in found if error.depth < Depth.EXIT), default=-1)
@@ -278,11 +280,12 @@ class ErrorScanner:
 
     def _before_restarts(self) -> list[ErrorLine]:
         found = [error for kept in self._found.values() for error in kept if not (error.lasting or error.transient)]
+        restarts = self._steps.restarts()
         return [
             error
             for error in sorted(found, key=lambda error: error.offset)
-            for offset, progress in self._steps.restarts()
-            if error.offset < offset and error.progress and progress - error.progress <= _LATE_STEPS
+            if error.progress
+            and any(error.offset < at and made - error.progress <= _LATE_STEPS for at, made in restarts)
         ]
 
     def _is_another_librarys_fallback(self, error: ErrorLine) -> bool:

@@ -15,9 +15,8 @@ class Count(Struct, frozen=True, omit_defaults=True):
     """How many more it may have made unseen. A trainer that prints every tenth of 25 steps stops at 20."""
     last: int = 0
     """The highest step number of this epoch, as printed."""
-    in_earlier_epochs: int = 0
-    guessed_epochs: bool = False
-    """The log printed no epoch numbers, so what was taken for an epoch may be an evaluation or a rerun."""
+    guessed: int = 0
+    """How many lie in earlier epochs that the log did not number. Those may be evaluations or reruns instead."""
     lines: int = 0
     """How many step lines it printed, those that do not count included."""
     attempted: int = 0
@@ -33,7 +32,7 @@ class Count(Struct, frozen=True, omit_defaults=True):
 
     def shows_all(self, planned: int) -> bool:
         """Return whether the lines alone show that every step was made."""
-        return self.made - (self.in_earlier_epochs if self.guessed_epochs else 0) >= planned
+        return self.made - self.guessed >= planned
 
     def may_be_all(self, planned: int) -> bool:
         """Return whether a clean exit may follow. A run from a checkpoint may count `planned` from step 0."""
@@ -48,7 +47,7 @@ def count_epoch(numbers: Sequence[int], earlier: Count) -> Count:
     made = last if 1 <= first <= widest else last - first + 1
     # Before the first printed step may lie step 0, or a whole interval after a checkpoint.
     before_first = 0 if first <= 1 or interval == 1 else 1 if first <= widest else interval
-    return Count(earlier.made + made, earlier.unprinted + before_first + interval - 1, last, earlier.made)
+    return Count(earlier.made + made, earlier.unprinted + before_first + interval - 1, last, earlier.guessed)
 
 
 def _gaps(numbers: Sequence[int]) -> list[int]:

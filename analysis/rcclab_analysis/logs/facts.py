@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rcclab_analysis.logs.lines import Line
 from rcclab_analysis.logs.scan import Topic
 
-_BANNER = re.compile(r"[RN]CCL version\s*:?\s*(\d+\.\d+\.\d+)(?:\S{0,200}?:([0-9a-f]{7,40})(\+)?)?")
+_BANNER = re.compile(r"[RN]CCL version\s*:?\s*(\d+\.\d+\.\d+)(?:\S{0,200}?:([0-9a-f]{7,40}))?")
 _PATH = re.compile(r"Librccl path\s*:\s*(\S+)")
 _SETTING = re.compile(r"\b([A-Z][A-Z0-9_]{2,80}) set by environment to (.{0,500})")
 _ALSO_READ = re.compile(r"CCL INFO .*?(?:\b([NR]CCL_\w{1,80}) set to |(?:reset to|using) ([NR]CCL_\w{1,80})=)")
@@ -27,7 +28,7 @@ _OVERRIDE = re.compile(
 _TUNING = re.compile(r"Loaded \d+ tuning configurations from (.{1,500})")
 _HOST = re.compile(r"([\w.-]{1,80}):\d+:\d+ (?:\[\d+\] )?[NR]CCL | Pid +\d+ on +([\w.-]{1,80}) device ")
 _MEMBER = re.compile(r"\brank (\d{1,7}) n[rR]anks (\d{1,7})\s")
-_COMMIT = re.compile(r"NCCL git version \S+ ([0-9a-f]{7,40})(-dirty)?\b")
+_COMMIT = re.compile(r"NCCL git version \S+ ([0-9a-f]{7,40})\b")
 _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w{1,40})")
 _SOCKET_PROVIDERS = ("tcp", "sockets", "udp", "net")
 _RDMA_PROVIDERS = ("cxi", "efa", "verbs", "opx")
@@ -43,20 +44,18 @@ class Communicator(NamedTuple):
     nodes: int | None = None
 
 
-class LibraryFacts(Struct, frozen=True, kw_only=True):
+class LibraryFacts(Struct, kw_only=True):
     """None means that the log does not say. Most of these need NCCL_DEBUG=INFO."""
 
     banner_version: str | None = None
     banner_commit: str | None = None
-    banner_dirty: bool | None = None
     library_path: str | None = None
-    library_paths: tuple[str, ...] = ()
-    """The file that each banner names. RCCL prints one only in a process that uses it, for the copy that runs."""
+    """The last new file that a banner names. RCCL prints one only in a process that uses it, for the copy that runs."""
     settings: dict[str, str] = {}
     """What the library says that it took from the environment."""
-    read: frozenset[str] = frozenset()
+    read: set[str] = set()
     """The variables that it read, by lines that give no value, or none that can be trusted."""
-    rejected: frozenset[str] = frozenset()
+    rejected: set[str] = set()
     """The variables that it read, and says that it does not go by."""
     overrides: dict[str, str] = {}
     """The variables that the trainer says it overwrote after it started, with their last values."""
@@ -71,7 +70,7 @@ class LibraryFacts(Struct, frozen=True, kw_only=True):
     """The size of the largest communicator."""
     own_ranks: frozenset[int] = frozenset()
     """The ranks of that communicator that wrote to this log."""
-    hosts: frozenset[str] = frozenset()
+    hosts: set[str] = set()
     jax_processes: int | None = None
     jax_devices: int | None = None
     """How many devices JAX lists, over all processes."""
@@ -90,11 +89,15 @@ def _transport(network: str, gpudirect: bool, providers: Collection[str]) -> str
     on_libfabric = LIBFABRIC.search(network)
     if network == "Socket" or (on_libfabric and any(name in _SOCKET_PROVIDERS for name in providers)):
         return "socket"
-    if re.search(r"\bIB", network) or (
-        on_libfabric and (gpudirect or any(one in _RDMA_PROVIDERS for one in providers))
-    ):
+    libfabric_on_rdma = on_libfabric and (gpudirect or any(name in _RDMA_PROVIDERS for name in providers))
+    if libfabric_on_rdma or re.search(r"\bIB", network):
         return "rdma-gpudirect" if gpudirect else "rdma"
     return network
+
+
+def _is_one_line(line: Line) -> bool:
+    """Return whether no second line of the library's is spliced into it."""
+    return line.text.count(" INFO ") < 2
 
 
 class Transport:
@@ -125,7 +128,7 @@ class Transport:
     def _route(self, line: Line) -> None:
         match = _ROUTE.search(line.text)
         # A line that is cut or spliced may have lost its /GDRDMA.
-        whole = line.ended and line.text.count(" INFO ") < 2
+        whole = line.ended and _is_one_line(line)
         if match and len(self._routes) < _MOST_NAMES and (whole or match[2] or match[1] == "Socket"):
             self._routes[match[1], bool(match[2])] = line.offset
             if match[1] == "Socket":
@@ -177,20 +180,11 @@ class Facts:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._banner: re.Match[str] | None = None
-        self._commit: re.Match[str] | None = None
+        self._facts = LibraryFacts()
+        self._nccl_commit: str | None = None
         """NCCL prints it on a line of its own, from 2.29."""
-        self._paths: list[str] = []
-        self._overrides: dict[str, str] = {}
-        self._tuning: str | None = None
-        self._settings: dict[str, str] = {}
-        self._read: set[str] = set()
-        self._rejected: set[str] = set()
+        self._paths: set[str] = set()
         self._communicators: set[Communicator] = set()
-        self._processes: int | None = None
-        self._devices: int | None = None
-        self._wrappers = False
-        self._hosts: set[str] = set()
         self._members: set[tuple[int, int]] = set()
 
     def topics(self) -> list[Topic]:
@@ -209,48 +203,52 @@ class Facts:
         ]
 
     def _host(self, line: Line) -> None:
-        if (match := _HOST.search(line.text, 0, 300)) and len(self._hosts) < _MOST_NAMES:
-            self._hosts.add(match[1] or match[2])
+        if (match := _HOST.search(line.text, 0, 300)) and len(self._facts.hosts) < _MOST_NAMES:
+            self._facts.hosts.add(match[1] or match[2])
 
     def _build(self, line: Line) -> None:
         self._host(line)
+        facts = self._facts
         # PyTorch prints a version of its own too, which has no commit.
-        if (banner := _BANNER.search(line.text)) and (banner[2] or not self._banner or not self._banner[2]):
-            self._banner = banner
-        self._commit = _COMMIT.search(line.text) or self._commit
+        if (banner := _BANNER.search(line.text)) and (banner[2] or not facts.banner_commit):
+            facts.banner_version, facts.banner_commit = banner.groups()
+        if commit := _COMMIT.search(line.text):
+            self._nccl_commit = commit[1]
         if (path := _PATH.search(line.text)) and path[1] not in self._paths and len(self._paths) < _MOST_NAMES:
-            self._paths.append(path[1])
-        self._wrappers |= "ops-fault: installed shims" in line.text
+            self._paths.add(path[1])
+            facts.library_path = path[1]
+        facts.fault_wrappers |= "ops-fault: installed shims" in line.text
 
     def _setting(self, line: Line) -> None:
-        if len(self._settings) + len(self._read) >= _MOST_NAMES or not (match := _SETTING.search(line.text)):
+        facts = self._facts
+        if len(facts.settings) + len(facts.read) >= _MOST_NAMES or not (match := _SETTING.search(line.text)):
             return
-        if line.text.count(" INFO ") < 2:
-            self._settings[match[1]] = match[2].strip().removesuffix(".")  # Numbers are printed with a full stop.
+        if _is_one_line(line):
+            facts.settings[match[1]] = match[2].strip().removesuffix(".")  # Numbers are printed with a full stop.
         else:
-            self._read.add(match[1])
+            facts.read.add(match[1])
 
     def _also_read(self, line: Line) -> None:
-        if (match := _ALSO_READ.search(line.text, 0, 1000)) and len(self._read) < _MOST_NAMES:
-            self._read.add(match[1] or match[2])
+        if (match := _ALSO_READ.search(line.text, 0, 1000)) and len(self._facts.read) < _MOST_NAMES:
+            self._facts.read.add(match[1] or match[2])
 
     def _rejection(self, line: Line) -> None:
-        if (match := _REJECTED.search(line.text)) and len(self._rejected) < _MOST_NAMES:
-            self._rejected.add(match[1] or match[2])
+        if (match := _REJECTED.search(line.text)) and len(self._facts.rejected) < _MOST_NAMES:
+            self._facts.rejected.add(match[1] or match[2])
 
     def _override(self, line: Line) -> None:
-        if (match := _OVERRIDE.search(line.text)) and len(self._overrides) < _MOST_NAMES:
+        if (match := _OVERRIDE.search(line.text)) and len(self._facts.overrides) < _MOST_NAMES:
             name, value = match.group(1, 2) if match[1] else match.group(3, 4)
-            self._overrides[name] = value.strip()
+            self._facts.overrides[name] = value.strip()
 
     def _tuning_table(self, line: Line) -> None:
-        if (match := _TUNING.search(line.text)) and line.text.count(" INFO ") < 2:
-            self._tuning = match[1].strip()
+        if (match := _TUNING.search(line.text)) and _is_one_line(line):
+            self._facts.tuning = match[1].strip()
 
     def _communicator(self, line: Line) -> None:
         match = _RANKS.search(line.text + " " * line.ended)
         if match and "CCL INFO" in line.text and len(self._communicators) < _MOST_NAMES:
-            self._communicators.add(Communicator(int(match[1]), int(match[2]) if match[2] else None))
+            self._communicators.add(Communicator(int(match[1]), int(match[2] or 0) or None))
             self._host(line)
             if member := _MEMBER.search(line.text):
                 self._members.add((int(member[1]), int(member[2])))
@@ -258,36 +256,22 @@ class Facts:
     def _jax(self, line: Line) -> None:
         if "JAX global devices" in line.text:
             if (ids := _DEVICE.findall(line.text)) and line.text.rstrip().endswith(")]"):
-                self._devices = len(set(ids))
+                self._facts.jax_devices = len(set(ids))
                 if "CpuDevice" in line.text:  # A CPU device's id holds its process. A GPU's does not.
-                    self._processes = len({int(device) >> 11 for device in ids})
+                    self._facts.jax_processes = len({int(device) >> 11 for device in ids})
         elif "jax" in line.text.lower() and (match := _PROCESSES.search(line.text)):
-            self._processes = int(match[1])
+            self._facts.jax_processes = int(match[1])
 
     def result(self, since: int) -> LibraryFacts:
-        version, commit, dirty = self._banner.groups() if self._banner else (None, None, None)
-        if self._commit and not commit:  # RCCL has both, and its own commit is the one in its banner.
-            commit, dirty = self._commit.groups()
         placed = {each.ranks for each in self._communicators if each.nodes}
         sizes = sorted(each for each in self._communicators if each.nodes or each.ranks not in placed)
-        return LibraryFacts(
-            banner_version=version,
-            banner_commit=commit,
-            banner_dirty=bool(dirty) if commit else None,
-            library_path=self._paths[-1] if self._paths else None,
-            library_paths=tuple(self._paths),
-            overrides=self._overrides,
-            network=self._transport.network(since),
-            tuning=self._tuning,
-            communicators=tuple(sizes),
-            settings=self._settings,
-            read=frozenset(self._read),
-            rejected=frozenset(self._rejected),
+        return replace(
+            self._facts,
+            banner_commit=self._facts.banner_commit
+            or self._nccl_commit,  # RCCL has both, and its own is in its banner.
             transport=self._transport.name(since),
+            network=self._transport.network(since),
+            communicators=tuple(sizes),
             nranks=sizes[-1].ranks if sizes else None,
             own_ranks=frozenset(rank for rank, size in self._members if size == sizes[-1].ranks),
-            hosts=frozenset(self._hosts),
-            jax_processes=self._processes,
-            jax_devices=self._devices,
-            fault_wrappers=self._wrappers,
         )

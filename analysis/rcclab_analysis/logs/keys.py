@@ -35,7 +35,7 @@ def parse_record(text: str) -> Iterator[StepLine]:
         record = dict(_flat(_DECODER.raw_decode(text, start)[0]))
     except (ValueError, RecursionError):
         return
-    counter = min((key for key in record if _counter_order(key) is not None), key=_order, default="")
+    counter = min((key for key in record if _counter_order(key) < len(_COUNTERS)), key=_counter_order, default="")
     counted = number(record.get(counter))
     if counted is None or not 0 <= counted < 1e12 or counted % 1 or _is_evaluation(record):
         return
@@ -46,12 +46,8 @@ def parse_record(text: str) -> Iterator[StepLine]:
     # A record that only counts and has a time, as a download's may, is no training step.
     if WALL_TIME in record or (loss and (values or stamp)) or any(_is_of_steps(key) for key, _ in values):
         step, source = Step(int(counted), None, loss=number(loss)), WALL_TIME if WALL_TIME in record else _STAMPS
-        yield StepLine(step, nan=is_nan(loss), beside=_beside(stamp, values), values=values, source=source)
-
-
-def _beside(stamp: Clock | None, values: Sequence[tuple[str, str]]) -> Beside:
-    rates = (number(value) for key, value in values if meaning(key, "").kind == "steps_per_second")
-    return Beside(stamp, rate=next(rates, None))
+        rate = next((number(value) for key, value in values if meaning(key, "").kind == "steps_per_second"), None)
+        yield StepLine(step, nan=is_nan(loss), beside=Beside(stamp, rate=rate), values=values, source=source)
 
 
 @lru_cache(maxsize=1024)
@@ -74,13 +70,9 @@ def _flat(record: dict[str, object], above: str = "") -> Iterator[tuple[str, str
 
 
 @lru_cache(maxsize=1024)
-def _counter_order(key: str) -> int | None:
+def _counter_order(key: str) -> int:
     name = re.sub(r"^(?:(?:train|trainer|training)(?: per)? )", "", words(key))
-    return _COUNTERS.index(name) if name in _COUNTERS else None
-
-
-def _order(key: str) -> int:
-    return _counter_order(key) or 0
+    return _COUNTERS.index(name) if name in _COUNTERS else len(_COUNTERS)
 
 
 def _is_evaluation(record: dict[str, str]) -> bool:

@@ -88,6 +88,5 @@ def is_other_work(label: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_training_loss(label: str) -> bool:
-    return bool(
-        re.fullmatch(r"(?:(?:train|training|lm|total|reduced|learning|per) )*loss(?: \w+)*", words(label))
-    ) and (not is_other_work(label) and "scale" not in label.lower())
+    is_loss = re.fullmatch(r"(?:(?:train|training|lm|total|reduced|learning|per) )*loss(?: \w+)*", words(label))
+    return bool(is_loss) and not is_other_work(label) and "scale" not in label.lower()

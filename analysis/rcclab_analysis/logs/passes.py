@@ -25,12 +25,14 @@ _RECENT = 100
 class Context(NamedTuple):
     """What the log had said when a pass began."""
 
-    epoch: int = -1
+    epoch: int
     """The last epoch number that it printed."""
-    starts: int = 0
+    starts: int
     """How many lines had shown that a process started or crashed."""
-    evaluating: bool = False
+    evaluating: bool
     """Whether it had announced an evaluation since the step line before."""
+    progress: int
+    """How often the step number had changed."""
 
 
 class Expected(NamedTuple):
@@ -48,6 +50,8 @@ class Pass:
     context: Context
     started: int
     """The offset of its first line."""
+    after: int
+    """The offset of the step line before that."""
     lines: dict[int, Copies] = field(default_factory=dict)
 
 
@@ -55,30 +59,18 @@ class Pass:
 class StepSeries:
     """The steps that count, with unique and rising numbers."""
 
-    steps: list[Copies]
-    started: int
+    first: Pass
+    steps: list[Copies] = field(default_factory=list)
     count: Count = field(default_factory=Count)
     epochs: int = 1
-    guessed_epochs: bool = False
     restarts: int = 0
     """From a checkpoint."""
     runs: int = 1
     """How many separate runs came before it, and itself."""
-    restarted_at: list[int] = field(default_factory=list)
-    """The offset of the first step line after each restart or rerun."""
+    restarted: list[Pass] = field(default_factory=list)
+    """The pass that each restart or rerun began with."""
     left_out: int = 0
     """How many steps came in later passes that are not training, or that did not get as far."""
-
-
-def join(passes: Sequence[Pass], expected: Expected, *, own_pattern: bool) -> StepSeries:
-    """Join the passes. With `own_pattern`, lines of an evaluation may have matched too."""
-    joiner = _Joiner(passes[0])
-    before = passes[0]
-    for each in passes[1:]:
-        if not _is_echo(each, before):
-            joiner.add(each, expected, own_pattern)
-            before = each
-    return joiner.series
 
 
 def _is_echo(later: Pass, before: Pass) -> bool:
@@ -91,10 +83,18 @@ def _median_seconds(steps: Iterable[Copies]) -> float:
     return median([copies[0].step.seconds or 0 for copies in steps])
 
 
-class _Joiner:
-    def __init__(self, first: Pass) -> None:
-        self.series = StepSeries([], first.started)
-        self._begin(first, shift=0)
+class Joiner:
+    """Joins passes into its `series`. With `own_pattern`, lines of an evaluation may have matched too."""
+
+    def __init__(self, passes: Sequence[Pass], expected: Expected, *, own_pattern: bool) -> None:
+        self._one_run, self._planned, self._own_pattern = expected.one_run, expected.steps or 0, own_pattern
+        before = passes[0]
+        self.series = StepSeries(before)
+        self._begin(before, shift=0)
+        for each in passes[1:]:
+            if not _is_echo(each, before):
+                self._add(each)
+                before = each
 
     def _begin(self, first: Pass, shift: int) -> None:
         self._context, self._shift, self._earlier = first.context, shift, self.series.count
@@ -116,46 +116,43 @@ class _Joiner:
     def _stride(self) -> int:
         return self._numbers[-1] - self._numbers[-2] if len(self._numbers) > 1 else 1
 
-    def add(self, later: Pass, expected: Expected, own_pattern: bool) -> None:
+    def _add(self, later: Pass) -> None:
         numbers, series = sorted(later.lines), self.series
         first, last = self._numbers[0], self._numbers[-1]
         beyond = [number for number in numbers if number > last]
         from_checkpoint = numbers[0] > first and later.context.epoch >= self._context.epoch
-        if self._is_new_epoch(later, numbers, expected) and not self._is_announced_evaluation(later):
+        if self._is_new_epoch(later, numbers) and not self._is_announced_evaluation(later):
             series.epochs += 1
-            series.guessed_epochs |= later.context.epoch == self._context.epoch
+            if series.count.guessed or later.context.epoch == self._context.epoch:
+                series.count = replace(series.count, guessed=series.count.made)
             self._begin(later, self._shift + last + self._stride - numbers[0])
         elif self._resumes(numbers, beyond):
             series.left_out += len(numbers) - len(beyond)
             self._append(later, beyond)
-        elif from_checkpoint and (beyond or expected.one_run):
+        elif from_checkpoint and (beyond or self._one_run):
             # The first times of the repeated steps stay: the second ones hold the new process's compilation.
             series.restarts += 1
-            series.restarted_at.append(later.started)
+            series.restarted.append(later)
             self._append(later, beyond)
-        elif self._is_lesser(numbers, expected, own_pattern) or self._is_announced_evaluation(later):
+        elif self._is_lesser(numbers) or self._is_announced_evaluation(later):
             series.left_out += len(numbers)
         else:
-            self.series = StepSeries(
-                [], later.started, runs=series.runs + 1, restarted_at=[*series.restarted_at, later.started]
-            )
+            self.series = StepSeries(later, runs=series.runs + 1, restarted=[*series.restarted, later])
             self._begin(later, shift=0)
 
-    def _is_new_epoch(self, later: Pass, numbers: list[int], expected: Expected) -> bool:
+    def _is_new_epoch(self, later: Pass, numbers: list[int]) -> bool:
         if later.context.starts != self._context.starts or numbers[0] > self._numbers[0] + self._stride:
             return False
         if later.context.epoch != self._context.epoch:
             return later.context.epoch > self._context.epoch
         # With no epoch number to go by, it takes a run that still owes steps, and an epoch no longer than the last.
-        return self._owes_steps(expected) and numbers[-1] <= self._numbers[-1] and not self._is_short(numbers, expected)
+        owes_steps = self._one_run and not self.series.count.printed_last(self._planned)
+        return owes_steps and numbers[-1] <= self._numbers[-1] and not self._is_short(numbers)
 
-    def _is_short(self, numbers: list[int], expected: Expected) -> bool:
+    def _is_short(self, numbers: list[int]) -> bool:
         """A last epoch may be cut short, but only by reaching the planned steps."""
-        reaches_plan = count_epoch(numbers, self.series.count).printed_last(expected.steps or 0)
+        reaches_plan = count_epoch(numbers, self.series.count).printed_last(self._planned)
         return numbers[-1] < self._numbers[-1] and not reaches_plan
-
-    def _owes_steps(self, expected: Expected) -> bool:
-        return expected.one_run and not self.series.count.printed_last(expected.steps or 0)
 
     def _resumes(self, numbers: list[int], beyond: list[int]) -> bool:
         """Whether the numbers jump back to where training was, as after an evaluation with numbers of its own."""
@@ -172,7 +169,7 @@ class _Joiner:
         before, after = _median_seconds(self.series.steps[-_RECENT:]), _median_seconds(later.lines.values())
         return 0 < after < _EVALUATION_SHARE * before
 
-    def _is_lesser(self, numbers: list[int], expected: Expected, own_pattern: bool) -> bool:
-        if expected.one_run and expected.steps and self.series.count.made >= expected.steps:
+    def _is_lesser(self, numbers: list[int]) -> bool:
+        if self._one_run and 0 < self._planned <= self.series.count.made:
             return True
-        return (expected.one_run or own_pattern) and len(numbers) < len(self._numbers)
+        return (self._one_run or self._own_pattern) and len(numbers) < len(self._numbers)

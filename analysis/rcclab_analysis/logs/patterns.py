@@ -61,20 +61,15 @@ def pattern_format(text: str) -> Format:
     """Return a format for one log."""
     check_step_pattern(text)
     reader = _Reader(text)
-    group, note = reader.group, ""
-    if group in AMOUNTS:
-        note = f"the pattern gives only a rate, so each time is the seconds for {AMOUNTS[group][1]}, not for a step"
-    title, add_times = f"the pattern {text}", ADD_TIMES.get(group)
     return Format(
-        lambda _: "pattern",
-        title,
-        (),
-        reader.parse,
-        add_times,
-        reader.pattern,
-        group,
-        rate_only=group in AMOUNTS,
-        note=note,
+        name=lambda _: "pattern",
+        title=f"the pattern {text}",
+        literals=(),
+        parse=reader.parse,
+        add_times=ADD_TIMES.get(reader.group),
+        pattern=reader.pattern,
+        group=reader.group,
+        amount=AMOUNTS[reader.group][1] if reader.group in AMOUNTS else "",
     )
 
 
@@ -114,10 +109,8 @@ def _wording(text: str) -> str:
 
 
 def _step(match: regex.Match[str], group: str, wording: str) -> StepLine | None:
-    text, caught = (
-        match.string,
-        {name: found.strip().rstrip(".,") for name, found in match.groupdict().items() if found},
-    )
+    text = match.string
+    caught = {name: found.strip().rstrip(".,") for name, found in match.groupdict().items() if found}
     counted = without_grouping(caught.get("step", "")).replace(",", "")
     if not re.fullmatch(r"\d{1,12}", counted):
         return None

@@ -85,9 +85,8 @@ def is_credible(lines: Sequence[StepLine], group: str, said: Meaning) -> bool:
         return False
     if group not in AMOUNTS and (pace := _clock_pace(lines)):
         if said.per_step and said.plain and not said.averaged:
-            return pace.between(
-                0.5, 1.3
-            )  # It may leave out the data loading, or be the one step that waits for the GPU.
+            # It may leave out the data loading, or be the one step that waits for the GPU.
+            return pace.between(0.5, 1.3)
         return pace.between(0.8 if said.plain else 0.9, 1.1)
     if said.kind == "time" and (pace := _rate_pace(lines)) and pace.between(0.9, 1.1):
         return True

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from statistics import median_high
 from typing import NamedTuple
 
-from rcclab_analysis.logs.attempts import merge_steps
+from rcclab_analysis.logs.attempts import Attempts, merge_steps
 from rcclab_analysis.logs.count import Count
 from rcclab_analysis.logs.cuts import without_cut_times
 from rcclab_analysis.logs.formats.base import Format, Setup, StepLine, timed
 from rcclab_analysis.logs.kinds import main_kind
-from rcclab_analysis.logs.passes import StepSeries
 from rcclab_analysis.logs.prefixes import Origin
 from rcclab_analysis.logs.work import Range, value_range
 from rcclab_analysis.results.records import Step
@@ -33,13 +32,14 @@ class RankSteps(NamedTuple):
     """The error to show if it is unclear which lines of the user's pattern are the steps."""
     batch: Range | None
     tokens: Range | None
-    refusal: str | None = None
+    refusal: str | None
     """Why what the user's pattern read cannot be step times. The steps then have none."""
-    source: str = ""
+    source: str
     """The key of a JSON record that gave the times."""
 
 
-def rank_steps(form: Format, who: Origin, series: StepSeries, count: Count, setup: Setup) -> RankSteps:
+def rank_steps(form: Format, attempts: Attempts, setup: Setup) -> RankSteps:
+    series = attempts.series
     matched = [line for same in series.steps for line in same]
     kinds = main_kind(matched)
     lines, cut = without_cut_times(kinds.kept)
@@ -48,9 +48,9 @@ def rank_steps(form: Format, who: Origin, series: StepSeries, count: Count, setu
     if refusal := _refusal(form, lines):
         lines = [timed(line, None, None) for line in lines]
     return RankSteps(
-        origin=who,
+        origin=attempts.origin,
         steps=merge_steps([[line.step for line in lines]]),
-        step_count=count,
+        step_count=series.count,
         resolution=_resolution(form, lines),
         nan=any(line.nan for line in lines),
         cut=cut,

@@ -47,15 +47,12 @@ STATEMENTS = {
 """Each row's named groups go into the run's `Setup`. A later statement replaces an earlier one."""
 
 
-def statement_topics(setup: dict[str, str], on_start: Callable[[Line], None] = lambda _: None) -> list[Topic]:
-    """Topics that fill `setup`. `on_start` gets each line that states the planned steps, as a new process does."""
+def statement_topics(on_stated: Callable[[dict[str, str], Line], None]) -> list[Topic]:
+    """Return topics that pass on what each line states."""
 
     def take(pattern: str, line: Line) -> None:
         if match := re.search(pattern, line.text):  # Compiled at first use, since a log needs few of them.
-            stated = {name: value for name, value in match.groupdict().items() if value is not None}
-            setup.update(stated)
-            if "steps" in stated:
-                on_start(line)
+            on_stated({name: value for name, value in match.groupdict().items() if value is not None}, line)
 
     return [Topic(literals, partial(take, pattern)) for literals, pattern in STATEMENTS.items()]
 

@@ -94,11 +94,6 @@ def _natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
-def run_logs(paths: LogPaths) -> list[tuple[int, Path]]:
-    """Every log under `paths`, with its rank."""
-    return with_ranks(list(dict.fromkeys(log for path in paths for log in rank_logs(Path(path)))))
-
-
 def with_ranks(logs: list[Path]) -> list[tuple[int, Path]]:
     """A log's rank is the one in its name, or else the next unused number."""
     named = [named_rank(log) for log in logs]

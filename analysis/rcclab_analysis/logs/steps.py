@@ -3,16 +3,15 @@
 import re
 from collections import Counter
 from functools import partial
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from rcclab_analysis.logs import nans
 from rcclab_analysis.logs.attempts import Attempts
 from rcclab_analysis.logs.count import Count
 from rcclab_analysis.logs.formats import probe
-from rcclab_analysis.logs.formats.base import Format, StepLine
-from rcclab_analysis.logs.lines import Line, excerpt
-from rcclab_analysis.logs.passes import Context, Copies, Expected, StepSeries, join
+from rcclab_analysis.logs.formats.base import Format, Setup, StepLine
+from rcclab_analysis.logs.lines import Line
+from rcclab_analysis.logs.passes import Context, Copies, Expected
 from rcclab_analysis.logs.prefixes import Origin, clock, origin
 from rcclab_analysis.logs.rank_steps import RankSteps, rank_steps
 from rcclab_analysis.logs.scan import Topic
@@ -24,8 +23,17 @@ _EPOCH = re.compile(r"""(?i)(?<![a-z_-])epoch['"]?[ :=#\[]{0,8}(\d{1,9})(?!\d|\.
 _EVALUATION_HEADING = re.compile(r"(?i)\b(?:evaluat|validat)(?:ing|ion|e)\b")
 
 
-def _always() -> bool:
-    return True
+class Reach(NamedTuple):
+    """How far a log's last run came, by the plan that the log itself states."""
+
+    planned: bool
+    """The log says how many steps the run was to take."""
+    finished: bool
+    """It printed the last of them."""
+    stopped_short: bool
+    """It should have printed another step."""
+    started_again: bool
+    """A run began after the last step line."""
 
 
 class StepLog:
@@ -35,9 +43,8 @@ class StepLog:
         self._expected = expected or Expected()
         self._formats = (probe.FORMAT,) if self._expected.by_probe else formats
         self._found: dict[Format, dict[Origin, Attempts]] = {}
-        self._joined: dict[Format, dict[Origin, StepSeries]] | None = None
-        self._context = Context()
-        self._progress_at: dict[int, int] = {}
+        self._epoch, self._starts, self._evaluating = -1, 0, False
+        """`Context` explains these three."""
         self.evaluations = 0
         """How many lines of the user's pattern were those of an evaluation."""
         self._damaged: Counter[str] = Counter()
@@ -46,41 +53,43 @@ class StepLog:
         self._first_text = self._last_text = ""
         self.last_at = -1
         """Offset of the last step line."""
-        self._nans: dict[tuple[Format, Origin], tuple[int, Line]] = {}
         self._other_nans = nans.NanWatch()
         self.misread: str | None = None
         """The error about the first line that the user's pattern misread, or took too long on."""
         self.setup: dict[str, str] = {}
+        self._setup_at_last_step = self.setup
         self.progress = 0
         """How often the step number has changed so far."""
 
     def topics(self) -> list[Topic]:
         return [
-            *statement_topics(self.setup, self._started),
+            *statement_topics(self._stated),
             Topic(("Traceback (most",), self._crashed, repetitive=True),
-            Topic(("epoch", "Epoch", "EPOCH"), self._epoch),
+            Topic(("epoch", "Epoch", "EPOCH"), self._epoch_line),
             *([Topic(("valuat", "alidat", "EVAL"), self._heading)] if self._formats[0].own else []),
             *(
-                Topic(form.literals, partial(self._take, form), wants_all=_always if form.own else None)
+                Topic(form.literals, partial(self._take, form), wants_all=(lambda: True) if form.own else None)
                 for form in self._formats
             ),
             Topic(nans.LITERALS, self._maybe_nan),
         ]
 
-    def _started(self, line: Line) -> None:
-        self._planned_at = line.offset
-        self._crashed(line)
+    def _stated(self, stated: dict[str, str], line: Line) -> None:
+        self.setup = self.setup | stated
+        if "steps" in stated:  # A new process says so.
+            self._planned_at = line.offset
+            self._starts += 1
 
     def _crashed(self, _line: Line) -> None:
-        self._context = self._context._replace(starts=self._context.starts + 1)
+        self._starts += 1
 
-    def _epoch(self, line: Line) -> None:
-        if (match := _EPOCH.search(line.text)) and int(match[1]) != self._context.epoch:
-            self._context = self._context._replace(epoch=int(match[1]))
+    def _epoch_line(self, line: Line) -> None:
+        if match := _EPOCH.search(line.text):
+            self._epoch = int(match[1])
 
     def _heading(self, line: Line) -> None:
         if _EVALUATION_HEADING.search(line.text):
-            self._context = self._context._replace(evaluating=True)
+            self._evaluating = True
 
     def _maybe_nan(self, line: Line) -> None:
         if line.offset != self.last_at or self._formats[0].own:  # A known format judges its own lines.
@@ -111,72 +120,55 @@ class StepLog:
     def _add(self, form: Format, parsed: StepLine, line: Line) -> None:
         if self._last and parsed.evaluation < self._last.evaluation:  # The run began with an evaluation.
             self.evaluations += self.progress
-            self._found, self._nans, self.misread = {}, {}, None
+            self._found, self.misread = {}, None
         if any(other.trust < form.trust for other in self._found):
             self._found, self._last, self._first_text = {}, None, ""
         origins = self._found.setdefault(form, {})
         who = origin(line.text)
         if who not in origins and len(origins) >= _MOST_ORIGINS:
             who = Origin()
-        attempts = origins.get(who) or origins.setdefault(who, Attempts())
-        attempts.add(line.offset, parsed, self._context)
-        if self._context.evaluating:
-            self._context = self._context._replace(evaluating=False)
-        if attempts.passes[-1].started == line.offset:
-            self._progress_at[line.offset] = self.progress
-        if parsed.nan and self._nans.get((form, who), (0,))[0] < len(attempts.passes):
-            self._nans[form, who] = len(attempts.passes), Line(line.offset, excerpt(line.text, limit=500))
+        if who not in origins:
+            origins[who] = Attempts(who, form, self._expected)
+        origins[who].add(line, parsed, Context(self._epoch, self._starts, self._evaluating, self.progress))
+        self._evaluating = False
         self.progress += self._last is None or parsed.step.step != self._last.step.step
         self.misread = self.misread or parsed.misread
         self._first_text, self._last_text = self._first_text or line.text, line.text
-        self._last, self.last_at, self._joined = parsed, line.offset, None
+        self._last, self.last_at, self._setup_at_last_step = parsed, line.offset, self.setup
 
     def _lost_digits(self, parsed: StepLine) -> bool:
         return self._last is None or (parsed.resolution or 0) > (self._last.resolution or 0)
-
-    def _series(self) -> dict[Format, dict[Origin, StepSeries]]:
-        if self._joined is None:
-            self._joined = {
-                form: {
-                    who: join(attempts.passes, self._expected, own_pattern=form.own)
-                    for who, attempts in origins.items()
-                }
-                for form, origins in self._found.items()
-            }
-        return self._joined
 
     @property
     def format(self) -> Format | None:
         """The format that most steps came in. A log may echo another, such as its own metrics file."""
         if len(self._found) == 1:
             return next(iter(self._found))
-        counts = {form: max(len(each.steps) for each in origins.values()) for form, origins in self._series().items()}
+        counts = {form: max(len(each.series.steps) for each in found.values()) for form, found in self._found.items()}
         return max(counts, key=counts.__getitem__, default=None)
 
-    def last_run(self) -> dict[Origin, StepSeries]:
-        if not (form := self.format):
-            return {}
-        series = self._series()[form]
-        restart = min((each.started for each in series.values() if each.runs > 1), default=0)
-        return {who: each for who, each in series.items() if self._found[form][who].ended >= restart}
+    def _processes(self) -> list[Attempts]:
+        return list(self._found[form].values()) if (form := self.format) else []
 
-    def _count(self, who: Origin, series: StepSeries) -> Count:
-        assert self.format
-        attempts = self._found[self.format][who]
-        lines = sum(len(each.lines) for each in attempts.passes)
-        return replace(
-            series.count,
-            guessed_epochs=series.guessed_epochs,
-            lines=lines,
-            attempted=series.count.made * lines // len(series.steps),
-            falls=attempts.falls,
-            replays=attempts.replays,
-        )
+    @property
+    def rerun_start(self) -> int:
+        """Offset of the last run's first step line, or 0 if no run came before."""
+        return min((each.series.first.started for each in self._processes() if each.series.runs > 1), default=0)
+
+    def last_run(self) -> list[Attempts]:
+        """Return the processes that printed a step in the last run."""
+        start = self.rerun_start
+        return [each for each in self._processes() if each.ended >= start]
 
     def furthest(self) -> tuple[Count, list[Copies]]:
         """Return the count and the steps so far of the process that has made most."""
-        counted = ((self._count(who, series), series.steps) for who, series in self.last_run().items())
+        counted = ((each.series.count, each.series.steps) for each in self.last_run())
         return max(counted, key=lambda each: (each[0].made, each[0].lines), default=(Count(), []))
+
+    @property
+    def run_setup(self) -> Setup:
+        """What the log says of the run that printed the steps. A later one may have another batch or precision."""
+        return self._setup_at_last_step if self._started_again else self.setup
 
     @property
     def maybe_evaluation(self) -> bool:
@@ -186,14 +178,13 @@ class StepLog:
     def by_rank(self) -> list[RankSteps]:
         if not (form := self.format):
             return []
-        run = sorted(self.last_run().items(), key=lambda item: item[0])
-        return [rank_steps(form, who, series, self._count(who, series), self.setup) for who, series in run]
+        run = sorted(self.last_run(), key=lambda each: each.origin)
+        return [rank_steps(form, each, self.run_setup) for each in run]
 
     def first_nan(self) -> Line | None:
         """Return the first step line of the last run whose loss is NaN."""
-        run, form = self.last_run(), self.format
-        found = [(run[who], line) for (of, who), (_, line) in self._nans.items() if of == form and who in run]
-        return min((line for series, line in found if line.offset >= series.started), default=None)
+        found = (each.nan for each in self.last_run() if each.nan and each.nan.offset >= each.series.first.started)
+        return min(found, default=None)
 
     def other_nan(self) -> Line | None:
         """A NaN in lines that no format reads. Where the steps have a loss of their own, that one decides."""
@@ -203,8 +194,7 @@ class StepLog:
 
     def restarts(self) -> list[tuple[int, int]]:
         """The offset and the progress at which each restarted trainer printed its first step."""
-        offsets = {offset for series in self.last_run().values() for offset in series.restarted_at}
-        return [(offset, self._progress_at.get(offset, 0)) for offset in sorted(offsets)]
+        return [(one.started, one.context.progress) for each in self.last_run() for one in each.series.restarted]
 
     def time_span(self) -> tuple[float, float] | None:
         """The time stamps of the first and last step lines, if they have any."""
@@ -212,49 +202,34 @@ class StepLog:
         return (first.seconds, last.seconds) if first and last else None
 
     @property
-    def started_again(self) -> bool:
-        """Whether a run began after the last step line."""
+    def _started_again(self) -> bool:
         return self._planned_at > self.last_at >= 0
 
-    def _steps_left(self) -> list[tuple[int, int]]:
-        """For each rank that knows its plan: the steps that it has left, and how many it takes between two lines."""
-        left = []
-        for series in self.last_run().values():
-            ends = [same[0] for same in series.steps[-2:]]
+    def reach(self) -> Reach:
+        left = []  # For each rank that knows its plan: the steps that remain, and how many lie between two lines.
+        for each in self.last_run():
+            ends = [same[0] for same in each.series.steps[-2:]]
             if (remaining := ends[-1].remaining) is not None:
                 left.append((remaining, ends[-1].step.step - ends[0].step.step))
-        return left
-
-    @property
-    def planned(self) -> bool:
-        """Whether the log says how many steps the run was to take."""
-        return bool(self._steps_left())
-
-    @property
-    def finished(self) -> bool:
-        """Whether the last run printed the last step that it planned."""
-        return any(remaining <= 0 for remaining, _ in self._steps_left()) and not self.started_again
-
-    @property
-    def stopped_short(self) -> bool:
-        """Whether the last run should have printed another step."""
-        return self.planned and all(remaining >= max(stride, 1) for remaining, stride in self._steps_left())
-
-    @property
-    def rerun_start(self) -> int:
-        """Offset of the last run's first step line, or 0 if no run came before."""
-        return min((series.started for series in self.last_run().values() if series.runs > 1), default=0)
+        return Reach(
+            planned=bool(left),
+            finished=any(remaining <= 0 for remaining, _ in left) and not self._started_again,
+            stopped_short=bool(left) and all(remaining >= max(stride, 1) for remaining, stride in left),
+            started_again=self._started_again,
+        )
 
     @property
     def earlier_runs_end(self) -> int:
         """Offset of the last step line of the runs before. The last run's start-up lines come after it."""
-        found = self._found[form] if (form := self.format) else {}
-        return max((found[who].ended_before[series.started] for who, series in self.last_run().items()), default=0)
+        return max((each.series.first.after for each in self.last_run()), default=0)
 
     def notes(self) -> list[str]:
         """What a reader of the times must know about how they were put together."""
-        run = self.last_run().values()
-        found = [form.note] if (form := self.format) and form.note else []
+        run, found = [each.series for each in self.last_run()], []
+        if (form := self.format) and form.amount:
+            found.append(
+                f"the pattern gives only a rate, so each time is the seconds for {form.amount}, not for a step"
+            )
         if (runs := max((series.runs for series in run), default=0)) > 1:
             found.append(
                 f"the trainer started over {counted(runs - 1, 'time')}; only its last attempt was read"
@@ -277,7 +252,7 @@ class StepLog:
         found = self.notes()
         if self.evaluations:
             found.append(f"left out {counted(self.evaluations, 'evaluation line')} that the step pattern matches too")
-        if self.started_again:
+        if self._started_again:
             found.append("a later run starts in it and prints no steps; the steps are those of the run before")
         if others := sum(each.other_kind for each in printed):
             found.append(f"left out {counted(others, 'line')} in other words that gave a step a second, different time")
@@ -286,5 +261,5 @@ class StepLog:
         cut = Counter({form.unreadable: sum(each.cut for each in printed)} if (form := self.format) else {})
         found += [f"left out {count} {what}" for what, count in (self._damaged + cut).items()]
         if len(self._found) > 1 and (form := self.format):
-            found.append(f"has step lines of several formats; only those of {form.name(self.setup)} were read")
+            found.append(f"has step lines of several formats; only those of {form.name(self.run_setup)} were read")
         return found

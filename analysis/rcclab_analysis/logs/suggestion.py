@@ -18,7 +18,6 @@ from rcclab_analysis.logs.plausibility import has_own_pace, is_credible, reading
 from rcclab_analysis.logs.quantities import CLOCK, STEPS_WORD, Field, fields
 from rcclab_analysis.logs.scan import Scan
 from rcclab_analysis.logs.steps import StepLog
-from rcclab_analysis.logs.suggested import Suggestion
 from rcclab_analysis.logs.times import AMOUNTS
 
 _LONGEST_LINE = 2000
@@ -34,11 +33,18 @@ _TOTAL = re.compile(r"\]? ?/ *\[?\d+")
 _BAR_TITLE = re.compile(r"([A-Za-z][A-Za-z ]*)[^A-Za-z]*?\d%\|")
 
 
-class _Number(NamedTuple):
-    """A field of a line, and a name that it has in every line of that kind."""
+class Suggestion(NamedTuple):
+    """What rcclab tells a user whose log gave no step times."""
 
-    name: tuple[str, int]
-    field: Field
+    lines: tuple[str, ...]
+    """Those that look most like steps."""
+    pattern: str | None
+    """It has been tried on the log, and gave times that passed every check."""
+    advice: str
+
+
+_Numbers = dict[tuple[str, int], Field]
+"""The fields of a line, each by a name that it has in every line of that kind."""
 
 
 class _Example(NamedTuple):
@@ -63,45 +69,54 @@ def suggest(lines: Iterable[str]) -> Suggestion | None:
     for trial in sorted(_trials(numbered), key=lambda trial: trial.order)[:_MOST_TRIALS]:
         pattern = next((each for each in _patterns(trial) if _finds(each, trial)), None)
         if pattern and _gives_step_times(pattern, trial, likely):
-            return _shown([example.text for example in trial.examples], pattern, trial.group in AMOUNTS)
+            return _shown([example.text for example in trial.examples], pattern, only_rate=trial.group in AMOUNTS)
     kinds: defaultdict[tuple[object, ...], list[str]] = defaultdict(list)
     for line, numbers in numbered:
-        if "loss" in line.lower() or any(_COUNTER.search(words(each.field.label)) for each in numbers):
-            kinds[tuple(each.name for each in numbers)].append(line)
+        if "loss" in line.lower() or any(_COUNTER.search(words(each.label)) for each in numbers.values()):
+            kinds[tuple(numbers)].append(line)
     varied = [same for names, same in kinds.items() if names and len(set(same)) > 1]
     best = max(varied, key=lambda same: ("loss" in same[0].lower(), len(same)), default=None)
-    return _shown(best, None, False) if best else None
+    return _shown(best) if best else None
 
 
-def _shown(lines: Sequence[str], pattern: str | None, only_rate: bool) -> Suggestion:
-    known = next((form for form in FORMATS if form.trust > Trust.KEYS and any(form.parse(lines[-1], {}))), None)
-    return Suggestion(tuple(map(excerpt, lines[-_SHOWN:])), pattern, only_rate, known.title if known else None)
+def _shown(lines: Sequence[str], pattern: str | None = None, *, only_rate: bool = False) -> Suggestion:
+    if known := next((form for form in FORMATS if form.trust > Trust.KEYS and any(form.parse(lines[-1], {}))), None):
+        advice = f"rcclab reads this format ({known.title}) by itself, so give no step pattern."
+    elif pattern:
+        what = "their rate, which gives deltas but no step time" if only_rate else "them"
+        advice = f"This step pattern reads {what}: {pattern}"
+    else:
+        advice = (
+            "No number in them is sure to give the time of a step. Make the program print each step's number and time, "
+            "or give a step pattern whose group says what the time is: seconds, ms, elapsed or interval."
+        )
+    return Suggestion(tuple(map(excerpt, lines[-_SHOWN:])), pattern, advice)
 
 
-def _numbers(line: str) -> list[_Number]:
+def _numbers(line: str) -> _Numbers:
     seen: Counter[str] = Counter()
-    found = []
+    found = {}
     for field in fields(line):
         # A number with no label is known by the kind of its unit, since the unit itself may change.
         kind = meaning("", field.quantity.unit).kind.replace("steps_per_second", "time")
         name = words(field.label).rpartition(" ")[2] if _COUNTER.search(words(field.label)) else words(field.label)
         name = name or kind or field.before.strip()[-1:]
         seen[name] += 1
-        found.append(_Number((name, seen[name]), field))
+        found[name, seen[name]] = field
     return found
 
 
-def _trials(numbered: Sequence[tuple[str, list[_Number]]]) -> Iterator[_Trial]:
+def _trials(numbered: Sequence[tuple[str, _Numbers]]) -> Iterator[_Trial]:
     kinds: defaultdict[tuple[object, ...], list[_Example]] = defaultdict(list)
     for line, numbers in numbered:
-        loss = next((each.field for each in numbers if is_training_loss(each.field.label)), None)
-        counters = [each for each in numbers if _may_count_steps(line, each.field)]
-        for step in counters if len(counters) <= _MOST_COUNTERS else ():
+        loss = next((each for each in numbers.values() if is_training_loss(each.label)), None)
+        counters = [(name, each) for name, each in numbers.items() if _may_count_steps(line, each)]
+        for step_name, step in counters if len(counters) <= _MOST_COUNTERS else ():
             # Training and evaluation may have bars that differ in nothing but their lengths.
-            bar = _total(line, step.field) if BAR.search(line) else ""
-            for time in numbers:
-                if time is not step and meaning(time.field.label, time.field.quantity.unit).kind:
-                    kinds[step.name, bar, time.name].append(_Example(line, step.field, time.field, loss))
+            bar = _total(line, step) if BAR.search(line) else ""
+            for time_name, time in numbers.items():
+                if time is not step and meaning(time.label, time.quantity.unit).kind:
+                    kinds[step_name, bar, time_name].append(_Example(line, step, time, loss))
     for examples in kinds.values():
         counts = [example.step.quantity.value for example in examples]
         changes = [after - before for before, after in pairwise(counts) if after != before]
@@ -248,7 +263,7 @@ def _gives_step_times(pattern: str, trial: _Trial, lines: Sequence[str]) -> bool
     if log.misread or log.maybe_evaluation or any(each.ambiguous for each in log.by_rank()):
         return False
     (form,) = formats
-    runs = ([same[0] for same in series.steps] for series in log.last_run().values())
+    runs = ([same[0] for same in each.series.steps] for each in log.last_run())
     firsts = max(runs, key=len, default=[])
     timed = form.add_times(firsts, {}) if form.add_times else firsts
     if _is_stamp(trial.examples[-1]) and not has_own_pace(timed):

@@ -2,6 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
@@ -206,7 +209,7 @@ class TableLog:
     def transfers(self) -> tuple[Transfer, ...]:
         if self.worlds.separate:
             return ()
-        return tuple(merge_transfers([row.transfer for row in self._rows[size]]) for size in sorted(self._rows))
+        return merge_transfers(row.transfer for rows in self._rows.values() for row in rows)
 
     def resolution(self) -> float | None:
         """The precision of the coarsest time: the column has a fixed width, so long times lose their decimals."""
@@ -233,7 +236,13 @@ class TableLog:
         return found
 
 
-def merge_transfers(repeats: list[Transfer]) -> Transfer:
+def merge_transfers(transfers: Iterable[Transfer]) -> tuple[Transfer, ...]:
+    """Return each size once, the smallest first."""
+    size = attrgetter("size")
+    return tuple(_merged(list(repeats)) for _, repeats in groupby(sorted(transfers, key=size), size))
+
+
+def _merged(repeats: list[Transfer]) -> Transfer:
     """One size that was measured several times: the medians, and every wrong value."""
     counts = [transfer.wrong for transfer in repeats if transfer.wrong is not None]
     return Transfer(

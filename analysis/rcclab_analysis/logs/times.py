@@ -34,9 +34,9 @@ def with_time(line: StepLine, group: str, printed: Quantity, said: Meaning) -> S
         return timed(line, round(1 / rate, 12), printed.place / rate**2) if rate else line
     unit = said.unit_seconds or (1e-3 if group == "ms" else 1)
     seconds, place = round(printed.value * unit, 12), float(f"{printed.place * unit:.6g}")
-    return (
-        replace(line, clock=Clock(seconds, place)) if group in ("elapsed", "interval") else timed(line, seconds, place)
-    )
+    if group in ("elapsed", "interval"):
+        return replace(line, clock=Clock(seconds, place))
+    return timed(line, seconds, place)
 
 
 class _Gap(NamedTuple):

@@ -27,7 +27,7 @@ def diagnose(paths: LogPaths, *, failed: bool = False, step_pattern: str | None 
         return found
     dumps = {path: dumps_in(path) for path in given}
     logs = [log for path in given for log in (_logs_beside_dumps(path) if dumps[path] else [path])]
-    found, explained = _from_logs(logs, failed, step_pattern) if logs else (Diagnosis(), ExplainedHang())
+    found, explained = _from_logs(logs, failed, step_pattern)
     if files := [file for own in dumps.values() for file in own]:
         explained = explain_dumps(files)
     found = replace(found, warnings=(*found.warnings, *explained.warnings))
@@ -59,14 +59,14 @@ def _from_logs(paths: Iterable[Path], failed: bool, step_pattern: str | None) ->
             of_ras = explain_ras(log_name(path), log.kept.decode(errors="replace"))
         return None if log.is_ras else reading
 
-    sources, files, others, errors, _ = read_logs(paths, read, metrics_too=step_pattern is None)
-    if not files:
+    logs = read_logs(paths, read, metrics_too=step_pattern is None)
+    if not logs.files:
         return Diagnosis(), of_ras or ExplainedHang()
-    found, warnings = blame(errors, failed=failed), (text for log in (*others, *files) for text in log.file_warnings)
-    found = replace(found, warnings=(*warnings, *found.warnings))
+    found = blame(logs.errors, failed=failed)
+    found = replace(found, warnings=(*logs.file_warnings, *found.warnings))
     # A rank that fails also leaves the others at `Init START`, and then its error is the answer.
     hung = found.cause in (None, "socket-fallback") or cause_named(found.cause).hang
-    joins = {rank: log.joins for (rank, _), log in zip(sources, files, strict=True)} if hung else {}
+    joins = {log.rank: log.joins for log in logs.files} if hung else {}
     return found, of_ras or ExplainedHang(explain_joins(joins))
 
 

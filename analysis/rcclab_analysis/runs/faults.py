@@ -72,7 +72,7 @@ def explain_ending(reading: RunReading, ending: Ending) -> Fault:
 def _explain_hang(reading: RunReading, ending: Ending, fault: Fault, found: Diagnosis) -> Fault:
     if cause_named(found.cause).hangs_on_exit and found.evidence:
         # A JAX rank that raises does not exit: it waits for its peers, which wait for it.
-        detail = f"{fault.detail}; {log_name(found)} holds an error"
+        detail = f"{fault.detail}; {evidence_file(found)} holds an error"
         return replace(fault, detail=detail, evidence=(*found.evidence, *fault.evidence))
     if reading.steps or reading.transfers or fault.evidence:
         return fault
@@ -100,5 +100,5 @@ def diagnosed(fault: Fault, found: Diagnosis) -> Fault:
     return Fault(fault.status, cause, detail, rank, found.evidence, found.advice, fault.hang)
 
 
-def log_name(found: Diagnosis) -> str:
+def evidence_file(found: Diagnosis) -> str:
     return PurePath(found.log or "its log").name

@@ -12,7 +12,7 @@ from rcclab_analysis.logs import worlds
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.plan import Measure
 from rcclab_analysis.runs.ending import Ending, exit_described
-from rcclab_analysis.runs.faults import Fault, diagnosed, explain_ending, log_name, no_step_lines
+from rcclab_analysis.runs.faults import Fault, diagnosed, evidence_file, explain_ending, no_step_lines
 from rcclab_analysis.runs.reading import RunReading
 
 _NEVER_CAUGHT = ("gpu-fault", "wrong-values", "unknown")
@@ -32,13 +32,11 @@ class Required(NamedTuple):
 def judge_run(reading: RunReading, required: Required, ending: Ending) -> Fault | None:
     """Return the run's fault, if it has one. With a fault whose status is `ok`, its steps count all the same."""
     fault = _failure(reading, required, ending) or _late_fault(reading, ending)
-    if reading.wrong_values or (fault and fault.cause == "wrong-values"):  # rccl-tests also exits with 1 for them.
+    if reading.wrong_values:
         fault = fault or Fault("invalid", "wrong-values", "rccl-tests found wrong values")
-        return (
-            fault
-            if fault.status == "abandoned"
-            else replace(fault, status="invalid", cause="wrong-values", advice=None)
-        )
+    # rccl-tests also exits with 1 for wrong values, which is no crash.
+    if fault and fault.status != "abandoned" and (reading.wrong_values or fault.cause == "wrong-values"):
+        return replace(fault, status="invalid", cause="wrong-values", advice=None)
     return fault
 
 
@@ -47,7 +45,7 @@ def passed_errors(reading: RunReading, ending: Ending) -> list[str]:
     found = _in_silent_logs(reading, ending)
     if not found.fatal or found.cause in _NEVER_CAUGHT or any(ending.exit_codes.values()):
         return []
-    return [f"{log_name(found)} holds an error, which the run may have got past: {found.evidence[-1]}"]
+    return [f"{evidence_file(found)} holds an error, which the run may have got past: {found.evidence[-1]}"]
 
 
 def _failure(reading: RunReading, required: Required, ending: Ending) -> Fault | None:
@@ -80,7 +78,7 @@ def _shows_every_step(reading: RunReading, required: Required) -> bool:
     """Return whether the logs alone show it. Steps that lie between two step lines need a marker after them."""
     if required.steps is None:
         return reached_its_end(reading.errors)
-    if any(log.errors.stopped_short for log in reading.errors) and not required.whole:
+    if any(log.reach.stopped_short for log in reading.errors) and not required.whole:
         return False  # A loose log's own plan comes before what the other logs suggest.
     marked = any(read.marked_after_steps for read in reading.ranks)
     return any(read.count.shows_all(required.steps) or (marked and read.steps) for read in reading.ranks)
@@ -91,7 +89,7 @@ def _lacking(reading: RunReading, required: Required, ending: Ending) -> Fault |
     if nan := [read.rank for read in reading.ranks if read.nan_loss]:
         return Fault("failed", "nan-loss", "the loss is not a number", nan[0])
     if reading.ranks_alone:
-        return Fault("failed", "ranks-alone", reading.ranks_alone, advice=worlds.ADVICE)
+        return Fault("failed", "ranks-alone", worlds.DETAIL, advice=worlds.ADVICE)
     if reading.pattern_error:
         return replace(no_step_lines(reading), cause="no-step-lines", detail=reading.pattern_error)
     if required.measure == "bandwidth" and not reading.transfers:
@@ -131,7 +129,7 @@ def _hidden_crash(reading: RunReading, ending: Ending) -> Fault | None:
     # A program may catch an exception, print it and go on. Then it is no more than a late fault.
     if found.cause == "python-exception" and all(found.evidence[-1] not in read.last_lines for read in reading.ranks):
         return None
-    detail = f"its exit code was 0, but {log_name(found)} ends in a fatal error, and its last step was not seen"
+    detail = f"its exit code was 0, but {evidence_file(found)} ends in a fatal error, and its last step was not seen"
     return diagnosed(Fault("failed", "unknown", detail), found)
 
 
@@ -154,7 +152,7 @@ def _late_fault(reading: RunReading, ending: Ending) -> Fault | None:
         found = _in_silent_logs(reading, ending)
     if not found.fatal or (fault and cause_named(found.cause).fallout):
         return fault
-    said = Fault("ok", "unknown", f"it made its steps, but {log_name(found)} has a fatal error {where}")
+    said = Fault("ok", "unknown", f"it made its steps, but {evidence_file(found)} has a fatal error {where}")
     return diagnosed(fault or said, found)
 
 
@@ -162,12 +160,12 @@ def _after_last_step(reading: RunReading, ending: Ending) -> Diagnosis:
     """Only steps show what a run got past, so in a log without any, an error that can be caught proves nothing."""
     if ending.stopped_by_us:
         return Diagnosis()
-    found = blame([log for log in reading.errors if log.errors.has_steps or log.errors.has_rows], failed=True)
+    found = blame([log for log in reading.errors if log.has_progress], failed=True)
     if not found.fatal and (silent := _in_silent_logs(reading, ending)).cause in _NEVER_CAUGHT:
         return silent
     return found
 
 
 def _in_silent_logs(reading: RunReading, ending: Ending) -> Diagnosis:
-    silent = [log for log in reading.errors if not (log.errors.has_steps or log.errors.has_rows)]
+    silent = [log for log in reading.errors if not log.has_progress]
     return Diagnosis() if ending.stopped_by_us else blame(silent, failed=True)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rcclab_analysis.logs import waits
@@ -14,7 +15,7 @@ from rcclab_analysis.logs.lines import Line, excerpt
 from rcclab_analysis.logs.passes import Expected
 from rcclab_analysis.logs.rank_steps import RankSteps
 from rcclab_analysis.logs.scan import Scan, Topic
-from rcclab_analysis.logs.sources import LogEnds
+from rcclab_analysis.logs.sources import STDIN, LogEnds
 from rcclab_analysis.logs.steps import StepLog
 from rcclab_analysis.logs.tables import TableLog
 
@@ -48,6 +49,8 @@ class LogReading(NamedTuple):
     last_lines: tuple[str, ...]
     sample: LogEnds | None
     """The start and the end of a log in which no step time was found."""
+    path: Path = STDIN
+    rank: int = 0
     file_warnings: tuple[str, ...] = ()
 
 
@@ -55,6 +58,7 @@ class RankLog:
     """Feed it a log's bytes, split anywhere. Its attributes are up to date after each chunk.
 
     Without `facts`, `errors` and `joins`, those parts of the reading stay empty, and a big log reads faster.
+    `more` are topics of the caller's own.
     """
 
     def __init__(
@@ -66,23 +70,25 @@ class RankLog:
         facts: bool = True,
         errors: bool = True,
         joins: bool = True,
+        more: Sequence[Topic] = (),
     ) -> None:
         self.steps, self.table = StepLog(step_formats(step_pattern), expected), TableLog()
         self.markers: dict[str, int] = {}
         """The offset of the last line with each marker that has come."""
         self.joins = Joins()
         self._waits: deque[tuple[waits.Wait, Line]] = deque(maxlen=_MOST_WAITS)
-        transport, self._sample = Transport(), LogEnds()
-        self._facts, self._transport = Facts(transport), transport
+        self._transport, self._sample = Transport(), LogEnds()
+        self._facts = Facts(self._transport)
         self.topics = [
             *self.steps.topics(),
             *self.table.topics(),
             Topic(waits.LITERALS, self._wait),
             *(self.joins.topics() if joins else ()),
             *(Topic((marker,), partial(self._marker, marker), repetitive=True) for marker in markers if marker),
-            *(transport.topics() if facts or errors else ()),
+            *(self._transport.topics() if facts or errors else ()),
             *(self._facts.topics() if facts else ()),
             *(self._errors.topics() if errors else ()),
+            *more,
         ]
         self._scan, self._size = Scan(self.topics), 0
 
@@ -113,15 +119,15 @@ class RankLog:
 
     def reading(self) -> LogReading:
         steps, printed = self.steps, self.steps.by_rank()
-        series = steps.last_run().values()
+        series, last_lines = [each.series for each in steps.last_run()], self._sample.last_lines()
         has_times = any(step.seconds is not None for each in printed for step in each.steps)
         return LogReading(
             printed=printed,
             table=self.table,
             format=steps.format,
-            setup=steps.setup,
+            setup=steps.run_setup,
             facts=self._facts.result(steps.earlier_runs_end),
-            errors=self._errors.result(self._sample.last_lines()),
+            errors=self._errors.result(last_lines),
             joins=self.joins.latest(),
             markers=tuple(self.markers),
             marked_after_steps=any(offset >= steps.last_at for offset in self.markers.values()),
@@ -132,7 +138,7 @@ class RankLog:
             pattern_error=steps.misread or next((each.ambiguous for each in printed if each.ambiguous), None),
             warnings=steps.warnings(printed) + self.table.warnings(),
             notes=steps.notes(),
-            last_lines=self._sample.last_lines(),
+            last_lines=last_lines,
             sample=None if has_times or self.table.rows_seen else self._sample,
         )
 

@@ -3,29 +3,32 @@
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, pairwise
 from pathlib import Path
-from statistics import median_low
+from statistics import median_high, median_low
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rcclab_analysis.diagnosis.blame import NamedErrors
+from rcclab_analysis.diagnosis.error_lines import LogErrors
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.logs import worlds
 from rcclab_analysis.logs.attempts import merge_steps
 from rcclab_analysis.logs.count import Count
 from rcclab_analysis.logs.facts import LibraryFacts
 from rcclab_analysis.logs.formats import step_formats
-from rcclab_analysis.logs.formats.base import Format, Trust
+from rcclab_analysis.logs.formats.base import Trust
 from rcclab_analysis.logs.passes import Expected
 from rcclab_analysis.logs.rank_steps import RankSteps
 from rcclab_analysis.logs.setup import precision
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank
-from rcclab_analysis.logs.suggested import Suggestion
-from rcclab_analysis.logs.tables import TableLog, merge_transfers
+from rcclab_analysis.logs.tables import merge_transfers
 from rcclab_analysis.logs.work import Range, describe_work
 from rcclab_analysis.results.records import Step, Transfer
 from rcclab_analysis.runs.log_files import read_file, read_logs
 from rcclab_analysis.runs.rank_log import LogReading, RankLog
+
+if TYPE_CHECKING:
+    from rcclab_analysis.logs.suggestion import Suggestion
 
 _MOST_SAMPLED = 4
 
@@ -34,14 +37,14 @@ class RankReading(Struct, frozen=True, kw_only=True):
     """What one rank printed. Ranks that share a file share its transfers, markers and facts."""
 
     rank: int
-    steps: tuple[Step, ...] = ()
-    count: Count = Count()
-    transfers: tuple[Transfer, ...] = ()
-    nan_loss: bool = False
-    markers: tuple[str, ...] = ()
-    marked_after_steps: bool = False
-    facts: LibraryFacts = LibraryFacts()
-    last_lines: tuple[str, ...] = ()
+    steps: tuple[Step, ...]
+    count: Count
+    transfers: tuple[Transfer, ...]
+    nan_loss: bool
+    markers: tuple[str, ...]
+    marked_after_steps: bool
+    facts: LibraryFacts
+    last_lines: tuple[str, ...]
 
 
 class RunReading(Struct, frozen=True, kw_only=True):
@@ -58,30 +61,30 @@ class RunReading(Struct, frozen=True, kw_only=True):
     gpu: str | None
     warnings: tuple[str, ...]
     ranks: tuple[RankReading, ...]
-    errors: tuple[NamedErrors, ...]
+    errors: tuple[LogErrors, ...]
     """One for each file."""
-    work: dict[str, str] = {}
+    work: dict[str, str]
     """The batch size, tokens a step, ranks and so on, where the logs give one value for the whole run."""
-    tokens: Range | None = None
+    tokens: Range | None
     """The tokens of its steps, which vary where sequences are packed."""
-    network: str | None = None
-    tuning: str | None = None
-    epochs: int = 1
-    restarts: int = 0
+    network: str | None
+    tuning: str | None
+    epochs: int
+    restarts: int
     """How often the trainer went back to a checkpoint or to its start."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
     """Those warnings that a report of the times must repeat, without the names of the files."""
-    time_span: tuple[float, float] | None = None
+    time_span: tuple[float, float] | None
     """The time stamps of the first and last step lines."""
-    rate_only: bool = False
-    own_pattern: bool = False
-    pattern_error: str | None = None
-    suggestion: Suggestion | None = None
+    rate_only: bool
+    own_pattern: bool
+    pattern_error: str | None
+    suggestion: "Suggestion | None"
     """Where no step has a time: the lines that look most like steps."""
-    time_source: str | None = None
+    time_source: str | None
     """The key of a JSON record that gave the times."""
-    ranks_alone: str | None = None
-    """Set if rccl-tests ran a world in each process. Its tables are then left out."""
+    ranks_alone: bool
+    """Whether rccl-tests ran a world in each process. Its tables are then left out."""
 
 
 def _rank_reading(log: LogReading, rank: int, printed: Sequence[RankSteps]) -> RankReading:
@@ -128,31 +131,31 @@ def read_run(
     def read(path: Path) -> LogReading:
         return read_file(path, RankLog(step_pattern, expected, markers, facts=details, errors=details, joins=False))
 
-    formats = step_formats(step_pattern)
-    sources, files, others, errors, alone = read_logs(paths, read, metrics_too=step_pattern is None)
-    trust = max((log.format.trust for log in files if log.format), default=0)  # Some trainers print on one rank only.
-    files = [log._replace(printed=[], format=None) if log.format and log.format.trust < trust else log for log in files]
-    tables = [] if alone else [log.table for log in files]
-    files = [log._replace(facts=others[0].facts) for log in files] if others else files
-    named = [(log_name(path), log) for (_, path), log in zip(sources, files, strict=True)]
-    if not one_run and (
-        error := next((f"{name}: {log.pattern_error}" for name, log in named if log.pattern_error), "")
-    ):
-        raise InputError(error)
-    if len(files) == 1 and named_rank(sources[0][1]) is None:
+    logs = read_logs(paths, read, metrics_too=step_pattern is None)
+    files = _most_trusted(logs.files)
+    if logs.others:
+        files = [log._replace(facts=logs.others[0].facts) for log in files]
+    misread = next((log for log in files if log.pattern_error), None)
+    if misread and not one_run:
+        raise InputError(f"{log_name(misread.path)}: {misread.pattern_error}")
+    if len(files) == 1 and named_rank(files[0].path) is None:
         ranks = _ranks_of_shared_file(files[0])
     else:
-        ranks = [_rank_reading(log, rank, log.printed) for (rank, _), log in zip(sources, files, strict=True)]
-    setup = {name: value for log in (*others, *files) for name, value in log.setup.items()}
+        ranks = [_rank_reading(log, log.rank, log.printed) for log in files]
+    tables = [] if logs.ranks_alone else [log.table for log in files]
+    setup = {name: value for log in (*logs.others, *files) for name, value in log.setup.items()}
     names = list(dict.fromkeys(log.format.name(setup) for log in files if log.format))
-    steps, transfers = merge_steps(rank.steps for rank in ranks), _transfers(tables)
+    steps = merge_steps(rank.steps for rank in ranks)
+    transfers = merge_transfers(each for table in tables for each in table.transfers())
     printed = [each for log in files for each in log.printed]
     places = [each.resolution for each in printed] if steps else [log.table.resolution() for log in files]
     batch, tokens = (printed[0].batch, printed[0].tokens) if printed else (None, None)
     if refusal := next((each.refusal for each in printed if each.refusal), None):
         steps = tuple(replace(step, seconds=None) for step in steps)
     source = next((each.source for each in printed if each.source), None)
-    work = describe_work(setup, batch, tokens, (rank.facts for rank in ranks)) | ({} if steps else _table_work(files))
+    work = describe_work(setup, batch, tokens, (rank.facts for rank in ranks))
+    if not steps:
+        work |= {name: value for log in files for name, value in log.table.work().items()}
     run = RunReading(
         format=names[0] if names else "rccl-tests" if transfers else None,
         resolution=max(filter(None, places), default=0.001),
@@ -162,12 +165,9 @@ def read_run(
         bus_bandwidth=next((table.bus_bandwidth for table in tables if table.bus_bandwidth is not None), None),
         precision=precision(setup),
         gpu=setup.get("gpu"),
-        warnings=(
-            *(warning for log in (*others, *files) for warning in log.file_warnings),
-            *(f"{name}: {warning}" for name, log in named for warning in log.warnings),
-        ),
+        warnings=(*logs.file_warnings, *(f"{log_name(log.path)}: {text}" for log in files for text in log.warnings)),
         ranks=tuple(ranks),
-        errors=errors,
+        errors=logs.errors,
         work=work | ({"source of the times": source} if source else {}),
         tokens=tokens,
         network=_distinct(name for rank in ranks for name in (rank.facts.network or "").split(", ")),
@@ -176,27 +176,33 @@ def read_run(
         restarts=max((log.restarts for log in files), default=0),
         notes=tuple(dict.fromkeys(note for log in files for note in log.notes)),
         time_span=next((log.time_span for log in files if log.time_span), None),
-        rate_only=any(log.format.rate_only for log in files if log.format),
+        rate_only=any(log.format.amount for log in files if log.format),
         own_pattern=step_pattern is not None,
-        pattern_error=next((log.pattern_error for log in files if log.pattern_error), refusal),
-        suggestion=None if transfers or alone else _suggestion(files),
+        pattern_error=misread.pattern_error if misread else refusal,
+        suggestion=None if transfers or logs.ranks_alone else _suggestion(files),
         time_source=source,
-        ranks_alone=worlds.DETAIL if alone else None,
+        ranks_alone=logs.ranks_alone,
     )
-    return replace(run, warnings=(*run.warnings, *_gaps(run, formats), *_disagreements(run, names, files, one_run)))
+    return replace(
+        run, warnings=(*run.warnings, *_gaps(run, step_pattern), *_disagreements(run, names, files, one_run))
+    )
 
 
-def _suggestion(files: Sequence[LogReading]) -> Suggestion | None:
+def _most_trusted(files: Sequence[LogReading]) -> list[LogReading]:
+    """Some trainers print on one rank only. What the others' logs have in its place is left out."""
+    trust = max((log.format.trust for log in files if log.format), default=0)
+    return [log._replace(printed=[], format=None) if log.format and log.format.trust < trust else log for log in files]
+
+
+def _suggestion(files: Sequence[LogReading]) -> "Suggestion | None":
     """A format that rcclab knows needs no pattern, even where its lines give no time."""
     if any(not log.sample or (log.format and not log.format.own and log.format.trust > Trust.KEYS) for log in files):
         return None
     from rcclab_analysis.logs.suggestion import suggest  # Most logs need none.
 
     found = None
-    for log in (
-        *files[:_MOST_SAMPLED],
-        *files[_MOST_SAMPLED:][-1:],
-    ):  # Steps are printed by the first rank, or the last.
+    # Steps are printed by the first rank, or the last.
+    for log in (*files[:_MOST_SAMPLED], *files[_MOST_SAMPLED:][-1:]):
         suggestion = suggest(log.sample.lines()) if log.sample else None
         if suggestion and suggestion.pattern:
             return suggestion
@@ -204,27 +210,15 @@ def _suggestion(files: Sequence[LogReading]) -> Suggestion | None:
     return found
 
 
-def _table_work(files: Sequence[LogReading]) -> dict[str, str]:
-    return {name: value for log in files for name, value in log.table.work().items()}
-
-
 def _distinct(names: Iterable[str | None]) -> str | None:
     return ", ".join(sorted(set(filter(None, names)))) or None
 
 
-def _transfers(tables: Iterable[TableLog]) -> tuple[Transfer, ...]:
-    sizes: dict[int, list[Transfer]] = {}
-    for table in tables:
-        for transfer in table.transfers():
-            sizes.setdefault(transfer.size, []).append(transfer)
-    return tuple(merge_transfers(sizes[size]) for size in sorted(sizes))
-
-
-def _gaps(run: RunReading, formats: tuple[Format, ...]) -> Iterable[str]:
+def _gaps(run: RunReading, step_pattern: str | None) -> Iterable[str]:
     if run.ranks_alone:
-        yield f"no table was read: {run.ranks_alone}"
+        yield f"no table was read: {worlds.DETAIL}"
     elif not run.steps and not run.transfers:
-        tried = "; ".join(form.title for form in formats)
+        tried = "; ".join(form.title for form in step_formats(step_pattern))
         yield f"no steps found. Tried: {tried}; rccl-tests and nccl-tests tables. For others, give a step pattern"
     elif run.pattern_error:
         yield run.pattern_error
@@ -259,8 +253,8 @@ def _disagreements(run: RunReading, names: list[str], files: list[LogReading], o
     ends = {rank.steps[-1].step for rank in run.ranks if rank.steps}
     if len(ends) > 1 and len(files) > 1:
         yield f"the ranks end at different steps, from {min(ends)} to {max(ends)}"
-    totals = [[step.seconds for step in rank.steps if step.seconds] for rank in run.ranks]
-    middles = [sorted(times)[len(times) // 2] for times in totals if len(times) >= 5]
+    times = [[step.seconds for step in rank.steps if step.seconds] for rank in run.ranks]
+    middles = [median_high(own) for own in times if len(own) >= 5]
     if middles and max(middles) - min(middles) > max(0.1 * min(middles), 2 * run.resolution):
         meaning = "the printed time may miss part of a step" if one_run else "these may be different runs"
         yield (

@@ -91,11 +91,9 @@ def summarise(
 def _why_no_mfu(gpu: str | None, precision: str | None) -> str:
     if not gpu or not precision:
         return f"the log does not state the {'precision; give --precision' if gpu else 'GPU; give --gpu'}"
-    return (
-        "the log prints no TFLOP/s"
-        if mfu_percent(1, gpu, precision) is not None
-        else f"{gpu} has no known {precision} peak"
-    )
+    if mfu_percent(1, gpu, precision) is None:
+        return f"{gpu} has no known {precision} peak"
+    return "the log prints no TFLOP/s"
 
 
 def _median(values: Iterable[float | None]) -> float | None:

@@ -86,10 +86,8 @@ class Format(NamedTuple):
     trust: Trust = Trust.OWN_LINES
     pytorch: bool = False
     """Only PyTorch trainers print it."""
-    rate_only: bool = False
-    """Its times are for a fixed amount of work, and not for a step."""
-    note: str = ""
-    """What a reader of its times must know."""
+    amount: str = ""
+    """Set if its times are not for a step, but for this amount of work."""
     unreadable: str = "cut or spliced step line(s)"
     """What the lines are that `parse` gives None for."""
 

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from rcclab_analysis.logs.formats import step_formats
 from rcclab_analysis.logs.lines import Line
-from rcclab_analysis.logs.scan import Scan, Topic
-from rcclab_analysis.logs.steps import StepLog
-from rcclab_analysis.logs.tables import TableLog
+from rcclab_analysis.logs.scan import Topic
+from rcclab_analysis.runs.rank_log import RankLog
 
 _EACH_COLLECTIVE = (b"INFO post-adjustment based on threadThreshold", b"INFO RCCL DIRECT ALLGATHER")
 """RCCL's own such lines. They need no step lines around them, which a trainer may print seldom, late or never."""
@@ -16,18 +14,17 @@ _MANY = 10
 _CHUNK = 1 << 20
 
 
-def logs_during_steps(log: Path, step_pattern: str | None, step_lines: int) -> bool:
+def logs_during_steps(path: Path, step_pattern: str | None, step_lines: int) -> bool:
     """Return whether the library logged for each collective, or after most of the log's step lines or table rows."""
-    steps, table = StepLog(step_formats(step_pattern), None), TableLog()
     places: set[tuple[int, int]] = set()
 
     def library_line(_line: Line) -> None:
-        places.add((steps.last_at, table.rows_seen + table.damaged))
+        places.add((log.steps.last_at, log.table.rows_seen + log.table.damaged))
 
-    scan = Scan([*steps.topics(), *table.topics(), Topic(("CCL INFO",), library_line)])
-    with log.open("rb") as file:
+    log = RankLog(step_pattern, facts=False, errors=False, joins=False, more=[Topic(("CCL INFO",), library_line)])
+    with path.open("rb") as file:
         while chunk := file.read(_CHUNK):
-            scan.feed(chunk)
+            log.feed(chunk)
             known = sum(map(chunk.count, _EACH_COLLECTIVE))
             if known >= _MANY or len(places) >= _OUTSIDE_STEPS + max(2, step_lines // 2):
                 return True
