@@ -126,6 +126,20 @@ def test_rate_of_a_short_progress_bar_is_refused(read):
     )
 
 
+@pytest.mark.parametrize(("lines", "every"), [(5, 1), (8, 1), (6, 10)])
+def test_short_running_average_with_no_label_and_no_clock_is_refused(read, lines, every):
+    printed = log("step {n} loss 2.5 step time {mean:.3f} s", every=every, lines=lines)
+    assert "keep falling" in read(printed, step_pattern=TIME).pattern_error
+    assert read(printed).suggestion.pattern is None
+
+
+@pytest.mark.parametrize(
+    "own", [[30, 9, 0.52, 0.51, 0.5, 0.49], [3, 2, 1.5, 1.25, 1.12, 1.06], [1.4, 1.3, 1.2, 1.1, 1]]
+)
+def test_short_warm_up_is_no_running_average(read, own):
+    assert times(read([f"step {n} time {each:.2f} |" for n, each in enumerate(own)], step_pattern=TIME)) == own
+
+
 def test_suggestion_for_thousands_reads_a_faster_run_too(read):
     pattern = read(log("step {n} | time_per_iteration_ms: {kilo_ms:.2f}K |", 1.1)).suggestion.pattern
     assert times(read(["step 1 | time_per_iteration_ms: 950 |"], step_pattern=pattern)) == [0.95]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rcclab_analysis.logs.count import Count, count_epoch
 from rcclab_analysis.logs.formats.base import StepLine, timed
 from rcclab_analysis.logs.labels import Meaning
 from rcclab_analysis.logs.prefixes import Clock
@@ -19,6 +20,7 @@ from rcclab_analysis.logs.times import AMOUNTS, from_clock
 from rcclab_analysis.results.steps import default_warmup
 
 _FEWEST_MOVES = 7  # Eight real times come in order once in 40,000 runs.
+_FEWEST_MEANS = 5
 _SHORTEST_GAP = 0.02  # Lines that are closer may have been held in a buffer, and stamped when they left it.
 _SHORTEST_WRITE = 0.001  # Records that are closer were written in one go.
 _COARSEST = 0.1  # Of a time.
@@ -165,7 +167,8 @@ def _trend(lines: Sequence[StepLine]) -> str | None:
             "If it is the time since the start, name its group elapsed"
         )
     mostly_fall = len(falls) >= _FEWEST_MOVES and sum(move < 0 for move in falls) >= share * len(falls)
-    if _average_still_falls(lines) or (mostly_fall and sum(min(move, 0) for move in falls) < -0.01 * times[-1]):
+    keeps_falling = mostly_fall and sum(min(move, 0) for move in falls) < -0.01 * times[-1]
+    if keeps_falling or _average_still_falls(lines) or _falls_as_a_mean(lines):
         return "its times keep falling, as a running average or the time that remains does. Read each step's own time"
     return None
 
@@ -176,6 +179,21 @@ def _average_still_falls(lines: Sequence[StepLine]) -> bool:
     late = epoch[default_warmup(len(epoch)) :]
     moves = _moves(late)
     return len(moves) > 1 and max(moves) < 0 and sum(moves) < -0.05 * max(line.step.seconds or 0 for line in late)
+
+
+def _falls_as_a_mean(lines: Sequence[StepLine]) -> bool:
+    """A mean times its count of steps is a total, which grows evenly. A real warm-up does not fit that so closely."""
+    epoch = [line.step for line in takewhile(lambda line: not line.after_break, lines)]
+    if len(epoch) < _FEWEST_MEANS:
+        return False
+    uncounted = epoch[-1].step - count_epoch([step.step for step in epoch], Count()).made
+    means = [(step.step - uncounted, step.seconds) for step in epoch if step.seconds]
+    for start in range(min(3, len(means) - _FEWEST_MEANS + 1)):  # The second and third steps may be slow as well.
+        own = [(end * two - begin * one) / (end - begin) for (begin, one), (end, two) in pairwise(means[start:])]
+        second, last = means[start + 1][1], means[-1][1]
+        if max(own) - min(own) < 0.2 * (second - last) and last > 1.05 * median(own):
+            return True
+    return False
 
 
 def _stride(lines: Sequence[StepLine]) -> float:
