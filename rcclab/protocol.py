@@ -177,6 +177,7 @@ class CounterChange(_Event, frozen=True):
     counter: str
     change: int
     is_fault: bool = False
+    """No arm can cause it, so the run does not count."""
 
 
 class CountersRead(_Event, frozen=True):

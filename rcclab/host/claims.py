@@ -1,4 +1,4 @@
-"""Keep two sweeps in one allocation off each other's nodes.
+"""Keep two runs off each other's ports, and two sweeps in one allocation off each other's nodes.
 
 A claim is a name in the kernel's abstract socket namespace. Nothing listens on it: it only cannot be taken twice on
 one machine, needs no file, and ends with its process.
@@ -8,6 +8,17 @@ import hashlib
 import os
 import socket
 from collections.abc import Iterable, Sequence
+
+
+def claim(name: str) -> socket.socket | None:
+    """Return a socket that holds the name until it is closed, or None if the name is taken."""
+    holder = socket.socket(socket.AF_UNIX)
+    try:
+        holder.bind(f"\0rcclab-{name}")
+    except OSError:
+        holder.close()
+        return None
+    return holder
 
 
 class NodeClaims:
@@ -34,16 +45,12 @@ class NodeClaims:
 
     def release(self, nodes: Iterable[str]) -> None:
         for node in nodes:
-            if claim := self._held.pop(node, None):
-                claim.close()
+            if holder := self._held.pop(node, None):
+                holder.close()
 
     def _claim(self, node: str) -> bool:
         if self._scope and node not in self._held:
-            claim = socket.socket(socket.AF_UNIX)
-            try:
-                claim.bind(f"\0rcclab-{hashlib.sha256(os.fsencode(f'{self._scope} {node}')).hexdigest()}")
-            except OSError:
-                claim.close()
+            if not (holder := claim(hashlib.sha256(os.fsencode(f"{self._scope} {node}")).hexdigest())):
                 return False
-            self._held[node] = claim
+            self._held[node] = holder
         return True

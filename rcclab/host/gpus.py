@@ -3,12 +3,12 @@
 import csv
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from rcclab.host.commands import output
+from rcclab.host.kernel_files import read_number, read_text
 from rcclab_analysis.wording import some
 
 _IDLE_BYTES = 2 << 30
@@ -74,22 +74,15 @@ def process_named(root: Path, pid: int) -> str:
     return f"process {pid} ({name})" if (name := _name(root, pid)) else f"process {pid}"
 
 
-def read_number(file: Path) -> int | None:
-    with suppress(OSError, ValueError):
-        return int(file.read_bytes())
-    return None
-
-
 def _amd_gpus(root: Path) -> list[Gpu]:
     """In ROCm's order. The kernel refuses to describe a GPU that the job's control group may not use."""
     gpus: list[Gpu] = []
     for node in sorted((root / _KFD).glob("topology/nodes/[0-9]*"), key=lambda path: int(path.name)):
-        with suppress(OSError):
-            facts = dict(line.partition(" ")[::2] for line in (node / "properties").read_text().splitlines())
-            if facts.get("simd_count", "0") != "0":  # A CPU is a node too.
-                device = root / f"sys/class/drm/renderD{facts.get('drm_render_minor')}/device"
-                used = read_number(device / "mem_info_vram_used") or 0
-                gpus.append(Gpu(len(gpus), str(read_number(node / "gpu_id")), used, device))
+        facts = dict(line.partition(" ")[::2] for line in read_text(node / "properties").splitlines())
+        if facts.get("simd_count", "0") != "0":  # A CPU is a node too.
+            device = root / f"sys/class/drm/renderD{facts.get('drm_render_minor')}/device"
+            used = read_number(device / "mem_info_vram_used") or 0
+            gpus.append(Gpu(len(gpus), str(read_number(node / "gpu_id")), used, device))
     return gpus
 
 
@@ -107,6 +100,4 @@ def _query(option: str, width: int) -> list[list[str]]:
 
 
 def _name(root: Path, pid: int) -> str:
-    with suppress(OSError):
-        return (root / f"proc/{pid}/comm").read_text(errors="replace").strip()
-    return ""
+    return read_text(root / f"proc/{pid}/comm").strip()

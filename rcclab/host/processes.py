@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from rcclab.host.kernel_files import read_bytes, read_text
 from rcclab.host.owner import owner_name
 
 RunInside = Callable[[Sequence[str], float], bytes | None]
@@ -37,16 +38,16 @@ def read_stats(folder: str) -> list[Stat]:
     return [_stat(number, line) for number, line in _stat_lines(folder).items()]
 
 
-def family(root: int, *, zombies: bool = False) -> list[Stat]:
-    """Return a process and its living descendants."""
-    lines = _stat_lines("/proc")
+def family(*roots: int, zombies: bool = False) -> list[Stat]:
+    """Return these processes, and then their living descendants. Each comes once."""
+    lines = _stat_lines("/proc") if roots else {}
     children: dict[int, list[int]] = {}
     for pid, line in lines.items():
         children.setdefault(int(line.rpartition(b")")[2].split(maxsplit=2)[1]), []).append(pid)
-    found = [root] if root in lines else []
+    found = [root for root in roots if root in lines]
     for pid in found:
         found += children.pop(pid, [])
-    return [stat for pid in found if (stat := _stat(pid, lines[pid])).state != "Z" or zombies]
+    return [stat for pid in dict.fromkeys(found) if (stat := _stat(pid, lines[pid])).state != "Z" or zombies]
 
 
 def _stat_lines(folder: str) -> dict[int, bytes]:
@@ -74,16 +75,25 @@ def _stat(number: int, line: bytes) -> Stat:
 
 def ancestors(pid: int) -> list[int]:
     found = []
-    with suppress(OSError, IndexError):
-        while pid := int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]):
-            found.append(pid)
+    while (line := read_bytes(f"/proc/{pid}/stat")) and (pid := _stat(pid, line).parent):
+        found.append(pid)
     return found
 
 
 def command_line(pid: int) -> list[str]:
-    with suppress(OSError):
-        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
-    return []
+    return os.fsdecode(read_bytes(f"/proc/{pid}/cmdline")).split("\0")[:-1]
+
+
+def with_variable(name: str) -> dict[int, str]:
+    """Return each of this user's processes that was started with a variable, and its value there."""
+    start, found = f"\0{name}=".encode(), {}
+    for pid in _numbers("/proc"):
+        with suppress(OSError):
+            if Path(f"/proc/{pid}").stat().st_uid == os.getuid():
+                _, present, rest = (b"\0" + read_bytes(f"/proc/{pid}/environ")).partition(start)
+                if present:
+                    found[pid] = rest.partition(b"\0")[0].decode(errors="replace")
+    return found
 
 
 def is_alive(pid: int) -> bool:
@@ -97,10 +107,8 @@ def trainers(processes: Sequence[Stat]) -> list[Stat]:
 
 
 def file_limit(pid: int) -> int | None:
-    with suppress(OSError):
-        if match := re.search(r"^Max open files +(\d+)", Path(f"/proc/{pid}/limits").read_text(), re.MULTILINE):
-            return int(match[1])
-    return None
+    match = re.search(r"(?m)^Max open files +(\d+)", read_text(f"/proc/{pid}/limits"))
+    return int(match[1]) if match else None
 
 
 class ProcessReader:
@@ -156,11 +164,8 @@ class ProcessReader:
 
 def pid_inside(pid: int) -> int:
     """The pid that a process has in its own namespace."""
-    with suppress(OSError):
-        status = Path(f"/proc/{pid}/status").read_bytes()
-        if match := re.search(rb"^NSpid:.*\s(\d+)$", status, re.MULTILINE):
-            return int(match[1])
-    return pid
+    match = re.search(rb"(?m)^NSpid:.*\s(\d+)$", read_bytes(f"/proc/{pid}/status"))
+    return int(match[1]) if match else pid
 
 
 def _descriptors(pid: int) -> dict[int, str]:

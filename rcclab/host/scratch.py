@@ -4,9 +4,10 @@ import os
 import shutil
 import socket
 import stat
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from rcclab.host.owner import is_dead
 
 UNKEPT = ".rcclab"
 """The folder of a scratch that is not copied into the results. It holds caches, which can be far larger than they."""
@@ -70,7 +71,7 @@ def owner_of(scratch: Path) -> str:
     return scratch.parent.name.removeprefix(_prefix())
 
 
-def dead_scratches(configured: str | None, is_dead: Callable[[str], bool]) -> list[Path]:
+def dead_scratches(configured: str | None) -> list[Path]:
     """Return this user's scratch folders whose owner is dead."""
     folders = (private / "scratch" for private in _root(configured).glob(f"{_prefix()}*"))
     return [folder for folder in folders if is_dead(owner_of(folder))]

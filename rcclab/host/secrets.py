@@ -63,6 +63,11 @@ def hidden(text: str) -> str:
     return KNOWN_TOKEN.sub(MARK, text)
 
 
+def storable(text: str) -> str:
+    """Return text for a record or an event: hidden, and with `?` for each byte of a path that is not text."""
+    return hidden(text).encode(errors="replace").decode()
+
+
 class Redactor:
     """Blanks the secrets in a stream, even one that is split across two reads."""
 

@@ -16,14 +16,14 @@ import msgspec
 
 from rcclab import protocol
 from rcclab.host import scratch, secrets
-from rcclab.host.owner import is_dead, owner_name
+from rcclab.host.owner import owner_name
 from rcclab.host.placement import own_node
 from rcclab.host.processes import family
 from rcclab.launch import RUNTIMES
 from rcclab.protocol import TEXT_LIMIT, Assignment, Command, Event, Remark, Trouble
 from rcclab.rank import network, script_containers
 from rcclab.rank.evidence import Inspector
-from rcclab.rank.leftovers import REMOVED, kill, remove_leftovers
+from rcclab.rank.leftovers import kill, remove_leftovers
 from rcclab.rank.node_watch import NodeWatch
 from rcclab.rank.output import Pump, unwritable
 from rcclab.rank.probes import Probes
@@ -44,8 +44,7 @@ from rcclab_analysis.wording import some
 def send(event: Event) -> None:
     """Send an event to the driver, if it is still listening. One short write is atomic, so threads need no lock."""
     if isinstance(event, Remark | Trouble):
-        text = secrets.hidden(event.text).encode(errors="replace").decode()
-        event = msgspec.structs.replace(event, text=text[:TEXT_LIMIT])
+        event = msgspec.structs.replace(event, text=secrets.storable(event.text)[:TEXT_LIMIT])
     with suppress(OSError):
         os.write(sys.stdout.fileno(), msgspec.json.encode(event) + b"\n")
 
@@ -139,9 +138,9 @@ class Agent:
             send(protocol.Ready(self._rank, self._image.id, port, address))
 
     def _remove_leftovers(self) -> None:
-        for name in remove_leftovers(self._assignment.runtime):
-            send(Remark(self._rank, REMOVED + name))
-        for folder in scratch.dead_scratches(self._assignment.site.scratch, is_dead):
+        for note in remove_leftovers(self._assignment.runtime):
+            send(Remark(self._rank, note))
+        for folder in scratch.dead_scratches(self._assignment.site.scratch):
             with suppress(RcclabError, OSError):
                 script_containers.remove_labelled(folder, scratch.owner_of(folder))
                 self._reclaim(folder)

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rcclab.host.commands import output
-from rcclab.host.gpus import Gpu, read_number
+from rcclab.host.gpus import Gpu
+from rcclab.host.kernel_files import read_number, read_text
+from rcclab.protocol import CounterChange
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.counters import KINDS, RDMA
 
@@ -42,14 +44,6 @@ class Counters(NamedTuple):
     """By device and counter."""
 
 
-class CounterDelta(NamedTuple):
-    device: str
-    counter: str
-    change: int
-    is_fault: bool
-    """No arm can cause it, so the run does not count."""
-
-
 def read_counters(root: Path, gpus: Sequence[Gpu], *, ask_tools: bool = True) -> Counters:
     """The vendors' tools take up to seconds. Where the kernel has a counter too, its value is the one kept."""
     now, found = time.monotonic(), [*_rdma(root), *_host(root), *(value for gpu in gpus for value in _amd_files(gpu))]
@@ -59,7 +53,7 @@ def read_counters(root: Path, gpus: Sequence[Gpu], *, ask_tools: bool = True) ->
     return Counters(now, {(device, counter): value for device, counter, value in found if value is not None})
 
 
-def changes(before: Counters, after: Counters) -> Iterator[CounterDelta]:
+def changes(rank: int, before: Counters, after: Counters) -> Iterator[CounterChange]:
     """Yield the counters that rose. One that fell was reset, and says nothing."""
     rises = {key: value - before.values[key] for key, value in after.values.items() if key in before.values}
     for (device, counter), rise in rises.items():
@@ -67,7 +61,7 @@ def changes(before: Counters, after: Counters) -> Iterator[CounterDelta]:
             rise = round(1e6 * (after.time - before.time) * rise / max(rises[device, _TICKS], rise, 1))
         if rise > 0 and counter in KINDS:
             lost_a_link = counter == "link_downed" and rises.get((device, _SENT)) != 0  # An idle port may flap.
-            yield CounterDelta(device, counter, rise, lost_a_link or counter == "ecc_uncorrectable")
+            yield CounterChange(rank, device, counter, rise, lost_a_link or counter == "ecc_uncorrectable")
 
 
 def _rdma(root: Path) -> Iterator[_Value]:
@@ -80,18 +74,19 @@ def _rdma(root: Path) -> Iterator[_Value]:
 
 def _host(root: Path) -> Iterator[_Value]:
     for resource in ("cpu", "io", "memory"):
-        yield "host", f"{resource}_pressure_us", _found(r"some .*total=(\d+)", _text(root / "proc/pressure" / resource))
-    tcp = [line.split() for line in _text(root / "proc/net/snmp").splitlines() if line.startswith("Tcp:")]
+        pressure = read_text(root / "proc/pressure" / resource)
+        yield "host", f"{resource}_pressure_us", _found(r"some .*total=(\d+)", pressure)
+    tcp = [line.split() for line in read_text(root / "proc/net/snmp").splitlines() if line.startswith("Tcp:")]
     if len(tcp) == 2:
         yield "host", "tcp_retransmits", _found(r"\A(\d+)", dict(zip(*tcp, strict=False)).get("RetransSegs", ""))
     columns = {"rx_errors": 2, "rx_dropped": 3, "tx_errors": 10, "tx_dropped": 11}
-    for name, numbers in re.findall(r"(?m)^ *(\S+):((?: *\d+\b){16})", _text(root / "proc/net/dev")):
+    for name, numbers in re.findall(r"(?m)^ *(\S+):((?: *\d+\b){16})", read_text(root / "proc/net/dev")):
         yield from ((name, counter, int(numbers.split()[column])) for counter, column in columns.items())
 
 
 def _amd_files(gpu: Gpu) -> Iterator[_Value]:
     if gpu.device:
-        device, errors = f"GPU {gpu.number}", _text(gpu.device / "ras/umc_err_count")
+        device, errors = f"GPU {gpu.number}", read_text(gpu.device / "ras/umc_err_count")
         yield device, "pcie_replay_count", read_number(gpu.device / "pcie_replay_count")
         yield device, "ecc_correctable", _found(r"ce: (\d+)", errors)
         yield device, "ecc_uncorrectable", _found(r"ue: (\d+)", errors)
@@ -121,9 +116,3 @@ def _nvidia_smi(gpus: Sequence[Gpu]) -> Iterator[_Value]:
 
 def _found(pattern: str, text: str) -> int | None:
     return int(match[1]) if (match := re.search(pattern, text)) else None
-
-
-def _text(file: Path) -> str:
-    with suppress(OSError):
-        return file.read_text(errors="replace")
-    return ""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -71,13 +71,14 @@ class Inspector:
 
     def answer(self, command: Inspect, send: Callable[[Event], None]) -> None:
         """The evidence goes to the driver first, since the file system may be what hangs."""
-        with self._busy, ThreadPoolExecutor(_MOST_SPIED + 1) as pool:
+        with self._busy, ThreadPoolExecutor(1) as pool:
             asks_ras = command.deep and self._rank < _RAS_ASKERS
             asking = pool.submit(self._ras.ask, _RAS_SECONDS) if asks_ras else None
-            candidates = self._candidates(pool, command.deep)
-            picked = self._trainers(pool, candidates, command.deep)
+            candidates = self._candidates(command.deep)
+            picked = self._trainers(candidates, command.deep)
             ras_answer = asking.result() if asking else ""
-        processes = _texts_hidden(msgspec.to_builtins(_with_the_gone(picked, candidates, self._probes)))
+        processes = msgspec.to_builtins(_with_the_gone(picked, candidates, self._probes))
+        processes = _each_text(processes, cache(secrets.storable))  # Hiding is slow, and most frames repeat.
         evidence = RankEvidence(
             rank=self._rank,
             node=self._node,
@@ -93,71 +94,62 @@ class Inspector:
             stacks = {pid: picked.get(pid, one.process).threads for pid, one in candidates.items()}
             text = evidence_text(evidence, stacks, ras_answer, self._workload, self._folder.log(self._rank))
             with suppress(OSError):
-                write_whole(self._folder.evidence(self._rank), secrets.hidden(text).encode(errors="replace"))
+                write_whole(self._folder.evidence(self._rank), secrets.storable(text).encode())
 
-    def _trainers(
-        self, pool: ThreadPoolExecutor, candidates: dict[int, Candidate], deep: bool
-    ) -> dict[int, ProcessState]:
+    def _trainers(self, candidates: dict[int, Candidate], deep: bool) -> dict[int, ProcessState]:
         picked = pick_trainers(candidates)
         live = [pid for pid, process in picked.items() if deep and process.state == "live" and not process.error]
-        for pid, spied in self._spy(pool, live, native=True, seconds=_NATIVE_SECONDS).items():
+        for pid, spied in self._spy(live, native=True, seconds=_NATIVE_SECONDS).items():
             picked[pid] = replace(picked[pid], threads=with_native_frames(picked[pid].threads, spied))
         return picked
 
-    def _candidates(self, pool: ThreadPoolExecutor, deep: bool) -> dict[int, Candidate]:
+    def _candidates(self, deep: bool) -> dict[int, Candidate]:
         """Return the Python processes and the large ones. Each way to read stacks gets those that the last did not."""
         everyone, began = self._workload.processes(), time.monotonic()
         reports = self._probes.on_host(everyone)
         stats = {stat.id: stat for stat in (*trainers(everyone), *(one for one in everyone if one.id in reports))}
         before = {pid: _main_thread(stat) for pid, stat in stats.items()}
         said = self._probes.ask("whereabouts", deep, seconds=_PROBE_SECONDS)
-        answers = {pid: _answer(said.get(report.name)) for pid, report in reports.items()}
+        answers = dict.fromkeys(stats, _Answer())
+        answers |= {pid: msgspec.convert(said.get(report.name, {}), _Answer) for pid, report in reports.items()}
         time.sleep(max(began + _CPU_WINDOW - time.monotonic(), 0))
         seconds = time.monotonic() - began
-        found = {
-            pid: _process(before[pid], _main_thread(stat), seconds, answers.get(pid)) for pid, stat in stats.items()
-        }
+        found = {pid: _process(before[pid], _main_thread(stat), seconds, answers[pid]) for pid, stat in stats.items()}
         # `faulthandler` reads the threads without a lock, which is not safe in a run that is moving.
         silent = [stats[pid] for pid in reports if deep and not found[pid].threads and found[pid].state != "stopped"]
         for pid, dump in self._probes.stacks(silent, self._workload.reader.run_inside, seconds=_SIGNAL_SECONDS).items():
             threads, holds_gil = read_dump(dump)
             found[pid] = replace(found[pid], threads=threads, holds_gil=holds_gil)
         unseen = [pid for pid, process in found.items() if not process.threads]
-        for pid, threads in self._spy(pool, unseen, native=False, seconds=_SPY_SECONDS).items():
+        for pid, threads in self._spy(unseen, native=False, seconds=_SPY_SECONDS).items():
             found[pid] = replace(found[pid], threads=threads)
         parents = {stat.id: stat.parent for stat in everyone}
         return {
-            pid: _candidate(process, stats[pid], parents, reports.get(pid), answers.get(pid) or _Answer())
+            pid: _candidate(process, stats[pid], parents, reports.get(pid), answers[pid])
             for pid, process in found.items()
         }
 
-    def _spy(
-        self, pool: ThreadPoolExecutor, pids: Sequence[int], *, native: bool, seconds: float
-    ) -> dict[int, tuple[Thread, ...]]:
+    def _spy(self, pids: Sequence[int], *, native: bool, seconds: float) -> dict[int, tuple[Thread, ...]]:
         spy = partial(spy_on, run_inside=self._workload.reader.run_inside, native=native, seconds=seconds)
-        return dict(zip(pids, pool.map(spy, pids[:_MOST_SPIED]), strict=False))
-
-
-def _answer(said: Any) -> _Answer | None:
-    return None if said is None else msgspec.convert(_texts_hidden(said), _Answer)
+        with ThreadPoolExecutor(_MOST_SPIED) as pool:
+            return dict(zip(pids, pool.map(spy, pids[:_MOST_SPIED]), strict=False))
 
 
 def _main_thread(process: Stat) -> Stat:
     return next((thread for thread in read_stats(f"/proc/{process.id}/task") if thread.id == process.id), process)
 
 
-def _process(before: Stat, after: Stat, seconds: float, answer: _Answer | None) -> ProcessState:
+def _process(before: Stat, after: Stat, seconds: float, answer: _Answer) -> ProcessState:
     share, states = (after.cpu_seconds - before.cpu_seconds) / seconds, {before.state, after.state}
-    process = ProcessState(
+    return ProcessState(
         pid=pid_inside(after.id),
         state="stopped" if states <= {"T", "t"} else "in-io" if states == {"D"} else "live",
         busy=share > 0.5 or states == {"R"},  # On a crowded node a thread that never sleeps gets little of a core.
+        threads=without_the_probe(answer.threads),
+        exiting=answer.exiting,
+        error=answer.error and secrets.hidden(answer.error).partition("\n")[0][:TEXT_LIMIT],
+        recorder=_recorder(answer.recorders),
     )
-    if not answer:
-        return process
-    error = answer.error and answer.error.partition("\n")[0][:TEXT_LIMIT]
-    threads = without_the_probe(answer.threads)
-    return replace(process, threads=threads, exiting=answer.exiting, error=error, recorder=_recorder(answer.recorders))
 
 
 def _recorder(dumps: Sequence[str]) -> Recorder | None:
@@ -215,10 +207,10 @@ def _with_the_gone(
     return (*left, *gone.values()) if gone else tuple(picked.values())
 
 
-def _texts_hidden(value: Any) -> Any:
-    """Blank the secrets in every text of plain data. A path may also hold bytes that are not text."""
-    if isinstance(value, str):
-        return secrets.hidden(value).encode(errors="replace").decode()
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Return plain data with every text in it changed."""
     if isinstance(value, dict):
-        return {key: _texts_hidden(own) for key, own in value.items()}
-    return [_texts_hidden(own) for own in value] if isinstance(value, list | tuple) else value
+        return {key: _each_text(own, change) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each_text(own, change) for own in value]
+    return change(value) if isinstance(value, str) else value

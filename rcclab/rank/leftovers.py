@@ -1,7 +1,7 @@
 """End all that a run started, and remove what this user's dead agents left running on this node.
 
-As `python -m rcclab.rank.leftovers RUNTIME [OWNER SCRATCH]`, it is run by a workload's keeper when the agent dies. The
-driver also runs it on every node when an agent did not confirm its clean-up.
+A workload's keeper does the first if the agent dies, as `python -m rcclab.rank.leftovers RUNTIME OWNER SCRATCH BEGAN`.
+Given only the runtime, that command does the second. The driver runs it when an agent did not confirm its clean-up.
 """
 
 import os
@@ -10,18 +10,82 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from rcclab.host.owner import OWNER_VARIABLE, is_dead
-from rcclab.host.processes import Stat, command_line, family
-from rcclab.launch import ENGINES
-from rcclab.rank.script_containers import remove_labelled
+from rcclab.host.owner import OWNER_VARIABLE, is_dead, owner_name
+from rcclab.host.processes import Stat, command_line, family, with_variable
+from rcclab.rank import script_containers
+from rcclab.rank.script_containers import is_labelled_client, is_unlabelled_client
+from rcclab.rank.survivors import Survivor
 from rcclab.runtimes import runtime_named
-from rcclab_analysis.errors import RcclabError
+from rcclab_analysis.errors import CheckError
 
 REMOVED = "removed a container that a killed job had left: "
 
 _CREATION_SECONDS = 30.0
+_EXIT_SECONDS = 60.0
+"""A killed process first gives back its memory, which takes a while for hundreds of gigabytes."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """All that a run started on this node. The methods also take the first process of the runtime's container."""
+
+    keeper: int
+    runtime: str
+    owner: str
+    scratch: Path
+    began: float
+
+    def processes(self, root: int | None) -> list[Stat]:
+        """Return the keeper's descendants, the processes of the run's containers, and all that carry the run's mark."""
+        marked = [pid for pid, owner in with_variable(OWNER_VARIABLE).items() if owner == self.owner]
+        roots = [self.keeper, *marked, *script_containers.labelled_pids(self.scratch, self.owner)]
+        return [process for process in family(root or self.keeper, *roots) if process.id != self.keeper]
+
+    def end(self, root: int | None) -> list[Survivor]:
+        """Kill every process, remove every container, and return what could not be ended.
+
+        No TERM comes first: JAX catches it, and a timing run has nothing to save.
+        """
+        processes = {name: process for process in self.processes(root) if (name := owner_name(process.id))}
+        calls = [command_line(process.id) for process in processes.values() if is_unlabelled_client(process)]
+        containers = []
+        _kill_all(self._unspared)
+        with suppress(CheckError):  # An engine that does not answer leaves processes, which are found below.
+            self._remove_containers()
+            containers = script_containers.end_unlabelled(calls, self.owner, self.began)
+        _kill_all(lambda: family(self.keeper)[1:])
+        _kill_marked(lambda owner: owner == self.owner)
+        return [*map(Survivor.of_container, containers), *_outliving(processes)]
+
+    def _unspared(self) -> list[Stat]:
+        """Return the keeper's descendants, but for those that the removal of the containers needs."""
+        processes, spared = family(self.keeper)[1:], set[int]()
+        for process in processes:  # Parents come first. Podman needs conmon to remove a container.
+            if process.parent in spared or process.name == "conmon" or is_labelled_client(process):
+                spared.add(process.id)
+        return [process for process in processes if process.id not in spared]
+
+    def _remove_containers(self) -> None:
+        """A container that is still being created would appear after its client was killed.
+
+        So containers are removed until the clients have exited by themselves.
+        """
+        deadline, has_clients = time.monotonic() + _CREATION_SECONDS, True
+        while has_clients and time.monotonic() < deadline:
+            has_clients = any(map(is_labelled_client, family(self.keeper)))
+            runtime_named(self.runtime).remove(self.owner)
+            script_containers.remove_labelled(self.scratch, self.owner)
+            if has_clients:
+                time.sleep(0.05)
+
+
+def remove_leftovers(runtime: str) -> list[str]:
+    """End what dead agents left, and return a note on each container that was removed."""
+    _kill_marked(is_dead)
+    return [REMOVED + name for name in runtime_named(runtime).remove_leftovers(is_dead)]
 
 
 def kill(processes: Iterable[Stat]) -> None:
@@ -30,51 +94,9 @@ def kill(processes: Iterable[Stat]) -> None:
             os.kill(process.id, signal.SIGKILL)
 
 
-def kill_owned(owned: Callable[[str], bool]) -> None:
-    """Kill the processes whose RCCLAB_OWNER satisfies `owned`, and their descendants."""
-    _kill_all(lambda: [one for pid, owner in owned_processes() if owned(owner) for one in family(pid)])
-
-
-def end_run(keeper: int, remove_containers: Callable[[], None]) -> None:
-    """Kill every descendant of a workload's keeper, and remove the run's containers.
-
-    A container that is still being created would appear after its client was killed. So the clients are spared, and
-    containers are removed until the clients have exited by themselves.
-    """
-
-    def unspared() -> list[Stat]:
-        processes, spared = family(keeper)[1:], set[int]()
-        for process in processes:  # Parents come first. Podman needs conmon to remove a container.
-            if process.parent in spared or process.name == "conmon" or is_creating(process):
-                spared.add(process.id)
-        return [process for process in processes if process.id not in spared]
-
-    _kill_all(unspared)
-    deadline = time.monotonic() + _CREATION_SECONDS
-    try:
-        while True:
-            creating = any(map(is_creating, family(keeper)))
-            remove_containers()
-            if not creating or time.monotonic() > deadline:
-                break
-            time.sleep(0.05)
-    finally:
-        _kill_all(lambda: family(keeper)[1:])
-
-
-def is_creating(process: Stat) -> bool:
-    """Whether it is an engine's client, for a container that has one of rcclab's labels."""
-    return process.name in ENGINES and any(word.startswith("--label=rcclab.") for word in command_line(process.id))
-
-
-def remove_leftovers(runtime: str, known_dead: str | None = None) -> list[str]:
-    """Return the names of the containers that were removed."""
-
-    def dead(owner: str) -> bool:
-        return owner == known_dead or is_dead(owner)
-
-    kill_owned(dead)
-    return runtime_named(runtime).remove_leftovers(dead)
+def _kill_marked(chosen: Callable[[str], bool]) -> None:
+    """Kill the processes whose RCCLAB_OWNER is `chosen`, and their descendants."""
+    _kill_all(lambda: family(*(pid for pid, owner in with_variable(OWNER_VARIABLE).items() if chosen(owner))))
 
 
 def _kill_all(find: Callable[[], list[Stat]]) -> None:
@@ -87,31 +109,20 @@ def _kill_all(find: Callable[[], list[Stat]]) -> None:
         killed |= {process.id for process in found}
 
 
-def owned_processes() -> list[tuple[int, str]]:
-    """Return each of this user's processes that has RCCLAB_OWNER, with its value."""
-    marker, found = f"\0{OWNER_VARIABLE}=".encode(), []
-    for entry in os.scandir("/proc"):
-        with suppress(OSError):
-            if entry.name.isdecimal() and entry.stat().st_uid == os.getuid():
-                _, present, rest = (b"\0" + Path(entry.path, "environ").read_bytes()).partition(marker)
-                if present:
-                    found.append((int(entry.name), rest.partition(b"\0")[0].decode(errors="replace")))
-    return found
-
-
-def main(runtime: str, owner: str | None = None, scratch: str = "") -> None:
-    def remove_containers() -> None:
-        remove_labelled(Path(scratch), owner or "")
-        runtime_named(runtime).remove_leftovers(lambda other: other == owner)
-
-    if owner:
-        end_run(os.getpid(), remove_containers)
-    for removed in remove_leftovers(runtime, owner):
-        print(REMOVED + removed)
+def _outliving(processes: dict[str, Stat]) -> list[Survivor]:
+    """Wait for the processes, given by their owner names, to end. Return those that do not."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while processes := {name: process for name, process in processes.items() if not is_dead(name)}:
+        if time.monotonic() > deadline:
+            break
+        kill(processes.values())
+        time.sleep(0.02)
+    return [Survivor(description=f"process {one.id} ({one.name})", process=name) for name, one in processes.items()]
 
 
 if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except RcclabError as error:
-        sys.exit(f"rcclab: {error}")
+    match sys.argv[1:]:
+        case [runtime, owner, scratch, began]:
+            Footprint(os.getpid(), runtime, owner, Path(scratch), float(began)).end(root=None)
+        case [runtime]:
+            remove_leftovers(runtime)

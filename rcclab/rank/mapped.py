@@ -3,17 +3,18 @@
 import hashlib
 import re
 from contextlib import suppress
+from functools import cache
+from io import BufferedReader
 from pathlib import Path, PurePath
-from typing import BinaryIO
 
 from rcclab.host.processes import ProcessReader
 from rcclab.probe.inside.libraries import in_maps
+from rcclab.probe.report import MappedLibrary
 from rcclab.protocol import Assignment
-from rcclab_analysis.results.records import Library
 
 _MOST_LINKS = 40
 
-Held = BinaryIO | str | None
+Held = BufferedReader | str | None
 """An open file, a hash that was made inside the container, or nothing."""
 
 
@@ -30,7 +31,7 @@ class MappedFiles:
         self._reader, self._build = reader, assignment.build
         self._names = {library_pattern(assignment)}
         self._held: dict[str, Held] = {}
-        self._identified: dict[str, Library] = {}
+        self.library = cache(self._identify)
 
     def mapped_by(self, pid: int) -> list[str] | None:
         """Return the paths of the libraries that a process has mapped, or None if it cannot be read."""
@@ -55,16 +56,6 @@ class MappedFiles:
         self._names |= {re.escape(name) for one in (path, *on_host) if ".so" in (name := PurePath(one).name)}
         self._hold(path, *on_host)
 
-    def library(self, path: str) -> Library:
-        if path not in self._identified:
-            self._identified[path] = self._identify(path.encode(errors="replace").decode(), self._held.get(path))
-        return self._identified[path]
-
-    def close(self) -> None:
-        for file in self._held.values():
-            if file and not isinstance(file, str):
-                file.close()
-
     def _hold(self, path: str, *on_host: str) -> None:
         if self._held.get(path) is None:
             self._held[path] = self._open(path, on_host)
@@ -77,14 +68,14 @@ class MappedFiles:
         printed = self._reader.run_inside(["nice", "sha256sum", "--", path], 60)
         return printed.split()[0].decode().lstrip("\\") if printed else None
 
-    def _identify(self, path: str, file: Held) -> Library:
+    def _identify(self, path: str) -> MappedLibrary:
+        """Hash and close the file that is held for a path."""
+        file, shown = self._held.get(path), path.encode(errors="replace").decode()
         if file is None or isinstance(file, str):
-            return Library(path=path, sha256=file, build_id=self._recorded_build_id(file))
-        digest = hashlib.sha256()
-        while block := file.read(1 << 20):
-            digest.update(block)
-        sha256 = digest.hexdigest()
-        return Library(path=path, sha256=sha256, build_id=self._recorded_build_id(sha256) or _build_id(file))
+            return MappedLibrary(path=shown, sha256=file, build_id=self._recorded_build_id(file))
+        with file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            return MappedLibrary(path=shown, sha256=sha256, build_id=self._recorded_build_id(sha256) or _build_id(file))
 
     def _recorded_build_id(self, sha256: str | None) -> str | None:
         return self._build.build_id if self._build and sha256 in self._build.sha256s else None
@@ -103,7 +94,7 @@ def _resolved(root: str, path: PurePath) -> str:
     return f"{root}{done}"
 
 
-def _build_id(file: BinaryIO) -> str | None:
+def _build_id(file: BufferedReader) -> str | None:
     from rcclab.overlay import elf
 
     file.seek(0)

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Mapping
 from contextlib import suppress
 
+from rcclab.host.claims import claim
 from rcclab_analysis.errors import CheckError
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes the port before the workload binds it.
@@ -23,13 +24,17 @@ def chosen_port(env: Mapping[str, str]) -> str | None:
 def coordinator_port(env: Mapping[str, str]) -> int:
     """Return the sweep's own port if it is free, or else any free one."""
     chosen = chosen_port(env)
-    if chosen and not (chosen.isdecimal() and 0 < int(chosen) < 65536):
-        raise CheckError(f"the coordinator's port is {chosen!r}. Set a number from 1 to 65535, or leave it out.")
-    for port in [int(chosen)] if chosen else random.sample(_PORTS, 100):
-        if _is_free(port) and (chosen or _reserve(port)):
-            return port
     if chosen:
-        raise CheckError(f"port {chosen} is in use. Leave the port out of `env`, and each run gets a free one.")
+        if not (chosen.isdecimal() and 0 < int(chosen) < 65536):
+            raise CheckError(f"the coordinator's port is {chosen!r}. Set a number from 1 to 65535, or leave it out.")
+        if not _is_free(int(chosen)):
+            raise CheckError(f"port {chosen} is in use. Leave the port out of `env`, and each run gets a free one.")
+        return int(chosen)
+    for port in random.sample(_PORTS, 100):
+        # The workload binds the port late, so other agents on this machine are kept from it until this process ends.
+        if _is_free(port) and (holder := claim(f"port-{port}")):
+            holder.detach()
+            return port
     raise CheckError(f"no port from {_PORTS.start} to {_PORTS.stop - 1} is free. Set JAX_COORDINATOR_PORT in `env`.")
 
 
@@ -61,15 +66,4 @@ def _is_free(port: int) -> bool:
             trial.bind(("", port))
         except OSError:
             return False
-    return True
-
-
-def _reserve(port: int) -> bool:
-    """Keep other agents on this machine from the port until this process ends, since its workload binds it late."""
-    with socket.socket(socket.AF_UNIX) as reservation:
-        try:
-            reservation.bind(f"\0rcclab-port-{port}")
-        except OSError:
-            return False
-        reservation.detach()
     return True

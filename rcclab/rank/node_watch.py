@@ -127,8 +127,8 @@ class NodeWatch:
             self._wake.clear()
 
     def _report(self, first: Counters, last: Counters) -> None:
-        for change in changes(first, last):
-            self._send(protocol.CounterChange(self._rank, *change))
+        for change in changes(self._rank, first, last):
+            self._send(change)
         self._send(protocol.CountersRead(self._rank, round(last.time - first.time, 3)))
 
 

@@ -34,7 +34,7 @@ class Pump:
         rank: int,
         log: Path,
         send: Callable[[Event], None],
-        probe_lines: Callable[[], list[str]] = list,
+        probe_lines: Callable[[], list[str]],
     ) -> None:
         """`probe_lines` returns a line for each step that the probe has seen since the last call."""
         self._probe_lines = list if assignment.steps_from == "lines" else probe_lines
@@ -87,7 +87,7 @@ class Pump:
                 # Waking for every line would cost several times the CPU. The pipe buffers the output meanwhile.
                 self._exited.wait(_PAUSE_SECONDS * self._capacity / _PIPE_BYTES)
         self._take(self._redactor.feed(b"", last=True))
-        if self._held and not self._log.closed:
+        if self._held:
             self._guarded(lambda: self._write(b"\n" + self._held))
         self._reporter.log.close()
         self._report()
@@ -103,8 +103,7 @@ class Pump:
         for line in self._probe_lines():
             if self._reporter.feed_probe_line(line, time.monotonic() - self._began):
                 self._held += f"{line}\n".encode()
-        if not self._log.closed:
-            self._guarded(lambda: self._write(self._with_held_lines(chunk)))
+        self._guarded(lambda: self._write(self._with_held_lines(chunk)))
         self._reporter.feed(chunk, time.monotonic() - self._began)
         if time.monotonic() >= self._next_report:
             self._report()
@@ -119,8 +118,7 @@ class Pump:
             self._write(f"\n[rcclab cut this out: {text}]\n".encode() + latest[-kept:])
 
         self._send(Trouble(self._rank, "log-flood", text))
-        if not self._log.closed:
-            self._guarded(cut)
+        self._guarded(cut)
 
     def _with_held_lines(self, chunk: bytes) -> bytes:
         """Put the probe's lines in at the first place where they split no line of the workload's."""
@@ -137,8 +135,10 @@ class Pump:
             chunk, self._size = chunk[written:], self._size + written
 
     def _guarded(self, action: Callable[[], None]) -> None:
+        """Do something to the log. The first failure is reported, and closes it."""
         try:
-            action()
+            if not self._log.closed:
+                action()
         except OSError as error:
             self._send(unwritable(self._rank, self._path, error))
             with suppress(OSError):

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rcclab.host.processes import ProcessReader, Stat, pid_inside
 from rcclab.probe.report import MappedLibrary, ProcessReport
@@ -62,13 +62,11 @@ class Outside:
         """Return the processes, and the file behind each path in the library's banner."""
 
         def hashed(report: ProcessReport) -> ProcessReport:
-            found = (MappedLibrary(**asdict(self._files.library(one.path))) for one in report.libraries or ())
+            found = (self._files.library(one.path) for one in report.libraries or ())
             return replace(report, libraries=report.libraries and tuple(found))
 
         reports = [hashed(report) for report in self._printers or self._others]
-        logged = {path: self._files.library(path) for path in self._logged}
-        self._files.close()
-        return reports, logged
+        return reports, {path: self._files.library(path).library for path in self._logged}
 
     def _read(self, pids: list[int]) -> list[ProcessReport]:
         if pids:

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from rcclab.host.kernel_files import read_bytes
 from rcclab.host.processes import RunInside, Stat, pid_inside
 from rcclab.probe.install import STACKS_SIGNAL, install_probe
 from rcclab.probe.report import ProcessReport
@@ -139,10 +140,8 @@ class Probes:
 
 
 def _catches_signal(pid: int) -> bool:
-    with suppress(OSError):
-        if caught := re.search(rb"(?m)^SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_bytes()):
-            return bool(int(caught[1], 16) >> (STACKS_SIGNAL - 1) & 1)
-    return False
+    caught = re.search(rb"(?m)^SigCgt:\s*(\w+)", read_bytes(f"/proc/{pid}/status"))
+    return bool(caught and int(caught[1], 16) >> (STACKS_SIGNAL - 1) & 1)
 
 
 def _signal(pid: int) -> bool:

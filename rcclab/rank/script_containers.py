@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from rcclab.host.commands import attempt
 from rcclab.host.owner import OWNER_VARIABLE
+from rcclab.host.processes import Stat, command_line
 from rcclab.host.scratch import UNKEPT
 from rcclab.launch import ENGINES
 from rcclab.runtimes.base import Task, run_runtime
@@ -74,6 +75,15 @@ def with_wrappers(task: Task) -> Task:
         (folder / name).write_bytes(os.fsencode(_WRAPPER.format(label=_LABEL, variable=OWNER_VARIABLE, **quoted)))
         (folder / name).chmod(0o755)
     return replace(task, env=task.env | {"PATH": f"{folder}:{path}"}) if engines else task
+
+
+def is_labelled_client(process: Stat) -> bool:
+    """Whether it is an engine's client, for a container that has one of rcclab's labels."""
+    return process.name in ENGINES and any(word.startswith("--label=rcclab.") for word in command_line(process.id))
+
+
+def is_unlabelled_client(process: Stat) -> bool:
+    return process.name in ("docker", "docker-compose") and not is_labelled_client(process)
 
 
 def _wrappers(scratch: Path) -> Path:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rcclab.host.commands import attempt
+from rcclab.host.kernel_files import read_bytes, read_table
 from rcclab.host.processes import ProcessReader, Stat, pid_inside, read_stats
 from rcclab_analysis.errors import CheckError
 
@@ -50,8 +51,7 @@ class SharedMemory:
             ended = self._pids_inside - {pid_inside(process.id) for process in others}
             self._own.update(inode for inode, pid in creators.items() if pid in ended)
         if files := {inode: path for inode, path in new.items() if inode in self._own}:
-            reader = ProcessReader(lambda _argv, _timeout: None)
-            in_use = _mapped(reader.read(process.id, "maps") for process in read_stats("/proc"))
+            in_use = _mapped(read_bytes(f"/proc/{process.id}/maps") for process in read_stats("/proc"))
             unused = [path for inode, path in files.items() if inode not in in_use]
             if refused := [path for path in unused if not _unlinked(path)]:
                 reclaim(*refused)
@@ -77,10 +77,7 @@ def _files() -> dict[int, Path]:
 
 def _segments() -> dict[str, tuple[int, int]]:
     """Return each System V segment's creator, and how many have it attached."""
-    with suppress(OSError):
-        rows = (line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:])
-        return {row[1]: (int(row[4]), int(row[6])) for row in rows}
-    return {}
+    return {row[1]: (int(row[4]), int(row[6])) for row in read_table("/proc/sysvipc/shm")}
 
 
 def _mapped(maps: Iterable[bytes | None], access: bytes = b"") -> set[int]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
+from rcclab.host.kernel_files import read_table
 from rcclab.host.processes import ProcessReader, Stat
 from rcclab.probe.inside.facts import program
 from rcclab.proof.printers import WatchedProcess
@@ -54,12 +54,6 @@ def program_of(pid: int) -> str:
 
 def _connections() -> dict[str, tuple[int, ...]]:
     """Return the two ports of each connected socket, and none for a Unix one. Workloads share the host's network."""
-    tcp = [row for table in ("tcp", "tcp6") for row in _table(table) if row[3] == "01"]
+    tcp = [row for table in ("tcp", "tcp6") for row in read_table(f"/proc/net/{table}") if row[3] == "01"]
     found = {f"socket:[{row[9]}]": tuple(int(end.rpartition(":")[2], 16) for end in row[1:3]) for row in tcp}
-    return found | {f"socket:[{row[6]}]": () for row in _table("unix") if row[5:6] == ["03"]}
-
-
-def _table(name: str) -> list[list[str]]:
-    with suppress(OSError):
-        return [row.split() for row in Path("/proc/net", name).read_text(errors="replace").splitlines()[1:]]
-    return []
+    return found | {f"socket:[{row[6]}]": () for row in read_table("/proc/net/unix") if row[5:6] == ["03"]}

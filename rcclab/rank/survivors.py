@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from rcclab.host.owner import is_dead
-from rcclab.rank.script_containers import running
+from rcclab.rank.script_containers import RunningContainer, running
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import listed, read_record, write_record
 from rcclab_analysis.results.layout import Folder
@@ -21,6 +21,12 @@ class Survivor(Struct, frozen=True, kw_only=True):
     container: str | None = None
     sessions: tuple[str, ...] = ()
     """For a container that is not the run's: its `docker exec` sessions, one of which is."""
+
+    @classmethod
+    def of_container(cls, one: RunningContainer) -> "Survivor":
+        return cls(
+            description=f"container {one.name.lstrip('/')}", container=one.id, sessions=tuple(one.sessions or ())
+        )
 
     def is_running(self) -> bool:
         if self.process:

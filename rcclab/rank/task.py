@@ -38,34 +38,24 @@ def rank_task(
 
     env = {alias: known[name] for alias, name in program.aliases.items()}
     env |= {name: expanded(value) for name, value in program.env.items()} | known
-    append = {name: expanded(tail) for name, tail in program.append.items()}
-    inside = {name: tail for name, tail in append.items() if runtime.appends_inside and name not in env}
-    for name, tail in append.items():
-        if name not in inside:
-            env[name] = _joined(env.get(name, image.env.get(name)), tail)
-    inside_first = {name: head for name, head in program.prepend.items() if runtime.appends_inside and name not in env}
-    for name, head in program.prepend.items():
-        if name not in inside_first:
-            env[name] = _joined(head, env.get(name, image.env.get(name)))
+    tails = {name: expanded(tail) for name, tail in program.append.items()}
+    heads = dict(program.prepend)
     if assignment.needs_probe:
-        paths = inside_first if runtime.appends_inside and "PYTHONPATH" not in env else env
-        rest = paths.get("PYTHONPATH", image.env.get("PYTHONPATH"))
-        paths["PYTHONPATH"] = _joined(f"{known['RCCLAB_SCRATCH']}/{PROBE_FOLDER}", rest)
+        heads["PYTHONPATH"] = _joined(f"{known['RCCLAB_SCRATCH']}/{PROBE_FOLDER}", heads.get("PYTHONPATH"))
     if assignment.build and assignment.build.library and not assignment.build.image:
         library = PurePath(assignment.build.library)
         image = replace(image, mounts=(*image.mounts, _library_mount(library)))
-        for name, head in _preload(library).items():
-            if runtime.appends_inside and name not in env:
-                inside_first[name] = _joined(head, inside_first.get(name))
-            else:
-                env[name] = _joined(head, (image.env | env).get(name))
+        heads |= {name: _joined(head, heads.get(name)) for name, head in _preload(library).items()}
+    for name in tails | heads:
+        if name in env or not runtime.appends_inside:  # Its value is known here. The others are joined inside.
+            env[name] = _joined(heads.pop(name, None), env.get(name, image.env.get(name)), tails.pop(name, None))
     return Task(
         owner=owner,
         argv=tuple(map(expanded, program.argv)),
         variables=known,
         env=env,
-        append=inside,
-        prepend=inside_first,
+        append=tails,
+        prepend=heads,
         secrets=assignment.secrets,
         workdir=program.workdir,
         image=image,

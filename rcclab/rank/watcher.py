@@ -157,7 +157,7 @@ class Watcher:
             value = value.replace(for_exec(logins.reveal(typed)), typed)
         if name == "PYTHONPATH":
             value = ":".join(part for part in value.split(":") if not part.endswith(PROBE_FOLDER))
-        return secrets.hidden(value).encode(errors="replace").decode() or None
+        return secrets.storable(value) or None
 
 
 def _generations(reports: list[ProcessReport]) -> int:

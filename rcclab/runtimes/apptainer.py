@@ -20,14 +20,13 @@ from rcclab.runtimes.base import (
     SCRATCH_INSIDE,
     Image,
     Invocation,
-    Runtime,
     Task,
     mount_option,
     run_runtime,
     unapplied_privileges,
 )
 from rcclab.runtimes.image_files import image_file, registry_address
-from rcclab.runtimes.starter import started_pid, starter_argv
+from rcclab.runtimes.starter import ShellStarted, starter_argv
 from rcclab_analysis.errors import CheckError
 
 _HOME = "/rcclab-home"
@@ -35,9 +34,7 @@ _DRIVER_LIBRARIES = "/.singularity.d/libs"
 _PASSED = ("APPTAINERENV_", "SINGULARITYENV_")
 
 
-class Apptainer(Runtime):
-    appends_inside = True
-
+class Apptainer(ShellStarted):
     def check(self, host_env: Mapping[str, str]) -> None:
         run_runtime([_program(host_env), "version"], timeout=20)
 
@@ -70,9 +67,6 @@ class Apptainer(Runtime):
         env = {name: value for name, value in host_env.items() if not name.startswith(_PASSED)}
         env |= {f"{program.upper()}ENV_{name}": host_env[name] for name in by_name}
         return Invocation(argv=tuple(argv), env=env, ulimits=task.container.ulimits)
-
-    def root_pid(self, task: Task, started: int) -> int | None:
-        return started_pid(task)
 
 
 def _program(host_env: Mapping[str, str]) -> str:

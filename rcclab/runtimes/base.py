@@ -103,8 +103,9 @@ class Runtime(ABC):
     def ran_out_of_memory(self, task: Task) -> bool:
         return False
 
-    def remove(self, task: Task) -> None:  # noqa: B027
-        """End and remove whatever is not a descendant of the agent."""
+    def remove(self, owner: str) -> None:
+        """End and remove whatever of an agent's workload is not its descendant."""
+        self.remove_leftovers(lambda other: other == owner)
 
     def reclaim(self, image: Image, *paths: Path) -> None:  # noqa: B027
         """Make the user the owner of files that the container wrote as another user."""

@@ -68,8 +68,20 @@ class Docker(Runtime):
     def ran_out_of_memory(self, task: Task) -> bool:
         return self._state(task, "OOMKilled") == "true"
 
-    def remove(self, task: Task) -> None:
-        self._remove(_PREFIX + task.owner)
+    def remove(self, owner: str) -> None:
+        """Return once the container is gone. The daemon gives up after 12 s, and a GPU's process can take longer."""
+        deadline = time.monotonic() + _DYING_SECONDS
+        while True:
+            try:
+                run_runtime([self.engine, "rm", "--force", "--volumes", _PREFIX + owner])  # JAX catches `stop`'s TERM.
+            except CheckError as error:
+                if "no such container" in str(error).lower():
+                    return
+                if not _DYING.search(str(error)) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+            else:
+                return
 
     def reclaim(self, image: Image, *paths: Path) -> None:
         mounts = [mount_option(Mount(source=str(one), target=f"{SCRATCH_INSIDE}/{n}")) for n, one in enumerate(paths)]
@@ -82,7 +94,7 @@ class Docker(Runtime):
         listed = run_runtime([self.engine, "ps", "--all", f"--filter=label={_user_label()}", "--format={{.Names}}"])
         left = [name for name in listed.split() if is_dead(name.removeprefix(_PREFIX))]
         for name in left:
-            self._remove(name)
+            self.remove(name.removeprefix(_PREFIX))
         return left
 
     def _options(self, container: Container) -> list[str]:
@@ -131,21 +143,6 @@ class Docker(Runtime):
             argv = [self.engine, "container", "inspect", f"--format={{{{.State.{field}}}}}", _PREFIX + task.owner]
             return run_runtime(argv, timeout=10).strip()
         return None
-
-    def _remove(self, name: str) -> None:
-        """Return once the container is gone. The daemon gives up after 12 s, and a GPU's process can take longer."""
-        deadline = time.monotonic() + _DYING_SECONDS
-        while True:
-            try:
-                run_runtime([self.engine, "rm", "--force", "--volumes", name])  # Not `stop`: JAX catches TERM.
-            except CheckError as error:
-                if "no such container" in str(error).lower():
-                    return
-                if not _DYING.search(str(error)) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.2)
-            else:
-                return
 
 
 def _user_label() -> str:

@@ -7,10 +7,6 @@ from rcclab.protocol import Assignment
 from rcclab.runtimes.base import SCHEDULER_PREFIXES, Image, Invocation, Runtime, Task, unapplied_privileges
 
 
-def without_scheduler(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not name.startswith(SCHEDULER_PREFIXES)}
-
-
 class Host(Runtime):
     def caveats(self, container: Container) -> list[str]:
         unapplied = [f"the mount at {mount.target}" for mount in container.mounts if mount.source != mount.target]
@@ -23,7 +19,9 @@ class Host(Runtime):
 
     def invocation(self, task: Task, host_env: Mapping[str, str]) -> Invocation:
         # An MPI program finds its peers through those very variables.
-        inherited = dict(host_env) if task.mpi else without_scheduler(host_env)
+        inherited = {
+            name: value for name, value in host_env.items() if task.mpi or not name.startswith(SCHEDULER_PREFIXES)
+        }
         return Invocation(argv=task.argv, env=inherited | task.env, cwd=task.workdir, ulimits=task.container.ulimits)
 
     def scratch_inside(self, scratch: str) -> str:

@@ -18,13 +18,12 @@ from rcclab.runtimes.base import (
     SCRATCH_INSIDE,
     Image,
     Invocation,
-    Runtime,
     Task,
     run_runtime,
     unapplied_privileges,
 )
 from rcclab.runtimes.image_files import image_file, registry_address
-from rcclab.runtimes.starter import started_pid, starter_argv
+from rcclab.runtimes.starter import ShellStarted, starter_argv
 from rcclab_analysis.errors import CheckError
 
 _STEP = "rcclab-workload-"
@@ -39,9 +38,7 @@ _UNSET_STEP_VARIABLES = (
 )
 
 
-class Pyxis(Runtime):
-    appends_inside = True
-
+class Pyxis(ShellStarted):
     def check(self, host_env: Mapping[str, str]) -> None:
         if "SLURM_JOB_ID" not in host_env or is_local(host_env):
             raise CheckError("pyxis starts containers through Slurm. Leave out --local, or choose another `runtime`.")
@@ -88,12 +85,6 @@ class Pyxis(Runtime):
             first += f'[ -z "${grant.VISIBLE["amd"]}" ] || unset CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL; '
         argv += [*task.container.args, *starter_argv(task, task.env, first)]
         return Invocation(argv=tuple(argv), env={**host_env, **for_hooks}, ulimits=task.container.ulimits)
-
-    def root_pid(self, task: Task, started: int) -> int | None:
-        return started_pid(task)
-
-    def remove(self, task: Task) -> None:
-        self.remove_leftovers(lambda owner: owner == task.owner)
 
     def remove_leftovers(self, is_dead: Callable[[str], bool]) -> list[str]:
         """A step whose srun is killed while enroot still unpacks the image would go on to start the workload."""

@@ -4,14 +4,11 @@ These runtimes rewrite some variables, and let the image's values override other
 arrives as typed. The shell also sets a marker variable, which separates the workload's processes from the runtime's.
 """
 
-import os
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 
 from rcclab.host.owner import OWNER_VARIABLE
-from rcclab.host.processes import read_stats
-from rcclab.runtimes.base import Task
+from rcclab.host.processes import read_stats, with_variable
+from rcclab.runtimes.base import Runtime, Task
 
 _MARK = "RCCLAB_WORKLOAD"
 # Only a name reaches `eval`, and the sweep admits none but letters, digits and underscores.
@@ -33,13 +30,13 @@ def starter_argv(task: Task, env: Mapping[str, str], first: str = "") -> list[st
     return ["/bin/sh", "-c", first + _SCRIPT, "rcclab", *options, "--", *task.argv]
 
 
-def started_pid(task: Task) -> int | None:
-    """Return the process that the shell became, or None before it has."""
-    mark = f"\0{_MARK}={task.owner}\0".encode()
-    parents = {}
-    for stat in read_stats("/proc"):
-        with suppress(OSError):
-            folder = Path("/proc", str(stat.id))
-            if folder.stat().st_uid == os.getuid() and mark in b"\0" + (folder / "environ").read_bytes():
-                parents[stat.id] = stat.parent
-    return min((pid for pid, parent in parents.items() if parent not in parents), default=None)
+class ShellStarted(Runtime):
+    """A runtime whose command ends in `starter_argv`."""
+
+    appends_inside = True
+
+    def root_pid(self, task: Task, started: int) -> int | None:
+        """Return the process that the shell became, or None before it has."""
+        everyone, owners = read_stats("/proc"), with_variable(_MARK)
+        parents = {one.id: one.parent for one in everyone if owners.get(one.id) == task.owner}
+        return min((pid for pid, parent in parents.items() if parent not in parents), default=None)

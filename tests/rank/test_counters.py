@@ -18,7 +18,7 @@ def moved(hardware, before, after, vendor=None, granted=()):
         for name, text in files.items():
             hardware.write(name, text)
         readings.append(read_counters(hardware.root, gpus)._replace(time=time))
-    return [tuple(change) for change in changes(*readings)]
+    return [(one.device, one.counter, one.change, one.is_fault) for one in changes(0, *readings)]
 
 
 def tool(hardware, monkeypatch, name, script):

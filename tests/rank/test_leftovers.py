@@ -56,17 +56,29 @@ def test_a_daemon_with_no_parent_session_or_environment_of_the_runs_is_ended(sta
     assert (workload.end(), is_alive(int(pid))) == ([], False)
 
 
-def test_the_keeper_ends_a_daemon_when_the_agent_is_killed(tmp_path):
-    script = f"(env -i setsid /bin/sleep 600 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid); sleep 600"
+def kill_the_agent(script, has_started):
     code = (
         "import sys; from rcclab.rank.workload import *; "
-        "task = Task(owner=sys.argv[2], argv=('sh', '-c', sys.argv[1]), scratch='/'); "
+        "task = Task(owner=os.urandom(4).hex(), argv=('sh', '-c', sys.argv[1]), scratch='/'); "
         "kept = WorkloadProcess('none', task, os.dup(2)); input()"
     )
-    with subprocess.Popen([sys.executable, "-c", code, script, tmp_path.name], stdin=subprocess.PIPE) as agent:
-        wait_for((tmp_path / "pid").exists)
+    with subprocess.Popen([sys.executable, "-c", code, script], stdin=subprocess.PIPE) as agent:
+        wait_for(has_started)
         agent.kill()
+
+
+def test_the_keeper_ends_a_daemon_when_the_agent_is_killed(tmp_path):
+    script = f"(env -i setsid /bin/sleep 600 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid); sleep 600"
+    kill_the_agent(script, (tmp_path / "pid").exists)
     wait_for(lambda: not is_alive(int((tmp_path / "pid").read_text())))
+
+
+@pytest.mark.slow
+def test_and_a_container_that_went_past_the_wrapper_with_a_name(base_image, label, tmp_path):
+    script = f"docker run --name {label[8:]} {label} --network=none {base_image} {SERVE} > {tmp_path}/said"
+    (tmp_path / "said").touch()
+    kill_the_agent(script, (tmp_path / "said").read_text)
+    wait_for(lambda: not containers(label))
 
 
 def test_only_the_runs_own_shared_memory_is_freed(start):

@@ -5,7 +5,6 @@ import socket
 import pytest
 
 from rcclab.host import scratch
-from rcclab.host.owner import is_dead
 from rcclab.launch import Profile, Program, Site
 from rcclab.protocol import Assignment
 from rcclab.rank import network
@@ -65,4 +64,4 @@ def test_another_nodes_scratch_on_a_shared_file_system_is_never_taken_for_dead(t
     for host in ("gpu-1-a", "gpu-2", "gpu-1"):
         monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
         folders[host] = scratch.make_scratch(str(tmp_path), of_another_boot)
-    assert scratch.dead_scratches(str(tmp_path), is_dead) == [folders["gpu-1"]]
+    assert scratch.dead_scratches(str(tmp_path)) == [folders["gpu-1"]]

@@ -121,7 +121,7 @@ def test_pyxis_cancels_only_its_own_step_on_its_own_node(cluster, monkeypatch):
         return sorted(re.findall(r"(n\d) rcclab-workload-(\w+)", cluster.run("squeue", "--steps", "--format=%N %j")))
 
     wait_for(lambda: running() == steps)
-    named("pyxis").remove(task())
+    named("pyxis").remove("o")
     wait_for(lambda: running() == steps[1:])
 
 

@@ -79,11 +79,11 @@ def test_a_container_that_dies_slowly_is_waited_for(tmp_path, monkeypatch):
     said = "could not kill container: tried to kill container, but did not receive an exit event"
     program(tmp_path, "docker", f'echo >>{tmp_path}/calls; [ $(wc -l <{tmp_path}/calls) = 3 ] || ! echo "{said}" >&2')
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    runtime_named("docker").remove(Task(**TASK))
+    runtime_named("docker").remove("o")
     assert (tmp_path / "calls").read_text() == "\n" * 3
     monkeypatch.setattr(docker, "_DYING_SECONDS", 0)
     with pytest.raises(CheckError, match="did not receive an exit event"):
-        runtime_named("docker").remove(Task(**TASK))
+        runtime_named("docker").remove("o")
 
 
 def test_singularity_is_used_with_its_own_prefix(tmp_path):
