@@ -5,14 +5,14 @@ named: the groups of stacks still show where everyone is.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from rcclab_analysis.hangs.evidence import RankEvidence
-from rcclab_analysis.hangs.ledger import Ledger, OpenCollective, ledger_of
+from rcclab_analysis.hangs.ledger import OpenCollective
 from rcclab_analysis.hangs.names import POINT_TO_POINT
 from rcclab_analysis.hangs.sentences import Conclusion, advice_for, state_text, summary_of
 from rcclab_analysis.hangs.stacks import frame_text
-from rcclab_analysis.hangs.standing import ProcessStanding, State, standings_of, trainers_of
+from rcclab_analysis.hangs.standing import ProcessStanding, having, standings_of
 from rcclab_analysis.results.hang import Hang, HangKind, StackGroup
 from rcclab_analysis.wording import printable
 
@@ -22,18 +22,12 @@ _MOST_STACKS = 32
 
 def explain_hang(ranks: Sequence[RankEvidence], *, moving: bool = False, starting: bool = False) -> Hang:
     """Nobody is named in a live run that is `moving`, or that is `starting` and has a rank at work."""
-    trainers = trainers_of(ranks)
-    # An answer from the small side of a broken network lacks most ranks.
-    answers = (rank.ras for rank in ranks if rank.ras)
-    ras = max(answers, key=lambda ras: sum(bool(member.counts) for one in ras for member in one.members), default=())
-    ledger = ledger_of(trainers, ras)
-    everyone = standings_of(trainers, ledger)
+    everyone = standings_of(ranks)
     at_work = (one.state == "compiling" or (one.process.busy and one.state != "waiting") for one in everyone)
     moving = moving or (starting and any(at_work))
-    kind, culprits = ("moving", []) if moving else _decide(everyone, ledger)
-    differing = [(everyone[index], call) for index, call in ledger.differing.items()] if kind == "mismatch" else []
-    collective = None if moving else _awaited(everyone, culprits, ledger.differing if differing else {})
-    conclusion = Conclusion(kind, culprits, everyone, collective, differing)
+    kind, culprits = ("moving", []) if moving else _decide(everyone)
+    collective = None if moving else _awaited(kind, everyone, culprits)
+    conclusion = Conclusion(kind, culprits, everyone, collective)
     return Hang(
         kind=kind,
         culprits=tuple(sorted({culprit.rank.rank for culprit in culprits})),
@@ -46,56 +40,49 @@ def explain_hang(ranks: Sequence[RankEvidence], *, moving: bool = False, startin
     )
 
 
-def _decide(everyone: Sequence[ProcessStanding], ledger: Ledger) -> tuple[HangKind, list[ProcessStanding]]:
-    def having(*states: State) -> list[ProcessStanding]:
-        return [one for one in everyone if one.state in states]
-
-    waiting = [index for index, one in enumerate(everyone) if one.state == "waiting"]
+def _decide(everyone: Sequence[ProcessStanding]) -> tuple[HangKind, list[ProcessStanding]]:
+    waiting = having(everyone, "waiting")
     ended: tuple[tuple[HangKind, list[ProcessStanding]], ...] = (
-        ("dead", having("killed")),
-        ("stopped", having("stopped")),
-        ("dead", having("gone") if waiting else []),
-        ("silent", _if_few(having("silent"), everyone)),
-        ("raised", having("raised")),
+        ("dead", having(everyone, "killed")),
+        ("stopped", having(everyone, "stopped")),
+        ("dead", having(everyone, "gone") if waiting else []),
+        ("silent", _if_few(having(everyone, "silent"), everyone)),
+        ("raised", having(everyone, "raised")),
     )
     for kind, found in ended:
         if found:
             return kind, found if len(found) < len(everyone) else []
-    if ledger.differing:
-        return "mismatch", [everyone[index] for index in _outvoted(ledger.differing)]
-    if waiting and ledger.all_entered.issuperset(waiting):
+    if callers := [one for one in everyone if one.called]:
+        return "mismatch", _outvoted(callers)
+    if not waiting:
+        return _with_no_waiter(everyone)
+    if all(one.all_entered for one in waiting):
         return "network", []
     if len(waiting) == len(everyone):
         return "network" if _wait_together(everyone) else "deadlock", []
-    if waiting:
-        free = [one for one in everyone if one.state != "waiting"]
-        return _among_the_free([one for one in free if one.missed] or free, everyone)
-    return _with_no_waiter(everyone)
+    free = [one for one in everyone if one.state != "waiting"]
+    return _among_the_free([one for one in free if one.missed] or free, everyone)
 
 
 def _among_the_free(
     free: Sequence[ProcessStanding], everyone: Sequence[ProcessStanding]
 ) -> tuple[HangKind, list[ProcessStanding]]:
     """Choose among the processes that do not wait. The surer it is that one needs no other, the earlier it comes."""
-
-    def having(*states: State) -> list[ProcessStanding]:
-        return [one for one in free if one.state in states]
-
-    if occupied := having("working", "sleeping"):
-        return _late(occupied if _one_place(occupied) or not having("sleeping") else [])  # It may still be a poll.
-    if compiling := having("compiling"):
+    if occupied := having(free, "working", "sleeping"):
+        return _late(occupied if _one_place(occupied) or not having(free, "sleeping") else [])  # It may be a poll.
+    if compiling := having(free, "compiling"):
         return "compiling", compiling
-    if blocked := having("blocked", "polling"):
+    if blocked := having(free, "blocked", "polling"):
         sure = _one_place(blocked) and all(one.missed or not one.in_doubt for one in blocked)
         return _late(_if_few(blocked, everyone) if sure else [])
-    if unseen := having("unseen", "silent"):
+    if unseen := having(free, "unseen", "silent"):
         return _late(_if_few(unseen, everyone) if all(one.missed for one in unseen) else [])
-    return "ahead", _if_few(having("finished"), everyone)
+    return "ahead", _if_few(having(free, "finished"), everyone)
 
 
 def _with_no_waiter(everyone: Sequence[ProcessStanding]) -> tuple[HangKind, list[ProcessStanding]]:
     left = [one for one in everyone if one.state != "finished"]
-    if any(one.state == "compiling" for one in left):
+    if having(left, "compiling"):
         return "compiling", []
     if not left or not left[0].place or not _one_place(left):
         return "unclear", []
@@ -124,18 +111,20 @@ def _wait_together(everyone: Sequence[ProcessStanding]) -> bool:
     return len(collectives) == 1 and _one_place(everyone)
 
 
-def _outvoted(differing: Mapping[int, OpenCollective]) -> list[int]:
-    usual, votes = Counter(differing.values()).most_common(1)[0]
-    return [index for index, call in differing.items() if call != usual] if 2 * votes > len(differing) else []
+def _outvoted(callers: Sequence[ProcessStanding]) -> list[ProcessStanding]:
+    usual, votes = Counter(one.called for one in callers).most_common(1)[0]
+    return [one for one in callers if one.called != usual] if 2 * votes > len(callers) else []
 
 
 def _awaited(
-    everyone: Sequence[ProcessStanding], culprits: Sequence[ProcessStanding], differing: Mapping[int, OpenCollective]
+    kind: HangKind, everyone: Sequence[ProcessStanding], culprits: Sequence[ProcessStanding]
 ) -> OpenCollective | None:
     """Return the collective that holds the run up. A culprit may have missed several, and the others wait in one."""
-    waits = Counter(one.collective for one in everyone if one.state == "waiting" and one.collective)
-    missed = [one.missed for one in culprits if one.missed]
-    candidates = Counter(differing.values()) or Counter({one: waits[one] for one in missed}) or waits
+    if kind == "mismatch":
+        candidates = Counter(one.called for one in everyone if one.called)
+    else:
+        waits = Counter(one.collective for one in having(everyone, "waiting") if one.collective)
+        candidates = Counter({one.missed: waits[one.missed] for one in culprits if one.missed}) or waits
     return candidates.most_common(1)[0][0] if candidates else None
 
 

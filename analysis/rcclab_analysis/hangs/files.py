@@ -39,7 +39,7 @@ def explain_dumps(paths: Sequence[Path]) -> ExplainedHang:
             unread.append(f"{path} is not a whole flight recorder dump of PyTorch 2.4 or later: {error}")
     if not recordings:
         raise InputError(unread[0])
-    world = max(recording.largest_group for recording in recordings.values())
+    world = max((group.size or 0 for one in recordings.values() for group in one.recorder.groups.values()), default=0)
     ranks = [
         RankEvidence(rank=rank, processes=(_recorded(rank, recordings[rank]),) if rank in recordings else ())
         for rank in sorted({*recordings, *range(world)})

@@ -35,10 +35,13 @@ class Ledger:
     """What each member called, where they did not all call the same."""
 
 
-def ledger_of(trainers: Trainers, ras: Sequence[RasCommunicator]) -> Ledger:
+def ledger_of(trainers: Trainers) -> Ledger:
     """The flight recorder comes first, since it knows which calls have finished."""
     ledger = Ledger()
     _enter_recorders(ledger, trainers)
+    # An answer from the small side of a broken network lacks most ranks.
+    answers = {rank.rank: rank.ras for rank, _ in trainers if rank.ras}.values()
+    ras = max(answers, key=lambda ras: sum(bool(member.counts) for one in ras for member in one.members), default=())
     finder = _Finder(trainers)
     for communicator in ras:
         _enter_communicator(ledger, _launches(communicator, finder, trainers))

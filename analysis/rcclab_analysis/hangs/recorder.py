@@ -61,7 +61,6 @@ class Recording(NamedTuple):
     recorder: Recorder
     frames: tuple[Frame, ...]
     """Where its first pending call was made, if the dump has stacks."""
-    largest_group: int
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -85,11 +84,8 @@ def read_dumps(*contents: bytes) -> Recording:
         calls += _calls(dump, groups)
     pending = (entry for dump in dumps for entry in dump.entries if entry.pending)
     frames = next((entry.frames for entry in pending), [])
-    return Recording(
-        Recorder(groups, tuple(calls)),
-        tuple(Frame(frame.filename, frame.line, frame.name) for frame in frames),
-        max((group.size or 0 for group in groups.values()), default=0),
-    )
+    stack = tuple(Frame(frame.filename, frame.line, frame.name) for frame in frames)
+    return Recording(Recorder(groups, tuple(calls)), stack)
 
 
 def _decoded(content: bytes) -> _Dump:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from rcclab_analysis.hangs.ledger import OpenCollective
 from rcclab_analysis.hangs.names import CLIQUE, INIT, RENDEZVOUS
 from rcclab_analysis.hangs.stacks import frame_text
-from rcclab_analysis.hangs.standing import ProcessStanding, State
+from rcclab_analysis.hangs.standing import ProcessStanding, State, having
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.hang import HangKind
-from rcclab_analysis.wording import counted, listed, ranks_named, some
+from rcclab_analysis.wording import listed, ranks_named, some
 
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 """The exit codes of a process that got SIGKILL: its own, and that of a shell or container around it."""
@@ -52,20 +52,20 @@ class Conclusion(NamedTuple):
     culprits: Sequence[ProcessStanding]
     everyone: Sequence[ProcessStanding]
     collective: OpenCollective | None
-    differing: Sequence[tuple[ProcessStanding, OpenCollective]]
 
-    def having(self, *states: State) -> list[ProcessStanding]:
-        return [one for one in self.everyone if one.state in states]
-
-    def counted(self, number: int) -> str:
+    def noun(self, number: int) -> str:
         """A rank is a node, so where one has several trainers, they are counted as processes."""
         if all(len(one.rank.processes) <= 1 for one in self.everyone):
-            return counted(number, "rank")
-        return f"{number:,} process" if number == 1 else f"{number:,} processes"
+            return "rank" if number == 1 else "ranks"
+        return "process" if number == 1 else "processes"
+
+    def the_other(self, number: int) -> str:
+        return f"The other {self.noun(1)}" if number == 1 else f"The other {number:,} {self.noun(number)}"
 
     @property
     def all(self) -> str:
-        return "The only rank" if len(self.everyone) == 1 else f"All {self.counted(len(self.everyone))}"
+        number = len(self.everyone)
+        return "The only rank" if number == 1 else f"All {number:,} {self.noun(number)}"
 
 
 def state_text(one: ProcessStanding) -> str:
@@ -88,7 +88,7 @@ def advice_for(found: Conclusion) -> str | None:
 
 def summary_of(found: Conclusion) -> str:
     if found.kind == "moving":
-        compiling = found.having("compiling")
+        compiling = having(found.everyone, "compiling")
         return f"{_subject(compiling, 'is', 'are')} compiling." if compiling else "Nothing shows a hang."
     if found.kind == "mismatch":
         return _mismatch(found)
@@ -110,7 +110,7 @@ def _of_culprits(found: Conclusion) -> list[str]:
         case "stopped":
             return [f"{is_} stopped by a signal{at}."]
         case "dead" if first.rank.exit_code in KILLED:
-            return [f"{_subject(culprits, 'is', 'are')} dead, killed by signal 9 (SIGKILL)."]
+            return [f"{is_} dead, killed by signal 9 (SIGKILL)."]
         case "dead":
             return [f"{is_} dead."]
         case "silent":
@@ -125,28 +125,26 @@ def _of_culprits(found: Conclusion) -> list[str]:
 
 def _of_the_others(found: Conclusion) -> str:
     others = len(found.everyone) - len(found.culprits)
-    waiting = found.having("waiting")
-    there = [one for one in waiting if one.collective == found.collective]
-    if not (waiting := there or waiting):
-        return "The others have finished." if len(found.having("finished")) == others else ""
-    if len(waiting) == others:
-        who = f"The other {found.counted(others)}".replace("other 1 ", "other ")
-    else:
-        who = f"Of the others, {found.counted(len(waiting))}"
-    what, at = "", _at(waiting)
-    if there and (collective := found.collective):
-        said = found.kind in ("late", "ahead")
-        what = f" in {collective}" if not said else f" in that {collective.name}" if collective.sequence else " in it"
-    return f"{who} {'waits' if len(waiting) == 1 else 'wait'}{what}{',' if what and at else ''}{at}."
+    waiting = having(found.everyone, "waiting")
+    if not waiting:
+        return "The others have finished." if len(having(found.everyone, "finished")) == others else ""
+    what = ""
+    if found.collective and (there := [one for one in waiting if one.collective == found.collective]):
+        waiting, what = there, f" in {found.collective}"
+        if found.kind in ("late", "ahead"):  # The sentence before has named it.
+            what = f" in that {found.collective.name}" if found.collective.sequence else " in it"
+    number = len(waiting)
+    who = found.the_other(number) if number == others else f"Of the others, {number:,} {found.noun(number)}"
+    return f"{who} {'waits' if number == 1 else 'wait'}{_clauses(what, _at(waiting))}."
 
 
 def _of_nobody(found: Conclusion) -> list[str]:
-    everyone, waiting = found.everyone, found.having("waiting")
+    everyone, waiting = found.everyone, having(found.everyone, "waiting")
     be = "is" if len(everyone) == 1 else "are"
     match found.kind:
         case "network" if len(waiting) == len(everyone) and len({one.collective for one in waiting}) == 1:
-            what = f" in the same collective, {found.collective}," if found.collective else ""
-            return [f"{found.all} {be} waiting{what}{_at(waiting)}".rstrip(",") + ".", "None is missing."]
+            what = f" in the same collective, {found.collective}" if found.collective else ""
+            return [f"{found.all} {be} waiting{_clauses(what, _at(waiting))}.", "None is missing."]
         case "network":
             return [f"{_waiters(found)}.", "Every member has entered the collective that they wait in."]
         case "deadlock":
@@ -154,7 +152,7 @@ def _of_nobody(found: Conclusion) -> list[str]:
         case "stuck":
             return [f"{found.all} {be}{_at(everyone)}.", "Nothing shows a wait for another rank."]
         case "compiling":
-            compiling = found.having("compiling")
+            compiling = having(everyone, "compiling")
             who = f"{found.all} {be}" if len(compiling) == len(everyone) else _subject(compiling, "is", "are")
             return [f"{who} still compiling{_at(compiling)}."]
         case "raised":
@@ -164,7 +162,7 @@ def _of_nobody(found: Conclusion) -> list[str]:
         case "ahead":
             return [f"{_waiters(found)}.", "The others have finished."]
     absent = [one for one in everyone if one.missed and one.state != "waiting"]
-    unseen = [one for one in found.having("unseen") if not one.missed]
+    unseen = [one for one in having(everyone, "unseen") if not one.missed]
     return [
         "The run has stalled, and the evidence names no rank.",
         f"{_waiters(found)}." if waiting else "",
@@ -174,22 +172,27 @@ def _of_nobody(found: Conclusion) -> list[str]:
 
 
 def _waiters(found: Conclusion) -> str:
-    waiting = found.having("waiting")
+    waiting = having(found.everyone, "waiting")
     one_collective = found.collective and len({one.collective for one in waiting}) == 1
     return f"{_subject(waiting, 'waits', 'wait')}{f' in {found.collective}' if one_collective else ''}{_at(waiting)}"
 
 
 def _mismatch(found: Conclusion) -> str:
     callers = defaultdict(list)
-    for one, call in found.differing:
-        callers[call].append(one)
+    for one in found.everyone:
+        if one.called:
+            callers[one.called].append(one)
     sizes_differ = len({call.name for call in callers}) == 1
     sentences = []
     for call, who in sorted(callers.items(), key=lambda entry: len(entry[1]))[-3:]:
         most = found.culprits and call == found.collective
-        subject = f"The other {found.counted(len(who))}" if most else _subject(who)
+        subject = found.the_other(len(who)) if most else _subject(who)
         sentences.append(f"{subject} called {call}{f' on {call.shape}' if sizes_differ else ''}{_at(who)}.")
     return " ".join(sentences)
+
+
+def _clauses(*parts: str) -> str:
+    return ",".join(filter(None, parts))
 
 
 def _at(group: Sequence[ProcessStanding]) -> str:

@@ -1,7 +1,7 @@
 """What a stack shows: the user's own line, and whether the thread waits for other ranks there."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Literal, NamedTuple
@@ -63,10 +63,13 @@ def is_own(frame: Frame) -> bool:
     return _origin(frame.file) == "own"
 
 
-def own_frames(frames: Sequence[Frame]) -> tuple[Frame, ...]:
+@lru_cache(maxsize=4096)
+def own_frames(thread: Thread) -> tuple[Frame, ...]:
     """Return the user's frames. For a trainer that is an installed package, return that package's."""
-    by_origin = (tuple(frame for frame in frames if _origin(frame.file) == origin) for origin in ("own", "package"))
-    return next(filter(None, by_origin), tuple(frames))
+    for origin in ("own", "package"):
+        if frames := tuple(frame for frame in thread.frames if _origin(frame.file) == origin):
+            return frames
+    return thread.frames
 
 
 def frame_text(frame: Frame) -> str:
@@ -98,20 +101,17 @@ def activity_of(thread: Thread) -> StackActivity:
 def _in_framework(inner: Sequence[Frame]) -> StackActivity | None:
     """Look at the frames between the user's line and native code. The innermost of the framework's decides."""
     framework = [frame for frame in inner if _FRAMEWORK.search(frame.file)]
+    functions = [frame.function for frame in framework]
     if framework and _COMMUNICATION.search(framework[0].file):
-        names = (collective_named(frame.function, in_library=True) for frame in reversed(framework))
-        return StackActivity("communicating", next(filter(None, names), None))
+        return StackActivity("communicating", _first_collective(reversed(functions), in_library=True))
     if framework and _DEVICE.search(framework[0].file):
-        return StackActivity(
-            "on-device", next(filter(None, (collective_named(one.function) for one in framework)), None)
-        )
+        return StackActivity("on-device", _first_collective(functions))
     return None
 
 
 def _in_native_code(functions: Sequence[str]) -> StackActivity | None:
     if library := [name for name in functions if _NATIVE_COMMUNICATION.search(name)]:
-        names = (collective_named(name, in_library=True) for name in reversed(library))
-        return StackActivity("communicating", next(filter(None, names), None))
+        return StackActivity("communicating", _first_collective(reversed(library), in_library=True))
     return StackActivity("on-device") if any(map(_NATIVE_DEVICE.search, functions)) else None
 
 
@@ -125,7 +125,7 @@ def _by_its_words(thread: Thread, *, direct: bool) -> StackActivity:
         return StackActivity("polling" if polls else "sleeping")
     if not direct:
         return StackActivity("other")
-    if name := next(filter(None, map(collective_named, (*called, function))), None):
+    if name := _first_collective((*called, function)):
         return StackActivity("communicating", name)
     if function == "synchronize":
         return StackActivity("on-device")
@@ -136,6 +136,10 @@ def _by_its_words(thread: Thread, *, direct: bool) -> StackActivity:
     if "wait" in called:  # Python's own waits have frames, and that for PyTorch's `Work` has none.
         return StackActivity("communicating")
     return StackActivity("other", may_wait=may_wait, hidden=True)
+
+
+def _first_collective(functions: Iterable[str], *, in_library: bool = False) -> str | None:
+    return next(filter(None, (collective_named(name, in_library=in_library) for name in functions)), None)
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from rcclab_analysis.hangs.evidence import Frame, ProcessState, RankEvidence
-from rcclab_analysis.hangs.ledger import Ledger, OpenCollective, Trainers
+from rcclab_analysis.hangs.ledger import OpenCollective, ledger_of
 from rcclab_analysis.hangs.stacks import WAITS, StackActivity, activity_of, frame_text, is_own, own_frames
 
 State = Literal[
@@ -33,11 +33,15 @@ class ProcessStanding(NamedTuple):
     state: State
     place: tuple[Frame, ...]
     """The user's frames of its main thread, innermost first."""
-    collective: OpenCollective | None = None
+    collective: OpenCollective | None
     """The one that it waits in, where that is known."""
-    missed: OpenCollective | None = None
+    all_entered: bool
+    """The collective that it waits in lacks no member."""
+    missed: OpenCollective | None
     """One that others have entered, and it has not."""
-    in_doubt: bool = False
+    called: OpenCollective | None
+    """Its own call, where the members of its group did not all call the same."""
+    in_doubt: bool
     """Its stack does not rule out that it waits for another rank."""
 
     @property
@@ -53,17 +57,16 @@ class ProcessStanding(NamedTuple):
         return next((frame for thread in others for frame in thread.frames if is_own(frame)), None)
 
 
-def trainers_of(ranks: Sequence[RankEvidence]) -> Trainers:
-    return [(rank, process) for rank in ranks for process in rank.processes or (ProcessState(),)]
+def having(standings: Sequence[ProcessStanding], *states: State) -> list[ProcessStanding]:
+    return [one for one in standings if one.state in states]
 
 
-def standings_of(trainers: Trainers, ledger: Ledger) -> list[ProcessStanding]:
+def standings_of(ranks: Sequence[RankEvidence]) -> list[ProcessStanding]:
+    trainers = [(rank, process) for rank in ranks for process in rank.processes or (ProcessState(),)]
+    ledger = ledger_of(trainers)
     found = []
-    places: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
     for index, (rank, process) in enumerate(trainers):
-        frames, activities = process.main.frames, _activities(process)
-        if (place := places.get(frames)) is None:
-            place = places[frames] = own_frames(frames)
+        activities = _activities(process)
         wait = next((activity for activity in activities if activity.doing in WAITS), None)
         if wait and wait.doing == "on-device" and process.recorder and index in ledger.behind:
             wait = None  # With no collective pending, it is its own GPU that it waits for.
@@ -71,8 +74,19 @@ def standings_of(trainers: Trainers, ledger: Ledger) -> list[ProcessStanding]:
         state = _fate(rank, process, waits=wait is not None) or (
             "waiting" if wait or collective else _occupation(process, activities[0])
         )
-        in_doubt = any(activity.hidden or activity.may_wait for activity in activities)
-        found.append(ProcessStanding(rank, process, state, place, collective, ledger.behind.get(index), in_doubt))
+        found.append(
+            ProcessStanding(
+                rank,
+                process,
+                state,
+                place=own_frames(process.main),
+                collective=collective,
+                all_entered=index in ledger.all_entered,
+                missed=ledger.behind.get(index),
+                called=ledger.differing.get(index),
+                in_doubt=any(activity.hidden or activity.may_wait for activity in activities),
+            )
+        )
     return found
 
 
