@@ -19,7 +19,7 @@ from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Health, Purpose, Run
 from rcclab_analysis.results.steps import cell_warmup, steady_values, step_numbers
 from rcclab_analysis.traces.explanation import ExplainedRow
-from rcclab_analysis.traces.sweep import explain_rows
+from rcclab_analysis.traces.sweep import explain_row
 from rcclab_analysis.verdict.clock import pace
 from rcclab_analysis.verdict.notes import Note
 from rcclab_analysis.verdict.questions import question_of
@@ -100,7 +100,8 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
             races.append(cell_race(original.plan, as_run, of_cell))
             of_cell = with_dropout_notes(of_cell, races[-1])
         rows += of_cell
-    explanations = explain_rows(recorded, rows)
+    explained = (explain_row(recorded, row.cell, (row.baseline, row.candidate), row.delta_percent) for row in rows)
+    explanations = tuple(filter(None, explained))
     rows = list(_with_reasons(_with_control_notes(rows), explanations))
     if options == Options():
         rows = _with_extend_note(recorded, rows, races)

@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median, median_low
 
+from msgspec.structs import replace
+
 from rcclab_analysis.traces.explanation import ArmTime, Collective, RankTime
 from rcclab_analysis.traces.matching import Matched, match
-from rcclab_analysis.traces.timeline import Call, Device, Trace
+from rcclab_analysis.traces.timeline import Device, Trace
 from rcclab_analysis.wording import counted
 
 STRAGGLER_SHARE = 0.05
 """How much longer than a straggler the other ranks must wait, as a share of its window."""
 
 
-def arm_time(name: str, devices: Mapping[int, Device], traces: Sequence[Trace], least_ranks: int = 0) -> ArmTime:
+def arm_time(name: str, devices: Mapping[int, Device], traces: Sequence[Trace], least_ranks: int) -> ArmTime:
     """Explain one run, given its devices by rank and the traces that they are from.
 
     `least_ranks` is how many ranks the run is known to have had, whatever the traces say.
@@ -29,7 +31,13 @@ def arm_time(name: str, devices: Mapping[int, Device], traces: Sequence[Trace], 
     knows_transfer = not (missing and unmatched == 1)
     knows_wait = knows_transfer and not alone and not matched.unequal
     ranks = [
-        _rank_time(rank, devices[rank], matched.transfers[rank], knows_transfer, knows_wait) for rank in sorted(devices)
+        replace(
+            devices[rank].time,
+            rank=rank,
+            transfer_seconds=sum((seconds for _, seconds in transfers), 0.0) if knows_transfer else None,
+            wait_seconds=sum((call.seconds - seconds for call, seconds in transfers), 0.0) if knows_wait else None,
+        )
+        for rank, transfers in matched.transfers.items()
     ]
     step_counts = [trace.steps for trace in traces if trace.steps]
     notes = [note for trace in traces for note in trace.notes]
@@ -51,20 +59,6 @@ def arm_time(name: str, devices: Mapping[int, Device], traces: Sequence[Trace], 
         collectives=_collectives(matched),
         transfer_may_hold_waiting=missing or bool(matched.unequal) or unmatched > 0.1,
         notes=tuple(dict.fromkeys(notes)),
-    )
-
-
-def _rank_time(
-    rank: int, device: Device, transfers: Sequence[tuple[Call, float]], knows_transfer: bool, knows_wait: bool
-) -> RankTime:
-    return RankTime(
-        rank=rank,
-        compute_seconds=device.compute,
-        exposed_communication_seconds=device.exposed_communication,
-        exposed_copy_seconds=device.exposed_copy,
-        idle_seconds=device.idle,
-        transfer_seconds=sum((seconds for _, seconds in transfers), 0.0) if knows_transfer else None,
-        wait_seconds=sum((call.seconds - seconds for call, seconds in transfers), 0.0) if knows_wait else None,
     )
 
 

@@ -15,9 +15,9 @@ class RankTime(Struct, frozen=True, kw_only=True):
     exposed_communication_seconds: float
     exposed_copy_seconds: float
     idle_seconds: float
-    transfer_seconds: float | None
+    transfer_seconds: float | None = None
     """The part of its collectives that moved data. Like the wait, it includes time hidden under compute."""
-    wait_seconds: float | None
+    wait_seconds: float | None = None
     """The part of its collectives that waited for other ranks. None where the traces cannot tell."""
 
     @property

@@ -51,4 +51,5 @@ _MESSAGES: dict[str, list[tuple[str, int, str | list[str]]]] = {
 
 _CLASSES = declare("rcclab_xla.proto", _MESSAGES)
 XSpace: Any = _CLASSES["XSpace"]
+XPlane: Any = _CLASSES["XPlane"]
 HloProto: Any = _CLASSES["HloProto"]

@@ -46,23 +46,28 @@ def read_arm(name: str, paths: Sequence[Path]) -> ArmTime:
 
 def combine(name: str, nodes: Sequence[Sequence[Found]]) -> ArmTime:
     """Explain the traces of each node of one run. A node with none counts as missing ranks."""
-    traces = [trace for node in nodes for _, trace in node]
-    _check_one_run([one for node in nodes for one in node])
+    found = [one for node in nodes for one in node]
+    _check_one_run(found)
     width = max(sum(len(trace.devices) for _, trace in node) for node in nodes)
     devices: dict[int, Device] = {}
     sources: dict[int, Path] = {}
     for index, node in enumerate(nodes):
         own = [(path, trace, device) for path, trace in node for device in trace.devices]
         for position, (path, trace, device) in enumerate(own):
-            counted = device.ordinal if len(nodes) == len(traces) == 1 and len(own) > 1 else index * width + position
-            rank = counted if trace.rank is None else trace.rank
+            if trace.rank is not None:
+                rank = trace.rank
+            elif len(nodes) == len(found) == 1 and len(own) > 1:  # One process drove all the devices.
+                rank = device.time.rank
+            else:
+                rank = index * width + position
             if rank in devices:
                 raise InputError(
                     f"{sources[rank]} and {path} are both traces of rank {rank}. Give one trace for each rank, "
                     "or compare two runs with --baseline and --candidate."
                 )
             devices[rank], sources[rank] = device, path
-    return arm_time(name, devices, traces, least_ranks=len(devices) + width * sum(not node for node in nodes))
+    least_ranks = len(devices) + width * sum(not node for node in nodes)
+    return arm_time(name, devices, [trace for _, trace in found], least_ranks)
 
 
 def _check_one_run(found: Sequence[Found]) -> None:

@@ -35,7 +35,7 @@ def mean(arm: ArmTime, part: Callable[[RankTime], float]) -> float:
     return arm.per_step(fmean(map(part, arm.ranks)))
 
 
-def milliseconds(seconds: float, sign: str = "") -> str:
+def _milliseconds(seconds: float, sign: str = "") -> str:
     return f"{seconds * 1e3:{sign}z,.{1 if abs(seconds) >= 0.01 else 3}f} ms"
 
 
@@ -51,7 +51,7 @@ def describe_arm(arm: ArmTime) -> ExplainedRow:
     shares = ", ".join(
         f"{100 * totals[part] / whole:.0f} % {part}" for part in sorted(totals, key=lambda p: -totals[p])
     )
-    length = milliseconds(mean(arm, lambda rank: rank.window_seconds))
+    length = _milliseconds(mean(arm, lambda rank: rank.window_seconds))
     late = f"Rank {arm.straggler} is a straggler, and a" if arm.straggler is not None else "A"
     summary = f"{late} {'step' if arm.steps else 'trace'} of {length} is {shares}."
     return ExplainedRow(summary=summary, arms=(arm,), notes=arm.notes)
@@ -77,29 +77,29 @@ def compare_arms(baseline: ArmTime, candidate: ArmTime, timed_percent: float | N
             f"The traced difference ({wording.percent(percent)}) disagrees with the timed one "
             f"({wording.percent(timed_percent)}). A profiler changes a step, and a few steps are noisy."
         )
-    change = f"{milliseconds(delta, '+')} ({wording.percent(percent)})"
+    change = f"{_milliseconds(delta, '+')} ({wording.percent(percent)})"
     if abs(percent) <= LEAST_PERCENT:
         summary = f"The traces show no reason: their steps differ by {change}, which is within {LEAST_PERCENT:g} %."
     elif timed_percent and percent * timed_percent < 0:
         summary = f"The traces show no reason: their steps differ by {change}, the other way from the timed runs."
     else:
-        reason, seconds = _largest_part(baseline, candidate, delta)
+        faster, slower = (baseline, candidate) if delta > 0 else (candidate, baseline)
+        reason, seconds = _largest_part(faster, slower, delta)
         row = replace(row, reason=reason, reason_seconds=seconds)
         summary = (
             f"{candidate.arm} is {'slower' if delta > 0 else 'faster'} because of "
-            f"{_cause(reason, baseline, candidate, delta)}. That accounts for {100 * min(seconds / delta, 1):.0f} % "
+            f"{_cause(reason, faster, slower, delta)}. That accounts for {100 * min(seconds / delta, 1):.0f} % "
             f"of the change in the profiled {'steps' if baseline.steps else 'window'}.{against}"
         )
     return replace(row, summary=summary, notes=tuple(notes))
 
 
-def _largest_part(baseline: ArmTime, candidate: ArmTime, delta: float) -> tuple[Reason, float]:
-    """Split `delta` among the reasons. For a faster candidate, the baseline is treated as the slower one."""
-    arms = (baseline, candidate) if delta > 0 else (candidate, baseline)
+def _largest_part(faster: ArmTime, slower: ArmTime, delta: float) -> tuple[Reason, float]:
+    """Split `delta` among the reasons, and return the largest part, with the sign of `delta`."""
     parts: dict[Reason, float] = {
-        "communication": _more_transfer(*arms) + _lost_overlap(*arms),
-        "compute": _growth(*arms, lambda rank: rank.compute_seconds),
-        "idle": _growth(*arms, lambda rank: rank.idle_seconds + rank.exposed_copy_seconds),
+        "communication": _more_transfer(faster, slower) + _lost_overlap(faster, slower),
+        "compute": _growth(faster, slower, lambda rank: rank.compute_seconds),
+        "idle": _growth(faster, slower, lambda rank: rank.idle_seconds + rank.exposed_copy_seconds),
     }
     parts["straggler"] = abs(delta) - sum(parts.values())
     reason = max(parts, key=parts.__getitem__)
@@ -128,17 +128,16 @@ def _lost_overlap(faster: ArmTime, slower: ArmTime) -> float:
     return max(0, exposed - waiting - _more_transfer(faster, slower))
 
 
-def _cause(reason: Reason, baseline: ArmTime, candidate: ArmTime, delta: float) -> str:
-    if reason == "communication" and (baseline.transfer_may_hold_waiting or candidate.transfer_may_hold_waiting):
+def _cause(reason: Reason, faster: ArmTime, slower: ArmTime, delta: float) -> str:
+    if reason == "communication" and (faster.transfer_may_hold_waiting or slower.transfer_may_hold_waiting):
         return "communication, or of waiting that these traces cannot tell from it"
-    faster, slower = (baseline, candidate) if delta > 0 else (candidate, baseline)
     if reason == "communication" and _lost_overlap(faster, slower) > _more_transfer(faster, slower):
         return f"communication that compute {'no longer' if delta > 0 else 'now'} hides"
     if reason != "straggler":
         return "idle time" if reason == "idle" else reason
     if slower.straggler is None:
         return "ranks that wait in collectives, though no one straggler can be named"
-    return f"a straggler, rank {slower.straggler}" + ("" if delta > 0 else f" of {baseline.arm}")
+    return f"a straggler, rank {slower.straggler}" + ("" if delta > 0 else f" of {slower.arm}")
 
 
 def _calls(arm: ArmTime) -> int:

@@ -1,9 +1,8 @@
 """Explain the rows of a sweep from its profiled runs. Nothing that is wrong with a trace raises an error here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,26 +10,13 @@ from msgspec.structs import replace
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.layout import Folder, RunFolder
-from rcclab_analysis.results.reading import CellResults, Recorded
+from rcclab_analysis.results.reading import Recorded
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.traces.explanation import ArmTime, ExplainedRow
 from rcclab_analysis.traces.files import is_other_file, read_trace, traces_under
 from rcclab_analysis.traces.reading import Found, combine
 from rcclab_analysis.traces.reason import compare_arms
 from rcclab_analysis.traces.timeline import TraceError
-
-
-class TimedRow(Protocol):
-    """What the timed runs say of one candidate. A report's row is one."""
-
-    @property
-    def cell(self) -> str: ...
-    @property
-    def baseline(self) -> str: ...
-    @property
-    def candidate(self) -> str: ...
-    @property
-    def delta_percent(self) -> float | None: ...
 
 
 class _Summary(Struct, frozen=True):
@@ -41,30 +27,25 @@ class _Summary(Struct, frozen=True):
     arm: ArmTime
 
 
-def explain_rows(recorded: Recorded, rows: Iterable[TimedRow]) -> tuple[ExplainedRow, ...]:
-    """Explain each row whose two arms were both given a profiled run. A row with no delta is left out."""
-    if recorded.path is None:
-        return ()
-    cells = {results.cell.name: results for results in recorded.cells}
-    explained = (
-        _explain_row(Folder(recorded.path), cells[row.cell], row) for row in rows if row.delta_percent is not None
-    )
-    return tuple(filter(None, explained))
-
-
-def _explain_row(folder: Folder, results: CellResults, row: TimedRow) -> ExplainedRow | None:
+def explain_row(
+    recorded: Recorded, cell: str, arms: tuple[str, str], timed_percent: float | None
+) -> ExplainedRow | None:
+    """Explain the delta between a baseline and a candidate, if there is one and both were given a profiled run."""
+    if recorded.path is None or timed_percent is None:
+        return None
+    results = next(results for results in recorded.cells if results.cell.name == cell)
     profiled = [run for run in results.runs if run.purpose == "profiled" and run.status != "running"]
-    tries = [[run for run in profiled if run.arm == arm] for arm in (row.baseline, row.candidate)]
+    tries = [[run for run in profiled if run.arm == arm] for arm in arms]
     if not all(tries):
         return None
-    files = folder.cell(results.cell.index, results.cell.name)
+    files = Folder(recorded.path).cell(results.cell.index, cell)
     try:
         runs = _closest_runs(*map(_sound_runs, tries))
         baseline, candidate = (_read_run(files.run(run.number, run.arm), run, results.cell.nodes) for run in runs)
     except (InputError, OSError) as error:
         summary = f"There is no reason: {str(error).rstrip('.')}."
-        return ExplainedRow(cell=row.cell, baseline=row.baseline, candidate=row.candidate, summary=summary)
-    explained = replace(compare_arms(baseline, candidate, row.delta_percent), cell=row.cell)
+        return ExplainedRow(cell=cell, baseline=arms[0], candidate=arms[1], summary=summary)
+    explained = replace(compare_arms(baseline, candidate, timed_percent), cell=cell)
     if runs[0].allocation != runs[1].allocation:
         note = "The two profiled runs are from different allocations, so their nodes may differ."
         explained = replace(explained, notes=(*explained.notes, note))

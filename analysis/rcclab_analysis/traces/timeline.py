@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rcclab_analysis.traces.explanation import RankTime
+
 Activity = Literal["compute", "collective", "copy"]
 
 STEP_MARK = "rcclab_step"
-"""The name of the event that rcclab's profiler hook puts into an XLA trace at the end of each step."""
+"""The name of the event that rcclab's probe puts into an XLA trace at the end of each step."""
 
 _COLLECTIVE_KERNELS = re.compile(
     r"^(nccl|rccl|msccl|nvshmem|rocshmem)"
@@ -43,13 +45,10 @@ class Call(NamedTuple):
 
 
 class Device(NamedTuple):
-    """What is kept of a device's events: their split in seconds, and the collectives in the order they began."""
+    """What is kept of a device's events: their split, and the collectives in the order they began."""
 
-    ordinal: int
-    compute: float
-    exposed_communication: float
-    exposed_copy: float
-    idle: float
+    time: RankTime
+    """Until the run's traces are put together, its rank is the device's number in its process."""
     calls: list[Call]
 
 
@@ -115,9 +114,14 @@ class Timeline:
         computing = _covered(compute)
         working = max(computing, _covered(np.concatenate([compute, collective])))
         busy = max(working, _covered(everything))
-        idle = max(0.0, float(everything.max() - everything.min()) - busy)
-        calls = sorted(self._calls, key=lambda call: call.start)
-        return Device(ordinal, computing, working - computing, busy - working, idle, calls)
+        time = RankTime(
+            rank=ordinal,
+            compute_seconds=computing,
+            exposed_communication_seconds=working - computing,
+            exposed_copy_seconds=busy - working,
+            idle_seconds=max(0.0, float(everything.max() - everything.min()) - busy),
+        )
+        return Device(time, sorted(self._calls, key=lambda call: call.start))
 
 
 def _covered(spans: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from rcclab_analysis.traces import hlo
-from rcclab_analysis.traces.protos import XSpace
+from rcclab_analysis.traces.protos import XPlane, XSpace
 from rcclab_analysis.traces.timeline import (
     STEP_MARK,
     Call,
@@ -64,8 +64,8 @@ class _Plane:
 class _Programs:
     """The programs of a trace. Each is decoded when an event first asks for it."""
 
-    def __init__(self, plane: Any | None) -> None:
-        entries = (entry.value for entry in plane.event_metadata) if plane else ()
+    def __init__(self, plane: Any) -> None:
+        entries = (entry.value for entry in plane.event_metadata)
         self._stored = {_text(one.name): stat for one in entries for stat in one.stats if stat.bytes_value}
         self._read: dict[tuple[object, object], hlo.HloProgram] = {}
 
@@ -85,7 +85,7 @@ def read_xplane(content: bytes | bytearray, *, drop_first_step: bool = False) ->
     """Read one process's trace, or raise TraceError.
 
     JAX's profiler has no warm-up, and starts sooner on some hosts. In the first step these wait for the others, which
-    looks like a straggler. `drop_first_step` leaves that step out, unless the hook's marks already do.
+    looks like a straggler. `drop_first_step` leaves that step out, unless the probe's marks already do.
     """
     try:
         return _trace({plane.name: plane for plane in XSpace.FromString(memoryview(content)).planes}, drop_first_step)
@@ -97,12 +97,12 @@ def _trace(planes: dict[str, Any], drop_first_step: bool) -> Trace:
     if not any(name.startswith(("/host:", "/device:")) for name in planes):
         raise NotATraceError("is not an XLA trace")
     origin = min((line.timestamp_ns for plane in planes.values() for line in plane.lines), default=0)
-    host = _Plane(planes["/host:CPU"], origin) if "/host:CPU" in planes else None
+    host = _Plane(planes.get("/host:CPU", XPlane()), origin)
     steps, window = _steps(host)
-    programs = _Programs(planes.get("/host:metadata"))
+    programs = _Programs(planes.get("/host:metadata", XPlane()))
     gpus = {int(match[1]): plane for name, plane in planes.items() if (match := _GPU_PLANE.fullmatch(name))}
     timelines = {ordinal: _gpu_timeline(_Plane(plane, origin), programs, window) for ordinal, plane in gpus.items()}
-    if host and not gpus:
+    if not gpus:
         timelines = _cpu_timelines(host, programs, window)
     working = {ordinal: timeline for ordinal, timeline in sorted(timelines.items()) if timeline.kernels}
     if drop_first_step and steps and window == _ALWAYS and all(one.repeats(steps) for one in working.values()):
@@ -121,16 +121,16 @@ def _trace(planes: dict[str, Any], drop_first_step: bool) -> Trace:
     return Trace("XLA", devices, steps, world_size=world and max(world, len(devices)), notes=notes)
 
 
-def _steps(host: _Plane | None) -> tuple[int | None, _Window]:
+def _steps(host: _Plane) -> tuple[int | None, _Window]:
     """Return the number of steps, and the time that they cover.
 
-    rcclab's hook starts the profiler a step early, since that takes longer on some ranks than on others, and would
+    rcclab's probe starts the profiler a step early, since that takes longer on some ranks than on others, and would
     look like a late rank. Only the time between its marks counts. A collective counts where it ends: a rank may enter
     one before a mark, but cannot leave it until the rank that sets the mark goes on.
     """
     marks, numbers = {}, set()
-    for event, start, *_ in host.events() if host else ():
-        if host and event.stats:
+    for event, start, *_ in host.events():
+        if event.stats:
             stats = host.stats(event)
             if host.names.get(event.metadata_id) == STEP_MARK:
                 marks[int(stats.get("done", 0))] = start
