@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from rcclab.probe.report import Code
-from rcclab.proof.observations import ProofResult, RankObservation, RunObservations
+from rcclab.proof.observations import Outcome, ProofResult, RankObservation, RunObservations
 
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip", ".pyx", ".rs")
 
@@ -83,11 +83,13 @@ def _is_in(path: str, folder: str) -> bool:
 
 def _venv(run: RunObservations) -> Iterator[ProofResult]:
     """A PATH that arrives is not enough: a command may name its Python, or a script may activate another venv."""
-    for rank, code in _codes(run.ranks) if "other-code" not in run.plan.allow else ():
+    codes = _codes(run.ranks)
+    for rank, code in codes:
         if fault := _other_python(run, code):
-            yield ProofResult("python", "failed", f"on {rank.name}, {fault}", "wrong-code", rank.rank)
+            outcome: Outcome = "unchecked" if "other-code" in run.plan.allow else "failed"
+            yield ProofResult("python", outcome, f"on {rank.name}, {fault}", "wrong-code", rank.rank)
             return
-    if prefixes := {_wanted_prefix(run, run.arm, code) for _, code in _codes(run.ranks)} - {None}:
+    if prefixes := {_wanted_prefix(run, run.arm, code) for _, code in codes} - {None}:
         yield ProofResult("python", "proved", f"the trainer ran the Python of {prefixes.pop()}")
 
 

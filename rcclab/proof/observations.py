@@ -10,6 +10,8 @@ from rcclab_analysis.logs.facts import LibraryFacts
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import Build, Check, Library
 
+Outcome = Literal["proved", "failed", "unchecked"]
+
 
 class RankObservation(Struct, frozen=True, kw_only=True):
     """What was seen of one rank."""
@@ -64,7 +66,7 @@ class RunObservations(Struct, frozen=True, kw_only=True):
 
 class ProofResult(Struct, frozen=True):
     name: str
-    outcome: Literal["proved", "failed", "unchecked"]
+    outcome: Outcome
     detail: str
     cause: str = "unknown"
     rank: int | None = None

@@ -133,6 +133,15 @@ def test_a_gate_does_not_pass_a_change_that_was_never_compiled(project, changed,
     assert ("rcclab compiles no source" if code else "1 pass") in said
 
 
+def venv_lab(tmp_path, folder, python, **keys):
+    for name in ("one", "two"):
+        venv.create(tmp_path / name, symlinks=True)
+    (tmp_path / "link").symlink_to("one")
+    arms = {name: {"env": {"PATH": {"prepend": path}}} for name, path in (("one", "one/bin"), ("two", folder))}
+    command = [python, "-c", TRAINER.replace("from pace import SECONDS", "SECONDS = 1")]
+    return NightLab(tmp_path).write(nodes=1, pairs=1, arms=arms, workload={"command": command}, **keys)
+
+
 @pytest.mark.parametrize(
     ("folder", "python", "words"),
     [
@@ -143,15 +152,16 @@ def test_a_gate_does_not_pass_a_change_that_was_never_compiled(project, changed,
     ],
 )
 def test_venv_arms_must_each_run_their_own_python(tmp_path, folder, python, words):
-    for name in ("one", "two"):
-        venv.create(tmp_path / name, symlinks=True)
-    (tmp_path / "link").symlink_to("one")
-    arms = {name: {"env": {"PATH": {"prepend": path}}} for name, path in (("one", "one/bin"), ("two", folder))}
-    command = [python, "-c", TRAINER.replace("from pace import SECONDS", "SECONDS = 1")]
-    lab = NightLab(tmp_path).write(nodes=1, pairs=1, arms=arms, workload={"command": command})
+    lab = venv_lab(tmp_path, folder, python)
     said = lab.submit("--local", expect=3 if words else 0).stdout
     assert (words or "the venv") in said
     assert lab.runs()[-1].cause == ("wrong-code" if words else None)
+
+
+def test_another_python_that_is_allowed_does_not_count_as_the_arms_own(tmp_path):
+    lab = venv_lab(tmp_path, "two/bin", PYTHON, allow=["other-code"])
+    lab.submit("--local")
+    assert {check.outcome for run in lab.runs() for check in run.checks if check.name == "python"} == {"unchecked"}
 
 
 @pytest.mark.slow
