@@ -14,12 +14,6 @@ PROBE_FOLDER = f"{UNKEPT}/probe"
 STACKS_SIGNAL = getattr(signal, "SIGRTMIN", 34) + 19
 """Trainers and Slurm use SIGUSR1 and SIGUSR2 for checkpoints."""
 
-# How the log formats that rcclab knows lead up to a step's number: MaxText's, Megatron's, TorchTitan's and JSON lines.
-_KNOWN_STEP_LINES = (
-    r"(?:completed step: |iteration\s+(?=\d+/)|(?<!validate )\bstep:\s*(?=\d+\s+loss:)"
-    r'|^(?=.*(?:loss|time|elapsed))[^{]*\{.*?"(?:global_step|step|iteration|iter)":\s*(?=\d+\s*[,}]))(?P<step>\d+)'
-)
-
 
 def install_probe(
     scratch: Path,
@@ -43,8 +37,7 @@ def install_probe(
         "trace": trace and {"skip": trace.skip, "steps": trace.steps},
         "libraries": libraries,
         "watched": watched,
-        "step_pattern": step_pattern or _KNOWN_STEP_LINES,
-        "own_pattern": bool(step_pattern),
+        "step_pattern": step_pattern,
         "markers": markers,
         "signal": STACKS_SIGNAL,
     }

@@ -60,7 +60,7 @@ class Probes:
         return [report for report in self.reports() if self._tell(report.name, b"")]
 
     def ask(self, question: str, argument: object = None, *, seconds: float) -> dict[str, Any]:
-        """Put one of `inside.process.QUESTIONS` to every living process, and return the answers by its `name`.
+        """Put a question of `inside/process.py` to every living process, and return the answers by its `name`.
 
         A process gives none if it fails to answer, is stopped, or holds the GIL for all of `seconds`.
         """

@@ -19,6 +19,8 @@ _PACKAGES = (
 )
 # fmt: on
 _OTHER_WAYS_TO_JOIN = ("horovod", "mpi4py", "torch_xla", "torchcomms")
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_PROBE = os.path.dirname(__file__)
 _MOST_FILES = 300
 _MOST_MODULES = 2000
 
@@ -31,20 +33,21 @@ def program(pid: int | str = "self") -> str:
 
 def first_look(first_env: dict[str, str | None]) -> dict[str, Any]:
     """Return the facts that are taken once, at the first step."""
+    modules = _module_files()
     return {
         "env": _variables(first_env),
         "started_with": first_env,
         "versions": _versions(),
-        "files": _files(),
-        "code": _code(),
+        "files": _own_files(modules),
+        "code": _code(modules),
         "may_join_otherwise": any(name in sys.modules for name in _OTHER_WAYS_TO_JOIN),
     }
 
 
 def world() -> dict[str, Any] | None:
     """Return this process's place among its peers, or None if it has none that the probe knows of."""
-    distributed = sys.modules.get("torch.distributed")
-    if hasattr(distributed, "is_initialized") and distributed and distributed.is_initialized():
+    distributed: Any = sys.modules.get("torch.distributed")
+    if hasattr(distributed, "is_initialized") and distributed.is_initialized():
         return {"framework": "torch", "rank": distributed.get_rank(), "size": distributed.get_world_size()}
     if jax := _running_jax():
         return {"framework": "jax", "rank": jax.process_index(), "size": jax.process_count()}
@@ -97,27 +100,30 @@ def _versions() -> dict[str, str]:
     return {"python": ".".join(map(str, sys.version_info[:3])), **versions}
 
 
-def _files() -> list[str]:
-    """Return the modules that it imported, other than installed ones."""
-    installed = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__))
-    paths = set()
-    for module in list(sys.modules.values()):
+def _module_files() -> dict[str, str]:
+    found = {}
+    for name, module in list(sys.modules.items()):
         with suppress(Exception):  # A lazy module would be imported by any ordinary look at it.
-            path = object.__getattribute__(module, "__dict__")["__file__"]
-            if path.endswith(".py") and not path.startswith(installed) and "-packages/" not in path:
+            if isinstance(path := object.__getattribute__(module, "__dict__")["__file__"], str):
+                found[name] = path
+    return found
+
+
+def _own_files(modules: dict[str, str]) -> list[str]:
+    """Return the modules that it imported, other than installed ones and the probe."""
+    paths = set()
+    for path in modules.values():
+        if path.endswith(".py") and not path.startswith((_STANDARD, _PROBE)) and "-packages/" not in path:
+            with suppress(OSError):  # The working folder may be gone.
                 paths.add(os.path.abspath(path))
     return sorted(path for path in paths if os.path.basename(path) != "sitecustomize.py")[:_MOST_FILES]
 
 
-def _code() -> dict[str, Any]:
+def _code(files: dict[str, str]) -> dict[str, Any]:
     """Return which Python runs, and where it found its script and each package."""
-    standard, files = os.path.dirname(os.__file__) + os.sep, {}
-    for name, module in list(sys.modules.items()):
-        with suppress(Exception):
-            files[name] = object.__getattribute__(module, "__dict__")["__file__"] + ""
     # A package may lie under a namespace, which has no file of its own.
     tops = {name: path for name, path in files.items() if name.rpartition(".")[0] not in files and name.count(".") < 3}
-    own = {name: path for name, path in tops.items() if "-packages/" in path or not path.startswith(standard)}
+    own = {name: path for name, path in tops.items() if "-packages/" in path or not path.startswith(_STANDARD)}
     folder = ""
     with suppress(OSError):
         folder = os.getcwd()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import stat
@@ -12,7 +13,13 @@ from types import CodeType, FrameType
 from typing import Any
 
 from . import facts
+from .bounded import BoundedSearch
 
+# How the log formats that rcclab knows lead up to a step's number: MaxText's, Megatron's, TorchTitan's and JSON lines.
+_KNOWN_STEP_LINES = (
+    r"(?:completed step: |iteration\s+(?=\d+/)|(?<!validate )\bstep:\s*(?=\d+\s+loss:)"
+    r'|^(?=.*(?:loss|time|elapsed))[^{]*\{.*?"(?:global_step|step|iteration|iter)":\s*(?=\d+\s*[,}]))(?P<step>\d+)'
+)
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _EVALUATION = re.compile(r"(?i)\b(?:eval[a-z]*|val|valid[a-z]*|test)[\W_]{1,3}(?:step|iter|batch)")
 _LONGEST_LINE = 4096
@@ -23,13 +30,14 @@ _MOST_TIMEOUTS = 20
 class StepLines:
     def __init__(
         self,
-        search: Callable[[str], re.Match[str] | None],
+        pattern: str | None,
         markers: Sequence[str],
         before: Callable[[int | None, str], None],
         after: Callable[[int], None],
     ) -> None:
         """`before` gets a line's step number, which is None for a marker, and its text. `after` gets the steps made."""
-        self._search, self._markers, self._before, self._after = search, markers, before, after
+        self._search = BoundedSearch(pattern) if pattern else functools.partial(re.search, _KNOWN_STEP_LINES)
+        self._markers, self._before, self._after = markers, before, after
         self._last: int | None = None
         self._failed, self._timeouts = False, 0
 

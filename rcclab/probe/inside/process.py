@@ -37,7 +37,7 @@ class Process:
         )
         self._children_faults = lines.children_faults()
         self._lock, self._finished = _thread.RLock(), _thread.allocate_lock()
-        self.main_thread = _thread.get_ident()
+        self._main_thread = _thread.get_ident()
         self._steps = self._lines = 0
         self._losses: list[Any] = []
         self._steps_file = -1
@@ -94,12 +94,12 @@ class Process:
         if self.report["pid"] == os.getpid() and (not self.report["forked"] or "role" in self.report):
             self.report["ended"], self.report["raised"] = time.time(), hasattr(sys, "last_value")
             if not self._is_open(self._questions):
-                self.finish()
+                self._answer("finish")
             elif self._finished.acquire(False):
-                self._ask_self("exit")
+                self._ask_self("finish")
                 self._finished.acquire(timeout=_EXIT_SECONDS)
 
-    def look(self, _argument: Any = None) -> None:
+    def _look(self) -> None:
         """Add to the report what is true of this process now. A trainer is described as at its first steps."""
         if self.report["forked"] and "role" not in self.report:
             return  # Such as a data loader's worker.
@@ -116,7 +116,7 @@ class Process:
             report["steps"], report["captured"] = self._count, pytorch.Seen.captured
             self._save()
 
-    def identify(self, _argument: Any = None) -> None:
+    def _identify(self) -> None:
         """Hash the libraries. They are large, so the trainer does not wait for this."""
         for library in self.report.get("libraries") or ():
             if "sha256" not in library:
@@ -125,13 +125,8 @@ class Process:
                     library.update(found)
                     self._save()
 
-    def look_and_identify(self, _argument: Any = None) -> None:
-        self.look()
-        self.identify()
-
-    def finish(self, _argument: Any = None) -> None:
-        """The timed steps are over, so the losses can be read."""
-        self.look_and_identify()
+    def _read_losses(self) -> None:
+        """It waits for the device, so the timed steps must be over."""
         if self._losses:
             losses = pytorch.read_losses(self._losses[:])
             with self._lock:
@@ -149,7 +144,7 @@ class Process:
                     self.report.pop("env", None)
                     self.report["first_step"] = time.time()
                 self.report["role"] = role()
-                self.look()
+                self._look()
             if self._is_open(self._questions):
                 self._ask_self("identify")
         elif not count & (count - 1):  # At each power of two, so a process that is killed has told of half its steps.
@@ -172,27 +167,30 @@ class Process:
             while self._is_open(self._questions):
                 number, question, argument = json.loads(pipe.readline())
                 try:
-                    answer = {"value": QUESTIONS[question](self, argument)}
+                    answer = {"value": self._answer(question, argument)}
                 except Exception as error:
                     answer = {"error": repr(error)}
-                if question == "exit":
-                    self._finished.release()
-                elif number is not None:
+                if number is not None:
                     with suppress(OSError):
                         _write(f"{self._path}.{number}.answer", answer)
+                elif question == "finish":  # This process asked, and waits to exit.
+                    self._finished.release()
+
+    def _answer(self, question: str, argument: Any = None) -> Any:
+        """Return plain data. It runs in the probe's thread."""
+        if question == "whereabouts":
+            return whereabouts(self._main_thread, deep=argument)
+        actions = {
+            "look": (self._look, self._identify),
+            "identify": (self._identify,),
+            "finish": (self._look, self._identify, self._read_losses),
+        }
+        for action in actions[question]:
+            action()
+        return None
 
     def _save(self) -> None:
         _write(f"{self._path}.json", self.report)
-
-
-QUESTIONS: dict[str, Callable[[Process, Any], Any]] = {
-    "look": Process.look_and_identify,
-    "identify": Process.identify,
-    "finish": Process.finish,
-    "exit": Process.finish,
-    "whereabouts": lambda process, deep: whereabouts(process.main_thread, deep),
-}
-"""What the agent can ask. Each runs in the probe's thread, takes the agent's argument, and returns plain data."""
 
 
 def _open(path: str, flags: int) -> int:

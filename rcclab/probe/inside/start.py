@@ -6,11 +6,9 @@ import atexit
 import functools
 import json
 import os
-import re
 import sys
 from typing import Any
 
-from .bounded import BoundedSearch
 from .guard import harmless
 from .lines import StepLines
 from .process import Process
@@ -22,22 +20,23 @@ class Probe:
 
     def __init__(self, here: str, settings: dict[str, Any]) -> None:
         self._folder, self._settings = os.path.join(here, "processes"), settings
-        self.process = Process(self._folder, settings) if settings["reports"] else None
+        self._process = Process(self._folder, settings) if settings["reports"] else None
+        self.hooks = TorchHooks(self._stepped)
         self._tracing = None
         if trace := settings["trace"]:
             from .tracing import Tracing
 
             self._tracing = Tracing(os.path.join(here, "..", "..", "traces"), trace["skip"], trace["steps"])
 
-    def stepped(self, seconds: float | None, loss: Any) -> None:
-        if self.process:
-            self.process.stepped(seconds, loss)
+    def _stepped(self, seconds: float | None, loss: Any) -> None:
+        if self._process:
+            self._process.stepped(seconds, loss)
         if self._tracing:
             self._tracing.stepped()
 
-    def printing(self, number: int | None, text: str, in_step: bool) -> None:
-        if self.process:
-            self.process.printing(number, text, in_step)
+    def printing(self, number: int | None, text: str) -> None:
+        if self._process:
+            self._process.printing(number, text, self.hooks.in_step)
 
     @harmless
     def printed(self, steps: int) -> None:
@@ -46,15 +45,15 @@ class Probe:
 
     @harmless
     def forked(self) -> None:
-        parent, self.process = self.process, None
+        parent, self._process = self._process, None
         if parent:
             parent.close()
-            self.process = Process(self._folder, self._settings, parent)
+            self._process = Process(self._folder, self._settings, parent)
 
     @harmless
     def exiting(self) -> None:
-        if self.process:
-            self.process.exiting()
+        if self._process:
+            self._process.exiting()
 
 
 def start(here: str) -> None:
@@ -64,15 +63,8 @@ def start(here: str) -> None:
     os.register_at_fork(after_in_child=probe.forked)
     atexit.register(probe.exiting)
     _call_before_os_exit(probe)
-    hooks = TorchHooks(probe.stepped)
-    sys.meta_path.insert(0, hooks)
-    pattern = settings["step_pattern"]
-    lines = StepLines(
-        BoundedSearch(pattern) if settings["own_pattern"] else lambda line: re.search(pattern, line),
-        settings["markers"],
-        lambda number, text: probe.printing(number, text, hooks.in_step),
-        probe.printed,
-    )
+    sys.meta_path.insert(0, probe.hooks)
+    lines = StepLines(settings["step_pattern"], settings["markers"], probe.printing, probe.printed)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         lines.watch(stream)
 
