@@ -137,9 +137,8 @@ class Profile(Struct, frozen=True, kw_only=True):
 
     argv: tuple[str, ...]
     env: dict[str, str] = {}
-    aliases: dict[str, str] = {}
     expanded: tuple[str, ...] = ()
-    """These three add to the program's own."""
+    """These two add to the program's own."""
     skip: int
     steps: int
     """After `skip` steps, this many are traced."""

@@ -63,7 +63,7 @@ def profiled(program: Program) -> Program:
         program,
         argv=profile.argv,
         env={name: value for name, value in program.env.items() if name not in refused} | profile.env,
-        aliases={name: known for name, known in program.aliases.items() if name not in refused} | profile.aliases,
+        aliases={name: known for name, known in program.aliases.items() if name not in refused},
         expanded=(*program.expanded, *profile.expanded),
     )
 

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from rcclab.proof.named_files import named_files
+from rcclab.proof.named_files import SCRIPTS, named_files
 from rcclab.protocol import Assignment
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.verdict.libraries import IMAGE_INPUT
@@ -18,7 +18,6 @@ from rcclab_analysis.verdict.libraries import IMAGE_INPUT
 _LARGEST_HASHED = 16 << 20
 _MOST_ENTRIES = 2000
 _EDITED = "edited during a run"
-_CODE = (".py", ".sh", ".bash")
 _LOGIN = re.compile(r"//[^/]*@")
 
 
@@ -52,14 +51,12 @@ class InputTracker:
     def after(
         self, before: dict[str, Input], assignment: Assignment, image_id: str | None, imported: Iterable[str] = ()
     ) -> dict[str, str]:
-        modules = sorted(set(imported))
-        named, used = named_files(assignment), named_files(assignment, modules)
+        named, used = named_files(assignment), named_files(assignment, sorted(set(imported)))
+        scripts = {name: file for name, file in named.items() if name.endswith(SCRIPTS)}
         self._outputs |= named.keys() - before.keys()
         found_now = self._read({name: used[name] for name in used.keys() - named.keys() - before.keys()})
         before = {name: one for name, one in before.items() if name in used or name not in self._imported}
-        new = dict(
-            self._as_at_the_start(found_now, [file.parent for name, file in named.items() if name.endswith(_CODE)])
-        )
+        new = dict(self._as_at_the_start(found_now, [file.parent for file in scripts.values()]))
         self._imported |= new.keys()
         for name, one in before.items():
             history = self._changed[name]
@@ -68,7 +65,6 @@ class InputTracker:
             # One run may have crashed before it wrote.
             if history.count(True) >= (1 if left_out_before else 2) and history.count(False) <= 1:
                 self._outputs.add(name)
-        scripts = {name for name in named if name.endswith(_CODE)}
         inputs = new | {
             name: one.digest for name, one in before.items() if name in scripts or name not in self._outputs
         }
@@ -90,7 +86,7 @@ class InputTracker:
             with suppress(OSError):
                 if not self._began < one.file.stat().st_mtime <= time.time():
                     yield name, one.digest
-                elif name.endswith(_CODE) and any(map(one.file.is_relative_to, homes)):
+                elif name.endswith(SCRIPTS) and any(map(one.file.is_relative_to, homes)):
                     yield name, _EDITED
 
 

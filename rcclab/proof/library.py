@@ -58,18 +58,18 @@ def _mapped(run: RunObservations) -> ProofResult:
 
 
 def _why_unseen(rank: RankObservation, name: str) -> str | None:
-    probe, logged = rank.trainer, rank.logged_library
-    if not probe.training:
-        return probe.doubt
-    if not probe.libraries:
+    trainer, logged = rank.trainer, rank.logged_library
+    if not trainer.libraries_known:
+        return trainer.doubt
+    if not trainer.libraries:
         return f"its trainer mapped no {name}"
-    if logged and not any(library.sha256 == logged.sha256 for library in probe.libraries):
+    if logged and not any(library.sha256 == logged.sha256 for library in trainer.libraries):
         return f"its log names {logged.path}, which its trainer was not seen to map"
     return None if all(library.sha256 for library in rank.libraries) else "the file could not be read"
 
 
 def _mapping_fault(run: RunObservations, build: Build, rank: RankObservation) -> str | None:
-    probe, name, logged = rank.trainer, run.launch.library_name, rank.logged_library
+    trainer, name, logged = rank.trainer, run.launch.library_name, rank.logged_library
     own = f"the arm's {short_digest(build.sha256s[0])}"
     preloaded = build.library and not build.image
     # In an image, a path that could not be read may still be a link to the arm's file.
@@ -78,10 +78,10 @@ def _mapping_fault(run: RunObservations, build: Build, rank: RankObservation) ->
     for library in rank.libraries:
         if library.sha256 and library.sha256 not in build.sha256s:
             return f"mapped {library.path} (sha256 {short_digest(library.sha256)}), not {own}"
-    if preloaded and probe.trainer_without_library:
+    if preloaded and trainer.trainer_without_library:
         return f"trained without the arm's {name}: a launcher dropped LD_PRELOAD, or the file cannot be loaded"
     communicates = run.cell.nodes > 1 or run.launch.site.gpus > 1
-    if communicates and probe.training and not probe.libraries:
+    if communicates and trainer.libraries_known and not trainer.libraries:
         return f"trained with no {name} mapped, so the arm's library played no part"
     return None
 
@@ -95,7 +95,7 @@ def _banner(commit: str, ranks: Sequence[RankObservation]) -> ProofResult:
     if len(printed) < len(ranks):
         detail = f"{len(printed)} of {len(ranks)} ranks printed a version banner; all do at NCCL_DEBUG=INFO"
         return ProofResult("banner", "unchecked", detail)
-    if bare := next((rank for rank in ranks if rank.trainer.training and not rank.trainer.libraries), None):
+    if bare := next((rank for rank in ranks if rank.trainer.libraries_known and not rank.trainer.libraries), None):
         return ProofResult(
             "banner", "unchecked", f"the banner on {bare.name} is not its trainer's, which had no library"
         )

@@ -14,6 +14,8 @@ from string import Template
 from rcclab.launch import RUNTIMES
 from rcclab.protocol import Assignment
 
+SCRIPTS = (".py", ".sh", ".bash")
+
 _MOST_FILES = 300
 _LARGEST_SCRIPT = 1 << 20
 _SYSTEM = ("/bin/", "/sbin/", "/usr/", "/lib/", "/lib64/", "/etc/", "/proc/", "/sys/", "/dev/")
@@ -24,7 +26,6 @@ _SCRIPT_FOLDER = re.compile(r"""\$\(dirname +"?\$\{?(0|BASH_SOURCE(\[0])?)\}?"?\
 _SUBSTITUTION = re.compile(r"\$\(([^()]+)\)|`([^`]+)`")
 _QUOTED = re.compile(r"""["']([\w./-]+)["']""")
 _PATH = re.compile(r"[\w./-]+")
-_CODE = (".py", ".sh")
 _CONFIGS = (".yaml", ".yml", ".toml", ".gin", ".json", ".ini", ".cfg", ".conf", ".env")
 _WRITES = re.compile(r"""["'][wax]b?\+?["']|(?i:write|save|dump|\.to_|log)""")
 
@@ -90,7 +91,7 @@ class _Search:
         shebang = text.partition("\n")[0] if text.startswith("#!") else ""
         if file.suffix == ".py" or "python" in shebang:
             self._quoted_names(text, folder)
-        elif file.suffix in (".sh", ".bash") or shebang:
+        elif file.suffix in SCRIPTS or shebang:
             self._shell(_SCRIPT_FOLDER.sub(lambda _: shlex.quote(str(folder)), text), [folder])
         elif file.suffix in _CONFIGS:  # A config may extend another.
             for line in text.splitlines():
@@ -103,7 +104,7 @@ class _Search:
         quoted = [(line, name) for line in text.splitlines() for name in _QUOTED.findall(line)]
         written = {name for line, name in quoted if _WRITES.search(line) or _OUTPUT.search(name)}
         for _, name in quoted:
-            if name.endswith(_CODE) or ("." in name and name not in written):
+            if name.endswith(SCRIPTS) or ("." in name and name not in written):
                 self.words([name], [folder])
 
     def _module(self, name: str, roots: Sequence[PurePosixPath]) -> None:

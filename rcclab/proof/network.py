@@ -26,12 +26,12 @@ _JAX_ADVICE = (
 
 def findings(run: RunObservations) -> Iterator[ProofResult]:
     if run.cell.nodes > 1 or run.spec.gpu_ranks:
-        yield _world(run, _peers(run))
+        yield _with_probes(run, _world_by_logs(run))
     if run.cell.nodes > 1 and run.launch.site.rdma:
         yield _transport(run)
 
 
-def _world(run: RunObservations, by_logs: ProofResult) -> ProofResult:
+def _with_probes(run: RunObservations, by_logs: ProofResult) -> ProofResult:
     """Add what the trainers say of their world to what the library logged."""
     nodes, expected, seen = run.cell.nodes, run.spec.gpu_ranks, set[int]()
     for rank in run.ranks:
@@ -55,7 +55,7 @@ def _world(run: RunObservations, by_logs: ProofResult) -> ProofResult:
     return by_logs
 
 
-def _peers(run: RunObservations) -> ProofResult:
+def _world_by_logs(run: RunObservations) -> ProofResult:
     nodes, expected = run.cell.nodes, run.spec.gpu_ranks
     for rank in run.ranks:
         processes = rank.facts.jax_processes

@@ -17,13 +17,12 @@ _READ_IN_SILENCE = (
 
 def unknown_setting(run: RunObservations, name: str) -> str | None:
     """Say that nothing knows the name. Where the arms have different libraries, another arm's may know it."""
-    names = [rank.trainer.setting_names for rank in run.ranks]
-    known = {one for each in names for one in each.library}
-    if not known or name in known or any(name in each.others for each in names) or name not in _set_variables(run):
+    if name not in _set_variables(run) or any(name in rank.trainer.setting_names.others for rank in run.ranks):
         return None
     if _logged(run, name) or "setting-unknown" in run.plan.allow or len(set(map(claim, run.plan.arms))) > 1:
         return None
-    return f"the library has no setting {name}. The nearest is {nearest(name, known)}"
+    meant = _meant_by(run, name)
+    return meant and f"the library has no setting {name}. The nearest is {meant}"
 
 
 def unread_settings(run: RunObservations) -> dict[str, str]:
@@ -40,6 +39,12 @@ def _logged(run: RunObservations, name: str) -> bool:
     return any(name in rank.facts.settings or name in rank.facts.read for rank in run.ranks)
 
 
+def _meant_by(run: RunObservations, name: str) -> str | None:
+    """Return the library's nearest name, if its names could be read and this is not one of them."""
+    known = {one for rank in run.ranks for one in rank.trainer.setting_names.library}
+    return None if name in known else nearest(name, known)
+
+
 def _why_unread(run: RunObservations, name: str) -> str | None:
     ranks, value = run.ranks, run.program.env[name]
     if any(name in rank.facts.rejected for rank in ranks):
@@ -49,9 +54,8 @@ def _why_unread(run: RunObservations, name: str) -> str | None:
         return "it is a setting of RDMA, and the run went over sockets. `rcclab diagnose` on its logs says why"
     if _logged(run, name) or any(_is_the_programs_own(rank, name) for rank in ranks):
         return None
-    known = {one for rank in ranks for one in rank.trainer.setting_names.library}
-    if known and name not in known:
-        return f"the library has no such setting. The nearest is {nearest(name, known)}"
+    if meant := _meant_by(run, name):
+        return f"the library has no such setting. The nearest is {meant}"
     in_use = any(rank.trainer.libraries or rank.facts.banner_version for rank in ranks)
     if in_use and (name in _READ_IN_SILENCE or (name == "NCCL_P2P_DISABLE" and value != "1")):
         return None

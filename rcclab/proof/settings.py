@@ -90,7 +90,7 @@ def _finding(run: RunObservations, name: str) -> ProofResult:
 
 def _is_seen(name: str, rank: RankObservation) -> bool:
     """Where the trainer itself was not seen, the library's line may be from a preflight check."""
-    return bool(_values(name, rank)) or (name in rank.facts.settings and rank.trainer.training)
+    return bool(_values(name, rank)) or (name in rank.facts.settings and rank.trainer.libraries_known)
 
 
 def _wanted(run: RunObservations, arm: int, name: str, rank: RankObservation) -> _Wanted | None:

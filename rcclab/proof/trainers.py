@@ -5,6 +5,7 @@ A process is a trainer if it stepped an optimizer or printed step lines of its o
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,15 +21,13 @@ class Trainer(Struct, frozen=True, kw_only=True):
 
     processes: tuple[ProcessReport, ...] = ()
     libraries: tuple[Library, ...] = ()
-    training: bool = False
+    libraries_known: bool = False
     """Whether it is known which libraries the trainer had mapped, which may be none."""
     trainer_without_library: bool = False
     env: dict[str, tuple[str | None, ...]] = {}
     """Each watched variable's distinct values among the trainer's processes. None is unset."""
     started_with: dict[str, str | None] = {}
     """The first value of each variable that the trainer has changed itself."""
-    only_at_start: bool = False
-    """Whether `env` is what the trainer started with, since it had no probe."""
     doubt: str = "the trainer was not seen"
     """Why the library or a variable is not known, where it is not."""
     logged: dict[str, Library] = {}
@@ -36,6 +35,11 @@ class Trainer(Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     """The run's own variables on this rank, which an expanded setting may name."""
     setting_names: SettingNames = SettingNames()
+
+    @property
+    def only_at_start(self) -> bool:
+        """Whether `env` is what the trainer started with, since it had no probe."""
+        return not all(process.name for process in self.processes)
 
 
 def read_rank_reports(folder: RunFolder, nodes: int) -> list[RankReport]:
@@ -54,7 +58,7 @@ def find_trainers(ranks: Sequence[RankReport], steps: int) -> list[Trainer]:
     programs = {process.program for process in everywhere}
     sizes = {process.world.size if process.world else None for process in everywhere}
     return [
-        replace(_trainer(rank, [*own, *_peers(rank.processes, own, programs, sizes)]), setting_names=rank.setting_names)
+        _trainer(rank, (*own, *_peers(rank.processes, own, programs, sizes)))
         for rank, own in zip(ranks, stepping, strict=True)
     ]
 
@@ -99,25 +103,27 @@ def _overlap(one: ProcessReport, other: ProcessReport) -> bool:
     return all(first.ended is None or second.born < first.ended for first, second in ((one, other), (other, one)))
 
 
-def _trainer(rank: RankReport, processes: Sequence[ProcessReport]) -> Trainer:
-    if not processes:
-        return Trainer(doubt=rank.doubt, logged=rank.logged, variables=rank.variables)
+def _trainer(rank: RankReport, processes: tuple[ProcessReport, ...]) -> Trainer:
     programs = dict.fromkeys(one.program for one in processes)
-    first, *rest = (_together([one for one in processes if one.program == program]) for program in programs)
+    described = [_together([one for one in processes if one.program == program]) for program in programs]
     loaded = {one.loaded_as: one.library for process in processes for one in process.libraries or () if one.loaded_as}
-    found = replace(first, processes=tuple(processes), logged=loaded | rank.logged, variables=rank.variables)
-    if not rest:
-        return found
-    # Any of these programs may be the trainer, so only what holds for all of them is known.
-    found = replace(
-        found,
-        env={name: seen for name, seen in first.env.items() if all(other.env.get(name) == seen for other in rest)},
-        started_with=first.started_with if all(other.started_with == first.started_with for other in rest) else {},
+    return replace(
+        reduce(_in_common, described) if described else Trainer(doubt=rank.doubt),
+        processes=processes,
+        logged=loaded | rank.logged,
+        variables=rank.variables,
+        setting_names=rank.setting_names,
+    )
+
+
+def _in_common(one: Trainer, other: Trainer) -> Trainer:
+    """Either program may be the trainer, so only what holds for both is known."""
+    return replace(
+        one if _mapping(one) == _mapping(other) else Trainer(),
+        env={name: seen for name, seen in one.env.items() if other.env.get(name) == seen},
+        started_with=one.started_with if one.started_with == other.started_with else {},
         doubt="several programs made steps, and they differ",
     )
-    if all(_mapping(other) == _mapping(first) for other in rest):
-        return found
-    return replace(found, libraries=(), training=False, trainer_without_library=False)
 
 
 def _together(workers: Sequence[ProcessReport]) -> Trainer:
@@ -130,7 +136,7 @@ def _together(workers: Sequence[ProcessReport]) -> Trainer:
     }
     return Trainer(
         libraries=tuple(dict.fromkeys(mapped.library for one in workers for mapped in one.libraries or () if known)),
-        training=known,
+        libraries_known=known,
         trainer_without_library=known and not all(one.libraries for one in workers),
         env={
             name: tuple(dict.fromkeys(env[name] for env in envs))
@@ -140,10 +146,9 @@ def _together(workers: Sequence[ProcessReport]) -> Trainer:
         started_with={
             name: value for name, value in shared.items() if any(env.get(name, value) != value for env in envs)
         },
-        only_at_start=not all(one.name for one in workers),
         doubt="the trainer has removed it, or could not be read" if known else "its trainer was not seen to map one",
     )
 
 
 def _mapping(trainer: Trainer) -> tuple[object, ...]:
-    return trainer.training, trainer.trainer_without_library, set(trainer.libraries)
+    return trainer.libraries_known, trainer.trainer_without_library, set(trainer.libraries)

@@ -158,7 +158,7 @@ def test_a_script_that_closes_every_descriptor_keeps_its_own_files(workload, tmp
 
 def test_a_variable_that_the_trainer_removed_is_not_known(workload):
     workload.run(OWN, FIRST="del os.environ['QPS']")
-    assert (workload.trainer().training, workload.trainer().env) == (True, {})
+    assert (workload.trainer().libraries_known, workload.trainer().env) == (True, {})
 
 
 def test_a_library_that_is_loaded_after_the_first_step_is_seen(workload, tmp_path):

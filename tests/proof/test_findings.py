@@ -74,9 +74,9 @@ def test_every_banner_must_name_the_commit(second, outcome):
 
 def test_a_rank_that_was_not_seen_is_never_proved_and_one_without_the_library_fails():
     build = Build(key="k", image="i", sha256s=("aa",))
-    mapped = Trainer(training=True, libraries=(Library(path="/librccl.so.1", sha256="aa"),))
+    mapped = Trainer(libraries_known=True, libraries=(Library(path="/librccl.so.1", sha256="aa"),))
     assert outcomes([{}] * 2, build=build, probes=[mapped, Trainer()])["library"][0] == "unchecked"
-    assert outcomes([{}] * 2, build=build, probes=[mapped, Trainer(training=True)])["library"][0] == "failed"
+    assert outcomes([{}] * 2, build=build, probes=[mapped, Trainer(libraries_known=True)])["library"][0] == "failed"
 
 
 def test_a_tag_that_differs_between_nodes_is_the_wrong_library():
@@ -178,7 +178,7 @@ def test_a_trainer_may_respell_a_number_or_add_a_flag(own, seen, outcome):
 @pytest.mark.parametrize(("training", "outcome"), [(True, "proved"), (False, "unchecked")])
 def test_the_librarys_line_alone_proves_nothing_of_a_trainer_that_was_not_seen(training, outcome):
     program = Program(argv=(), env={"X": "1"}, varied=("X",))
-    found = outcomes([{"settings": {"X": "1"}}] * 2, program=program, probes=[Trainer(training=training)] * 2)
+    found = outcomes([{"settings": {"X": "1"}}] * 2, program=program, probes=[Trainer(libraries_known=training)] * 2)
     assert found["setting X"][0] == outcome
 
 
@@ -222,5 +222,5 @@ OWN, COPY = Library(path="/librccl.so.1.0", sha256="aa"), Library(path="/torch/l
 )
 def test_the_file_that_the_banner_names_must_be_the_proved_one(mapped, logged, built, outcome):
     build = Build(key="k", library=OWN.path, sha256s=("aa",)) if built else None
-    probe = Trainer(training=True, libraries=tuple(mapped), logged={"/said": logged} if logged else {})
+    probe = Trainer(libraries_known=True, libraries=tuple(mapped), logged={"/said": logged} if logged else {})
     assert outcomes([{"library_path": "/said"}] * 2, build=build, probes=[probe] * 2)["library"][0] == outcome

@@ -47,7 +47,7 @@ def test_an_optimizer_comes_before_a_driver_that_prints_for_it():
 
 def test_two_programs_that_step_prove_only_what_they_share():
     [trainer] = trainers_of([report(role="printer"), report(role="printer", program="monitor", libraries=())])
-    assert (trainer.env, trainer.training) == ({"QPS": ("own",)}, False)
+    assert (trainer.env, trainer.libraries_known) == ({"QPS": ("own",)}, False)
 
 
 def test_a_process_that_was_found_from_outside_is_described_by_its_probe_if_it_has_one():

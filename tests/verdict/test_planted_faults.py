@@ -83,7 +83,9 @@ class FaultyWorld(World):
         names = SettingNames(library=("NCCL_ALGO",) if fault == "unknown setting" else (QPS,))
         logged = {} if fault in ("lost setting", "unread setting", "unknown setting") else {QPS: run.arm}
         env = {QPS: (None if fault == "lost setting" else run.arm,)}
-        probe = Trainer(libraries=(Library(path="/l", sha256=mapped),), training=True, env=env, setting_names=names)
+        probe = Trainer(
+            libraries=(Library(path="/l", sha256=mapped),), libraries_known=True, env=env, setting_names=names
+        )
         probe = Trainer() if fault == "unseen trainer" else probe
         seen = (RankObservation(rank=0, name="rank 0", facts=LibraryFacts(settings=logged), trainer=probe),)
         observed = RunObservations(
