@@ -10,7 +10,6 @@ from typing import Self
 from rcclab.control import submission
 from rcclab.control.status import CellStatus, Survey, follow, survey
 from rcclab.control.status_text import HEADINGS, footnotes, status_rows, status_text, used
-from rcclab.control.submission import load_for_submit
 from rcclab_analysis.report.cost import Cost
 
 
@@ -76,7 +75,8 @@ class SweepHandle:
         """Give undecided rows up to `pairs` more, add the new arms and cells of a sweep file, and return at once."""
         from rcclab.control.extension import extend
 
-        for warning in extend(self.path, sweep, pairs=pairs, only=only, overrides=overrides, here=here).warnings:
+        extended = extend(self.path, sweep, pairs=pairs, only=_as_list(only), overrides=_as_list(overrides), here=here)
+        for warning in extended.warnings:
             warnings.warn(warning, stacklevel=2)
         return self
 
@@ -87,7 +87,7 @@ class SweepHandle:
 def _status_html(state: Survey, path: str = "") -> str:
     from rcclab_analysis.render.markup import template
 
-    notes = "\n".join(footnotes(state)).strip().splitlines()
+    notes = "\n".join(footnotes(state)).splitlines()
     return template("status.html").render(path=path, headings=HEADINGS, rows=status_rows(state), notes=notes)
 
 
@@ -105,8 +105,15 @@ def submit(
     `only` and `overrides` are `--only` and `--set`. A `local` sweep runs on this machine, and one with `here` in this
     process's Slurm allocation. Both end with this process.
     """
-    loaded = load_for_submit(sweep, only=only, overrides=overrides, local=local, here=here)
+    loaded = submission.load_for_submit(
+        sweep, only=_as_list(only), overrides=_as_list(overrides), local=local, here=here
+    )
     for warning in loaded.warnings:
         warnings.warn(warning, stacklevel=2)
-    folder = Path(out) if out else submission.default_out(loaded.plan)
+    folder = Path(out).expanduser() if out else submission.default_out(loaded.plan)
     return SweepHandle(submission.start(loaded, folder, on_this_machine=local, here=here).path)
+
+
+def _as_list(texts: Sequence[str]) -> Sequence[str]:
+    """Treat a single string as a list of one, not as a sequence of letters."""
+    return [texts] if isinstance(texts, str) else texts

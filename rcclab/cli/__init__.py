@@ -9,6 +9,7 @@ import importlib
 import os
 import sys
 from collections.abc import Container, Sequence
+from pathlib import Path
 
 from rcclab.host.console import say
 from rcclab.version import __version__
@@ -65,9 +66,18 @@ def build_parser(verbs: Container[str] = VERBS) -> argparse.ArgumentParser:
             module = importlib.import_module(f"rcclab.cli.{verb}")
             description, heading, example = (module.__doc__ or "").partition("example:")
             command.description, command.epilog = description.strip(), heading + example
+            command.register("type", Path, _path)
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser
+
+
+def _path(text: str) -> Path:
+    """Read an argument of `type=Path`. A shell leaves the ~ in `--out=~/results`."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise argparse.ArgumentTypeError(f"{text!r} names a home folder that does not exist") from None
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -31,4 +31,4 @@ def run(args: argparse.Namespace) -> int:
         handle = submit(sweep, args.out or tempfile.mkdtemp(prefix="rcclab-demo-"), local=True)
         say("Training with JAX on CPU, under a stand-in for RCCL built with fault injection OFF and ON.")
         say(f"This takes about a minute. Results and logs go to {handle.path}")
-        return finish(handle)
+        return finish(handle.path)

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):  # These cancel the job as Ctrl-C does.
         signal.signal(number, signal.default_int_handler)
     levels: Counter[str] = Counter()
-    with closing(examine(sweep, args.out.expanduser().resolve(), args.timeout, say)) as findings:
+    with closing(examine(sweep, args.out.resolve(), args.timeout, say)) as findings:
         for finding in findings:
             levels[finding.level] += 1
             level = "FAILED" if finding.level == "failed" else finding.level

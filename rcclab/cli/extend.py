@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab.api import SweepHandle
     from rcclab.control.dry_run.extension import extension_lines
     from rcclab.control.extension import extend
     from rcclab.control.status import survey
@@ -54,4 +53,4 @@ def run(args: argparse.Namespace) -> int:
     local = bool(done.due) and survey(args.folder).is_local
     if names := [cell.name for cell in done.due]:
         say(f"{'Running' if local else 'Submitted'} {counted(len(names), 'cell')}: {some(names)}")
-    return finish(SweepHandle(args.folder)) if args.wait or local else 0
+    return finish(args.folder.absolute()) if args.wait or local else 0

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.notebook is not None:
         return _write_notebook(args.notebook, args.file)
-    args.file = args.file or "sweep.yaml"
+    file = args.file or "sweep.yaml"
     notes: list[str] = []
     if args.from_manifest:
         from rcclab.sweep.manifest import import_manifest
@@ -42,12 +42,12 @@ def run(args: argparse.Namespace) -> int:
         text, notes = import_manifest(args.from_manifest)
     else:
         text = shipped(f"sbatch/examples/{args.example or 'starter'}.yaml").read_text(encoding="utf-8")
-    if args.file == "-":
+    if file == "-":
         sys.stdout.write(text)
     else:
-        _write_new(Path(args.file), text)
+        _write_new(Path(file), text)
         step = "Fill in each <FILL...>" if "<FILL" in text else "Edit it"
-        notes.append(f"Wrote {args.file}. {step}, then: rcclab submit {shlex.quote(args.file)} --dry-run")
+        notes.append(f"Wrote {file}. {step}, then: rcclab submit {shlex.quote(file)} --dry-run")
     for note in notes:
         say(note)
     return 0

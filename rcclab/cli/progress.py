@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TextIO
 
 from rcclab.api import SweepHandle
@@ -18,18 +19,18 @@ _REPEAT_SECONDS = 60
 """How often a run that stays in one phase gets another plain line."""
 
 
-def wait_showing_progress(handle: SweepHandle, *, cancels: bool = False) -> Survey:
+def wait_showing_progress(path: Path, *, cancels: bool = False) -> Survey:
     """Ctrl-C ends a sweep of `--local` or `--here`. Slurm's jobs may have queued for hours, so only if it `cancels`."""
     try:
         with progress_display(sys.stderr) as show:
-            return follow(handle.path, show)
+            return follow(path, show)
     except KeyboardInterrupt:
-        folder = shlex.quote(str(handle.path))
+        folder = shlex.quote(str(path))
         if cancels:
             for number in ENDING_SIGNALS:  # A CI system soon sends another, which must not cut the cancel short.
                 signal.signal(number, signal.SIG_IGN)
-        if cancels or survey(handle.path).is_local:
-            handle.cancel()
+        if cancels or survey(path).is_local:
+            SweepHandle(path).cancel()
             say(f"Cancelled. Finished runs are kept, and `rcclab resume {folder}` runs the rest.")
         else:
             say(f"The jobs go on. `rcclab cancel {folder}` ends them.")

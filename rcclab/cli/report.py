@@ -70,9 +70,7 @@ def show(report: "Report", format: str | None = None, output: Path | None = None
     from rcclab_analysis.render import table
 
     if output and output != Path("-"):
-        write_output(
-            output.expanduser(), render(report, format or _SUFFIXES.get(output.suffix.lower(), "table")).encode()
-        )
+        write_output(output, render(report, format or _SUFFIXES.get(output.suffix.lower(), "table")).encode())
     elif format not in (None, "table"):
         sys.stdout.flush()
         sys.stdout.buffer.write(render(report, format).encode())  # These formats are UTF-8 in any locale.
@@ -82,9 +80,8 @@ def show(report: "Report", format: str | None = None, output: Path | None = None
     else:
         print(table.render(report), end="")
     if format == "mad-csv":  # That format has no column for notes.
-        for note in dict.fromkeys(
-            [*report.warnings, *(f"{row.cell}: {note.text}" for row in report.rows for note in row.notes)]
-        ):
+        of_rows = (f"{row.cell}: {note.text}" for row in report.rows for note in row.notes)
+        for note in dict.fromkeys([*report.warnings, *of_rows]):
             say(f"note: {printable(note)}")
 
 

@@ -17,7 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rcclab.api import SweepHandle
     from rcclab.control import submission
     from rcclab.control.status import survey
     from rcclab_analysis.wording import counted
@@ -28,4 +27,4 @@ def run(args: argparse.Namespace) -> int:
         say(f"Resumed {counted(len(cells), 'cell')}: {', '.join(cell.name for cell in cells)}")
     else:
         say("Nothing to resume: every cell is decided, at its last pair, invalid, or has a job. See `rcclab extend`.")
-    return finish(SweepHandle(args.folder)) if args.wait or (cells and state.is_local) else 0
+    return finish(args.folder.absolute()) if args.wait or (cells and state.is_local) else 0

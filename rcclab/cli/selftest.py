@@ -42,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
     from rcclab_analysis.wording import printable
 
     out = args.out or Path("results", f"selftest-{time.strftime('%Y%m%d-%H%M%S')}")
-    handle = start(selftest_sweep(args.sweep, args.set, out, one_machine=args.local), out / "results", args)
-    report = build_report(wait_showing_progress(handle, cancels=True).recorded)
-    setup_file = min(handle.path.glob("cells/*/*/output-0/selftest.json"), default=None)
+    path = start(selftest_sweep(args.sweep, args.set, out, one_machine=args.local), out / "results", args)
+    report = build_report(wait_showing_progress(path, cancels=True).recorded)
+    setup_file = min(path.glob("cells/*/*/output-0/selftest.json"), default=None)
     found = list(promises(report, read_record(setup_file, TrainerSetup) if setup_file else None))
     lines = secrets.hidden("".join(f"{one.outcome:<8} {one.name:<17} {printable(one.detail)}\n" for one in found))
     print(lines, end="", flush=True)

@@ -25,9 +25,8 @@ def run(args: argparse.Namespace) -> int:
 
     views = live_views(args.folder, args.cell)
     if args.json:
-        print(
-            json.format(json.encode({"runs": [{"cell": cell} | structs.asdict(view) for cell, view in views]})).decode()
-        )
+        runs = [{"cell": cell} | structs.asdict(view) for cell, view in views]
+        print(json.format(json.encode({"runs": runs})).decode())
         return 0
     for position, (cell, view) in enumerate(views):
         since = "it started" if view.phase == "startup" else "its last step was"

@@ -19,12 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import msgspec
 
-    from rcclab.control.status import survey
+    from rcclab.control.status import follow, survey
     from rcclab.control.status_text import status_text, used
 
     if args.watch:
         from rcclab.cli.progress import progress_display
-        from rcclab.control.status import follow
 
         with progress_display(sys.stderr if args.json else sys.stdout) as show:
             state = follow(args.folder, show)

@@ -19,7 +19,6 @@ from rcclab.host.console import say
 from rcclab_analysis.errors import CheckError, InputError
 
 if TYPE_CHECKING:
-    from rcclab.api import SweepHandle
     from rcclab.sweep import Sweep
 
 
@@ -63,9 +62,9 @@ def run(args: argparse.Namespace) -> int:
     out = args.out or default_out(sweep.plan)
     if args.gate:
         return _gate(sweep, out, args)
-    handle = start(sweep, out, args)
+    path = start(sweep, out, args)
     if args.local or args.here or args.wait:
-        return finish(handle)
+        return finish(path)
     folder = shlex.quote(str(out))
     say(f"Follow it with `rcclab status {folder}`, and read it with `rcclab report {folder}`.")
     print(out)
@@ -84,15 +83,14 @@ def announce(sweep: "Sweep", *, dry_run: bool, full: bool = False) -> bool:
     return not dry_run
 
 
-def start(sweep: "Sweep", out: Path, args: argparse.Namespace) -> "SweepHandle":
-    from rcclab.api import SweepHandle
+def start(sweep: "Sweep", out: Path, args: argparse.Namespace) -> Path:
     from rcclab.control import submission
     from rcclab_analysis.wording import counted
 
-    handle = SweepHandle(submission.start(sweep, out, on_this_machine=args.local, here=args.here).path)
+    folder = submission.start(sweep, out, on_this_machine=args.local, here=args.here)
     began = "Running" if args.local or args.here else "Submitted"
     say(f"{began} {counted(len(sweep.plan.cells), 'cell')}, with results in {out}")
-    return handle
+    return folder.path
 
 
 def _gate(sweep: "Sweep", out: Path, args: argparse.Namespace) -> int:
@@ -105,26 +103,26 @@ def _gate(sweep: "Sweep", out: Path, args: argparse.Namespace) -> int:
     started = datetime.now().astimezone()
     try:
         due.refuse_stale(sweep.plan, due.stale_branches(sweep.launch))
-        handle = start(sweep, out, args)
-        state = wait_showing_progress(handle, cancels=True)
+        path = start(sweep, out, args)
+        state = wait_showing_progress(path, cancels=True)
     except CheckError as error:
         error.exit_code = 3  # Here 1 blames the candidate, and a Slurm that is down is not its fault.
         raise
-    night, report = recording.gated(handle.path, state, started)
-    summary.write_ci_files([handle.path], night, report)
+    night, report = recording.gated(path, state, started)
+    summary.write_ci_files([path], night, report)
     show(report)
-    print(f"\n{summary.summary(night, handle.path)}", end="")
+    print(f"\n{summary.summary(night, path)}", end="")
     return night.exit_code
 
 
-def finish(handle: "SweepHandle") -> int:
+def finish(path: Path) -> int:
     """Show progress until the sweep ends, print its delta table, and return the exit code."""
     from rcclab.cli.progress import wait_showing_progress
     from rcclab.cli.report import show
     from rcclab.control.status_text import failures
     from rcclab_analysis.report.build import build_report
 
-    state = wait_showing_progress(handle)
+    state = wait_showing_progress(path)
     report = build_report(state.recorded)
     show(report)
     sys.stdout.flush()

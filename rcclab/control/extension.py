@@ -3,7 +3,6 @@
 import fnmatch
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +12,13 @@ from rcclab.control import submission
 from rcclab.control.merging import Merged, merged
 from rcclab.control.pinning import pinned
 from rcclab.control.status import Survey
-from rcclab.launch import Launch, read_launch
+from rcclab.launch import Launch
 from rcclab.overlay import bases
 from rcclab.overlay.builds import follow_move
 from rcclab.overlay.cache import Cache
 from rcclab.sweep import Sweep
-from rcclab.sweep.resolved import read_sweep, write_sweep
+from rcclab.sweep.policy import MAX_PAIRS
+from rcclab.sweep.resolved import read_sweep, stored_sweep, write_sweep
 from rcclab.sweep.tree import suggest
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.files import write_whole
@@ -27,9 +27,8 @@ from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.reading import CellResults, Recorded, read_plan
 from rcclab_analysis.verdict import schedule
+from rcclab_analysis.verdict.libraries import IMAGE_INPUT
 from rcclab_analysis.wording import some
-
-MOST_PAIRS = 1000
 
 
 class Extended(NamedTuple):
@@ -55,20 +54,19 @@ def extend(
     dry_run: bool = False,
 ) -> Extended:
     """Raise the caps, take what is new in `file`, and submit the cells that then need runs."""
-    if pairs is not None and not 1 <= pairs <= MOST_PAIRS:
-        raise InputError(f"--pairs must be from 1 to {MOST_PAIRS}, not {pairs}.")
+    if pairs is not None and not 1 <= pairs <= MAX_PAIRS:
+        raise InputError(f"--pairs must be from 1 to {MAX_PAIRS}, not {pairs}.")
     if (overrides or allow) and file is None:
         raise InputError(f"--{'set' if overrides else 'allow'} changes a key of a sweep file. Name the file too.")
-    folder, only = Folder(path.expanduser().resolve()), submission.as_list(only)
-    first = read_plan(folder)
-    typed = None if file is None else _load(file, first, overrides, allow)
-    with nullcontext() if dry_run else submission.submitting(folder):
-        stored = Sweep(plan=first, launch=read_launch(folder)).select() if dry_run else read_sweep(folder)
-        state = submission.answered_survey(folder) if dry_run else submission.survey_without_strays(folder)
-        if not state.finished:
-            raise InputError(f"{path} is still running. Extend it once `rcclab status` shows that it has finished.")
-        extended = _planned(stored, state.recorded, typed, pairs, only)
-        if not dry_run and (extended.due or extended.changed):
+    folder = Folder(path.resolve())
+    plan = read_plan(folder)
+    typed = None if file is None else _load(file, plan, overrides, allow)
+    if dry_run:
+        return _planned(stored_sweep(folder), submission.answered_survey(folder), typed, pairs, only)
+    with submission.submitting(folder):
+        stored, state = read_sweep(folder), submission.survey_without_strays(folder)
+        extended = _planned(stored, state, typed, pairs, only)
+        if extended.due or extended.changed:
             _carry_out(folder, stored, extended, state, here=here)
             if typed:
                 number = len(list(folder.path.glob("sweep*.yaml"))) + 1
@@ -76,9 +74,12 @@ def extend(
     return extended
 
 
-def _planned(
-    stored: Sweep, recorded: Recorded, typed: Sweep | None, pairs: int | None, only: Sequence[str]
-) -> Extended:
+def _planned(stored: Sweep, state: Survey, typed: Sweep | None, pairs: int | None, only: Sequence[str]) -> Extended:
+    recorded = state.recorded
+    if not state.finished:
+        raise InputError(
+            f"{recorded.path} is still running. Extend it once `rcclab status` shows that it has finished."
+        )
     whole, warnings = Merged(stored), []
     if typed:
         wanted = _without_left_out(typed, stored.plan, only)
@@ -101,7 +102,7 @@ def _carry_out(folder: Folder, stored: Sweep, extended: Extended, state: Survey,
         _require_same_bases(sweep.launch, extended.new_arms, state.recorded)
         write_sweep(folder, sweep)
         if extended.due:
-            submission.submit_cells(backend, folder, sweep.plan, sweep.launch, extended.due)
+            submission.submit_cells(backend, folder, sweep, extended.due)
     except BaseException as error:
         if not isinstance(error, submission.UnfinishedSubmitError) and latest_jobs(folder) == before:
             write_sweep(folder, stored)
@@ -115,8 +116,8 @@ def _load(file: str | os.PathLike[str], plan: Plan, overrides: Sequence[str], al
     def earlier(flag: str) -> list[str]:
         return [word.removeprefix(flag) for word in plan.rerun if word.startswith(flag)]
 
-    overrides, allow = [*earlier("--set="), *submission.as_list(overrides)], [*earlier("--allow="), *allow]
-    sweep = submission.load_for_submit(file, only=(), overrides=overrides, allow=allow, local=False)
+    overrides, allow = [*earlier("--set="), *overrides], [*earlier("--allow="), *allow]
+    sweep = submission.load_for_submit(file, overrides=overrides, allow=allow)
     other_flags = [word for word in plan.rerun[3:] if not word.startswith(("--set=", "--allow="))]
     return sweep.with_plan(rerun=(*sweep.plan.rerun[:3], *other_flags, *sweep.plan.rerun[3:]))
 
@@ -167,16 +168,31 @@ def _chosen(names: Sequence[str], only: Sequence[str]) -> set[str]:
 
 def _require_same_bases(launch: Launch, new_arms: Sequence[int], recorded: Recorded) -> None:
     """A new arm is built on whatever its base image's name stands for today."""
-    recipes = [(index, arm.name, arm.recipe.base_image) for index, arm in enumerate(launch.arms) if arm.recipe]
-    wanted = {base for index, _, base in recipes if index in new_arms and base}
-    for _, name, base in recipes:
-        if base in wanted and (build := recorded.builds.get(name)):
-            today = bases.known(base, Cache(Path(launch.site.cache)))
+    wanted = {recipe.base_image for index in new_arms if (recipe := launch.arms[index].recipe)}
+    for arm in launch.arms:
+        base = arm.recipe.base_image if arm.recipe else arm.image
+        if not base or base not in wanted:
+            continue
+        today = bases.known(base, Cache(Path(launch.site.cache)))
+        if build := recorded.builds.get(arm.name):
             if today and build.provenance.get("base_image_id", today.id) != today.id:
                 raise InputError(
-                    f"{base} is no longer the image that {name} was built on, so a new arm would differ from it in "
+                    f"{base} is no longer the image that {arm.name} was built on, so a new arm would differ from it in "
                     "more than its settings. Submit the file to a new --out."
                 )
+        elif (ran := _latest_image(recorded, arm.name)) and not (today and today.id == ran):
+            raise InputError(
+                f"the cache does not have the {base} that {arm.name} ran, so a new arm could be built on another. "
+                "Run `rcclab overlay fetch` on the file, or else submit it to a new --out."
+            )
+
+
+def _latest_image(recorded: Recorded, arm: str) -> str | None:
+    runs = sorted(
+        (run for results in recorded.cells for run in results.runs if run.arm == arm), key=lambda r: r.started
+    )
+    ids = [digest for run in runs for name, digest in run.inputs.items() if name.startswith(IMAGE_INPUT)]
+    return ids[-1] if ids else None
 
 
 def _forget_builds(folder: Folder, arms: Sequence[int]) -> None:

@@ -3,16 +3,16 @@
 Arms and cells are matched by name, and new ones go at the end, since stored files are named by place.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from rcclab.launch import ArmLaunch, CellLaunch, Launch
+from rcclab.launch import ArmLaunch
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import InputError
-from rcclab_analysis.results.plan import Arm, Cell, Plan
+from rcclab_analysis.results.plan import Arm, Cell
 from rcclab_analysis.wording import some
 
 _SAME_IN_PLAN = ("goal", "length", "margin_percent")
@@ -39,30 +39,34 @@ def merged(stored: Sweep, sweep: Sweep, unused_arms: Collection[str] = ()) -> Me
     `unused_arms` have neither a build nor a run, so the file may define them anew.
     """
     plan, launch = stored.plan, stored.launch
-    theirs = {arm.name: index for index, arm in enumerate(sweep.plan.arms)}
-    their_cells = {cell.name: cell for cell in sweep.plan.cells}
-    ours, our_cells = [arm.name for arm in plan.arms], {cell.name for cell in plan.cells}
-    fresh = {name for name in theirs if name not in ours or (name in unused_arms and our_cells <= their_cells.keys())}
-    added = [cell for cell in sweep.plan.cells if cell.name not in our_cells]
-    if sweep.plan.arms[0].name != ours[0]:
-        raise _changed("the baseline", ours[0], sweep.plan.arms[0].name)
-    if fresh and (lacking := [cell.name for cell in plan.cells if cell.name not in their_cells]):
-        raise InputError(f"a new arm runs in every cell, and the file lacks {some(lacking)}. Put them back in it.")
-    if added and (lacking := [name for name in ours if name not in theirs]):
-        raise InputError(f"a new cell runs every arm, and the file lacks {some(lacking)}. Put them back in it.")
+    our_arms, our_cells, their_arms, their_cells = stored.arms, stored.cells, sweep.arms, sweep.cells
+    lacking_arms = [name for name in our_arms if name not in their_arms]
+    lacking_cells = [name for name in our_cells if name not in their_cells]
+    fresh = {name for name in their_arms if name not in our_arms or (name in unused_arms and not lacking_cells)}
+    if sweep.plan.arms[0].name != plan.arms[0].name:
+        raise _changed("the baseline", plan.arms[0].name, sweep.plan.arms[0].name)
+    if fresh and lacking_cells:
+        raise InputError(
+            f"a new arm runs in every cell, and the file lacks {some(lacking_cells)}. Put them back in it."
+        )
+    if their_cells.keys() - our_cells.keys() and lacking_arms:
+        raise InputError(f"a new cell runs every arm, and the file lacks {some(lacking_arms)}. Put them back in it.")
     _require_same("the sweep", plan, sweep.plan, _SAME_IN_PLAN)
     _require_same("the sweep", launch, sweep.launch, _SAME_IN_LAUNCH)
     _require_same("the cluster", launch.site, sweep.launch.site, _SAME_IN_SITE)
 
-    arms = _arms(plan, launch, sweep, fresh)
-    cells = [
-        _kept_cell(cell, spec, their_cells[cell.name], sweep, ours, fresh) if cell.name in their_cells else (cell, spec)
-        for cell, spec in zip(plan.cells, launch.cells, strict=True)
-    ]
-    for cell in added:
-        spec = sweep.launch.cells[cell.index]
-        spec = replace(spec, programs=tuple(spec.programs[theirs[name]] for name in arms))
-        cells.append((cell, spec))
+    arms, cells = _arms(stored, sweep, fresh), dict(our_cells)
+    for name, (cell, spec) in their_cells.items():
+        programs = dict(zip(their_arms, spec.programs, strict=True))
+        if name in our_cells:
+            old_cell, old_spec = our_cells[name]
+            cell = _kept_cell(old_cell, cell)
+            _require_same(f"cell {name}", old_spec, spec, _SAME_IN_CELL_LAUNCH)
+            earlier = dict(zip(our_arms, old_spec.programs, strict=True))
+            for arm in (arm for arm in programs if arm not in fresh):
+                _require_same(f"arm {arm} in cell {name}", earlier[arm], programs[arm], _SAME_IN_PROGRAM)
+            programs = earlier | programs
+        cells[name] = (cell, replace(spec, programs=tuple(programs[arm] for arm in arms)))
     whole = Sweep(
         plan=replace(
             sweep.plan,
@@ -80,58 +84,40 @@ def merged(stored: Sweep, sweep: Sweep, unused_arms: Collection[str] = ()) -> Me
         ),
     )
     return Merged(
-        whole.made_of(list(arms.values()), cells),
+        whole.made_of(list(arms.values()), list(cells.values())),
         new_arms=tuple(index for index, name in enumerate(arms) if name in fresh),
         new_cells=tuple(range(len(plan.cells), len(cells))),
     )
 
 
-def _arms(plan: Plan, launch: Launch, sweep: Sweep, fresh: Collection[str]) -> dict[str, tuple[Arm, ArmLaunch]]:
-    arms = {arm.name: (arm, spec) for arm, spec in zip(plan.arms, launch.arms, strict=True)}
-    shares_a_cell = not {cell.name for cell in plan.cells}.isdisjoint(cell.name for cell in sweep.plan.cells)
+def _arms(stored: Sweep, sweep: Sweep, fresh: Collection[str]) -> dict[str, tuple[Arm, ArmLaunch]]:
+    arms, shares_a_cell = stored.arms, not stored.cells.keys().isdisjoint(sweep.cells)
     kept = [(typed, arms[typed.name][1]) for typed in sweep.launch.arms if typed.name not in fresh]
-    for arm, spec in zip(sweep.plan.arms, sweep.launch.arms, strict=True):
-        if arm.name in fresh:
-            arms[arm.name] = (arm, _with_earlier_source(_with_earlier_pins(spec, kept), kept))
+    for name, (arm, spec) in sweep.arms.items():
+        if name in fresh:
+            arms[name] = (arm, _with_earlier_pins(spec, kept))
         else:
-            arms[arm.name] = (_kept_arm(arms[arm.name][0], arm, shares_a_cell=shares_a_cell), arms[arm.name][1])
+            arms[name] = (_kept_arm(arms[name][0], arm, shares_a_cell=shares_a_cell), arms[name][1])
     return arms
 
 
-def _with_earlier_pins(new: ArmLaunch, kept: Iterable[tuple[ArmLaunch, ArmLaunch]]) -> ArmLaunch:
+def _with_earlier_pins(new: ArmLaunch, kept: Collection[tuple[ArmLaunch, ArmLaunch]]) -> ArmLaunch:
     """A branch or a library file that an earlier arm names too means what it meant then, even if it has moved since."""
-    if not new.recipe:
-        return new
+    source = next((pinned.source for typed, pinned in kept if typed.source == new.source), new.source)
     pins = {
         field: getattr(pinned.recipe, field)
         for typed, pinned in kept
+        if typed.recipe and pinned.recipe and new.recipe
         for field, owner in _PINNED.items()
-        if typed.recipe and all(getattr(typed.recipe, key) == getattr(new.recipe, key) for key in (field, owner))
+        if all(getattr(typed.recipe, key) == getattr(new.recipe, key) for key in (field, owner))
     }
-    return replace(new, recipe=replace(new.recipe, **pins))
+    return replace(new, source=source, recipe=new.recipe and replace(new.recipe, **pins))
 
 
-def _with_earlier_source(new: ArmLaunch, kept: Iterable[tuple[ArmLaunch, ArmLaunch]]) -> ArmLaunch:
-    return replace(
-        new, source=next((pinned.source for typed, pinned in kept if typed.source == new.source), new.source)
-    )
-
-
-def _kept_cell(
-    cell: Cell, spec: CellLaunch, other: Cell, sweep: Sweep, arms: Sequence[str], fresh: Collection[str]
-) -> tuple[Cell, CellLaunch]:
-    """`other` is the file's cell of the same name, and `arms` names the stored arms."""
-    other_spec = sweep.launch.cells[other.index]
-    _require_same(f"cell {cell.name}", cell, other, _SAME_IN_CELL)
-    _require_same(f"cell {cell.name}", spec, other_spec, _SAME_IN_CELL_LAUNCH)
-    programs = dict(zip(arms, spec.programs, strict=True))
-    for arm, program in zip(sweep.plan.arms, other_spec.programs, strict=True):
-        if arm.name not in fresh:
-            _require_same(f"arm {arm.name} in cell {cell.name}", programs[arm.name], program, _SAME_IN_PROGRAM)
-        programs[arm.name] = program
-    limits = {field: getattr(cell, field) for field in ("min_pairs", "max_pairs", "min_pairs_set", "extensions")}
-    cell = replace(other, settings=other.settings | cell.settings, **limits)
-    return cell, replace(other_spec, programs=tuple(programs.values()))
+def _kept_cell(old: Cell, new: Cell) -> Cell:
+    _require_same(f"cell {old.name}", old, new, _SAME_IN_CELL)
+    limits = {field: getattr(old, field) for field in ("min_pairs", "max_pairs", "min_pairs_set", "extensions")}
+    return replace(new, settings=new.settings | old.settings, **limits)
 
 
 def _kept_arm(old: Arm, new: Arm, *, shares_a_cell: bool) -> Arm:

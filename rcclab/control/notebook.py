@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rcclab.host.shipped import shipped
+from rcclab.sweep.values import expand_home
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.reading import read_plan
@@ -17,7 +18,7 @@ def newest_results() -> Path:
 
 def notebook_for(results: Path) -> str:
     """Return the notebook's text, without the cells that are about the recorded example."""
-    folder = results.expanduser().resolve()
+    folder = expand_home(results).resolve()
     read_plan(Folder(folder))
     notebook = json.loads(shipped("notebooks/submit-to-verdict.ipynb").read_text(encoding="utf-8"))
     notebook["cells"] = [cell for cell in notebook["cells"] if "example" not in cell["metadata"].get("tags", ())]

@@ -12,6 +12,7 @@ from rcclab.proof.named_files import named_files
 from rcclab.proof.names import LIBRARY_FILE, names_in_files, nearest
 from rcclab.protocol import Assignment, assignment_for
 from rcclab.sweep import Sweep
+from rcclab.sweep.checks import with_way_out
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.plan import Allowance
 from rcclab_analysis.wording import some
@@ -30,10 +31,7 @@ def refuse_mistaken(sweep: Sweep, file: Path | None = None) -> None:
         "uncommitted": _uncommitted(sweep.launch, file),
     }
     found = [
-        f"{text} If you mean it, add 'allow: [{name}]' or --allow {name}."
-        for name, texts in checks.items()
-        if name not in sweep.plan.allow
-        for text in texts
+        with_way_out(text, name) for name, texts in checks.items() if name not in sweep.plan.allow for text in texts
     ]
     if found:
         raise InputError("\n".join(found))

@@ -20,12 +20,12 @@ _SURVEY_SECONDS = 3.0
 
 def live_views(path: Path, cell: str | None = None) -> Iterator[tuple[str, LiveView]]:
     """Yield the view of each running cell, with its name, as it comes."""
-    state, folder = survey(path), Folder(path.expanduser())
+    state, folder = survey(path), Folder(path)
     if cell is not None and cell not in (names := [status.cell for status in state.cells]):
         raise InputError(f"there is no cell {cell}. The cells are: {some(names, 20)}")
     running = {
-        status.cell: folder.cell(results.cell.index, status.cell)
-        for results, status in zip(state.recorded.cells, state.cells, strict=True)
+        status.cell: folder.cell(index, status.cell)
+        for index, status in enumerate(state.cells)
         if status.state == "running" and cell in (None, status.cell)
     }
     if not running:

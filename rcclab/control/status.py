@@ -29,6 +29,7 @@ State = Literal["pending", "running", "done", "failed", "interrupted", "unknown"
 
 _LATE_SECONDS = 150.0
 """How long a file may stay invisible. NFS caches what it knows of a folder for 60 s unless set otherwise."""
+_UNANSWERED_SECONDS = 3600.0
 
 
 class CellStatus(Struct, frozen=True, kw_only=True):
@@ -57,7 +58,6 @@ class Survey(Struct, frozen=True, kw_only=True):
     """With the cells and runs whose job is gone closed, and the cause filled in."""
     cells: tuple[CellStatus, ...]
     active_jobs: tuple[str, ...] = ()
-    cancelled: tuple[str, ...] = ()
     unanswered: str | None = None
     """Why the jobs' states are not known."""
     latest_job: str | None = None
@@ -78,7 +78,7 @@ class Survey(Struct, frozen=True, kw_only=True):
 
 def survey(path: Path) -> Survey:
     """Read a results folder. Its back end is asked once, and only if a cell is still open."""
-    folder = Folder(path.expanduser())
+    folder = Folder(path)
     recorded = read_records(folder.path)
     endings = Endings(folder, recorded.plan)
     ids = [endings.job_of(results.cell, results.record) for results in recorded.cells]
@@ -100,7 +100,6 @@ def survey(path: Path) -> Survey:
         recorded=replace(recorded, cells=tuple(results for results, _ in settled), warnings=warnings),
         cells=tuple(status for _, status in settled),
         active_jobs=tuple(job for job in asked if job in known and known[job].active),
-        cancelled=tuple(sorted(endings.cancelled)),
         unanswered=unanswered,
         latest_job=next(reversed(endings.submitted.cells.values()), None),
     )
@@ -199,9 +198,6 @@ class _Surveyor:
             return f"its job ended with no log: it never started, or the nodes cannot write {self._folder.path}"
         last_line = last_allocation(log).strip().rpartition("\n")[2]
         return f"its job ended before its driver started: {last_line} (see {log})"
-
-
-_UNANSWERED_SECONDS = 3600.0
 
 
 def follow(path: Path, on_survey: Callable[[Survey], None] | None = None, timeout: float | None = None) -> Survey:

@@ -27,7 +27,8 @@ def status_rows(survey: Survey) -> list[tuple[str, ...]]:
 
 
 def status_text(survey: Survey) -> str:
-    return "\n".join([*_table(status_rows(survey)), *footnotes(survey)])
+    notes = footnotes(survey)
+    return "\n".join([*_table(survey), *(["", *notes] if notes else [])])
 
 
 def live_text(survey: Survey, height: int) -> str:
@@ -38,7 +39,7 @@ def live_text(survey: Survey, height: int) -> str:
     order = {"running": 0, "failed": 1, "interrupted": 1, "done": 3}
     cells = tuple(sorted(survey.cells, key=lambda cell: order.get(cell.state, 2)))
     summary = ", ".join(f"{count} {state}" for state, count in counts.items())
-    return "\n".join([summary, *_table(status_rows(replace(survey, cells=cells)))])
+    return "\n".join([summary, *_table(replace(survey, cells=cells))])
 
 
 def describe(cell: CellStatus) -> str:
@@ -48,7 +49,7 @@ def describe(cell: CellStatus) -> str:
     parts = [cell.detail]
     if now := cell.activity:
         step = f" {now.step}/{now.steps}" if now.steps else f" {now.step}"
-        parts.append(f"{_round(now)}, {now.arm}: {now.phase}{step * bool(now.step)}")
+        parts.append(f"{_round(now)}, {now.arm}: {now.phase}{step if now.step else ''}")
     if cell.seconds_to_go:
         parts.append(f"about {' to '.join(dict.fromkeys(map(duration, cell.seconds_to_go)))} left")
     if cell.seconds_left is not None:
@@ -74,7 +75,7 @@ def footnotes(survey: Survey) -> list[str]:
         lines.append("`rcclab resume` runs what is missing.")
     if (cost := used(survey)).node_hours:
         lines.append(f"Used{'' if survey.finished else ' so far'}: {cost}")
-    return ["", *lines] if lines else []
+    return lines
 
 
 def failures(survey: Survey) -> list[str]:
@@ -96,8 +97,9 @@ def _unrecovered(results: CellResults, status: CellStatus) -> list[Run]:
     """Return the last run of each arm whose last run went wrong. In a race, such an arm has only dropped out."""
     last = {run.arm: run for run in results.runs if run.purpose != "profiled"}
     wrong = [run for run in last.values() if run.status in ("failed", "invalid")]
-    raced = any(run.purpose == "race" for run in results.runs)
-    return wrong[-1:] * (status.state == "failed") if raced else wrong
+    if any(run.purpose == "race" for run in results.runs):
+        return wrong[-1:] if status.state == "failed" else []
+    return wrong
 
 
 def _heading(results: CellResults, run: Run) -> str:
@@ -115,8 +117,8 @@ def _round(now: Activity) -> str:
     return f"round {now.round} of the race" if now.purpose == "race" else f"{now.purpose} run"
 
 
-def _table(body: list[tuple[str, ...]]) -> list[str]:
-    return grid(columns_of(HEADINGS, body), rule=False)
+def _table(survey: Survey) -> list[str]:
+    return grid(columns_of(HEADINGS, status_rows(survey)), rule=False)
 
 
 def _job(cell: CellStatus) -> str:

@@ -47,20 +47,19 @@ class UnfinishedSubmitError(CheckError):
 def load_for_submit(
     path: str | os.PathLike[str],
     *,
-    only: Sequence[str],
-    overrides: Sequence[str],
-    local: bool,
+    only: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+    local: bool = False,
     here: bool = False,
     allow: Sequence[str] = (),
 ) -> Sweep:
     """Load a sweep, with the command that would submit it again in its plan."""
     if local and here:
         raise InputError("a sweep runs either on this machine or in this allocation. Choose --local or --here.")
-    only, overrides = as_list(only), as_list(overrides)
     sweep = load(path, only=only, overrides=overrides, allow=allow)
     rerun = ["rcclab", "submit", os.fspath(path), *(["--local"] if local else []), *(["--here"] if here else [])]
     rerun += [*(f"--only={name}" for name in only), *(f"--set={logins.conceal(setting)}" for setting in overrides)]
-    return ready(sweep, [*rerun, *(f"--allow={name}" for name in as_list(allow))], Path(path).expanduser())
+    return ready(sweep, [*rerun, *(f"--allow={name}" for name in allow)], Path(path).expanduser())
 
 
 def ready(sweep: Sweep, rerun: Sequence[str], file: Path | None = None) -> Sweep:
@@ -68,11 +67,6 @@ def ready(sweep: Sweep, rerun: Sequence[str], file: Path | None = None) -> Sweep
     refuse_mistaken(sweep, file)
     caveats = runtime_named(sweep.launch.runtime).caveats(sweep.launch.container)
     return replace(sweep, plan=replace(sweep.plan, rerun=tuple(rerun)), warnings=(*sweep.warnings, *caveats))
-
-
-def as_list(texts: Sequence[str]) -> Sequence[str]:
-    """Treat a single string as a list of one, not as a sequence of letters."""
-    return [texts] if isinstance(texts, str) else texts
 
 
 def default_out(plan: Plan) -> Path:
@@ -86,7 +80,7 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False, here: bool 
 
     If that fails, no job and no folder is left, unless the error is an UnfinishedSubmitError.
     """
-    folder = Folder(out.expanduser().resolve())
+    folder = Folder(out.resolve())
     backend = LOCAL if on_this_machine else HERE if here else SLURM
     _check_unused(folder)
     check_storable(sweep, str(folder.path))
@@ -100,7 +94,7 @@ def start(sweep: Sweep, out: Path, *, on_this_machine: bool = False, here: bool 
             sweep = pinned(folder, sweep, range(len(sweep.plan.arms)))
             write_whole(folder.sweep, sweep.text.encode())
             write_sweep(folder, sweep)
-            submit_cells(backend, folder, sweep.plan, sweep.launch, sweep.plan.cells)
+            submit_cells(backend, folder, sweep, sweep.plan.cells)
         except UnfinishedSubmitError:
             raise
         except BaseException:
@@ -115,29 +109,28 @@ def resume(path: Path, *, here: bool = False) -> list[Cell]:
     """Submit the cells that still need runs and have no job, and return them."""
     from rcclab_analysis.verdict.schedule import next_round
 
-    folder = Folder(path.expanduser().resolve())
+    folder = Folder(path.resolve())
     read_plan(folder)  # Refuse any other folder before the lock writes to it.
     with submitting(folder):
-        launch, state = read_sweep(folder).launch, survey_without_strays(folder)
-        plan = state.recorded.plan
+        sweep, state = read_sweep(folder), survey_without_strays(folder)
         missing = [
             results.cell
             for results, status in zip(state.recorded.cells, state.cells, strict=True)
-            if not status.active and next_round(plan, results.cell, results.runs)
+            if not status.active and next_round(sweep.plan, results.cell, results.runs)
         ]
         if missing:
             backend = next_backend(state, here=here)
             if state.active_jobs and not (backend.detached and state.backend.detached):
                 raise InputError(f"{path} is still running. Wait for it, or `rcclab cancel` it first.")
-            check_cells(backend, folder, launch, missing)
-            follow_move(folder, launch)
-            submit_cells(backend, folder, plan, launch, missing, after=state.active_jobs)
+            check_cells(backend, folder, sweep.launch, missing)
+            follow_move(folder, sweep.launch)
+            submit_cells(backend, folder, sweep, missing, after=state.active_jobs)
     return missing
 
 
 def cancel(path: Path) -> list[str]:
     """Ask the sweep's jobs to end, and return their ids. Finished runs stay."""
-    folder = Folder(path.expanduser().resolve())
+    folder = Folder(path.resolve())
     submitted, state = latest_jobs(folder), _cancel_known_jobs(folder)
     ended = list(state.active_jobs)
     try:
@@ -206,9 +199,10 @@ def check_cells(backend: Backend, folder: Folder, launch: Launch, cells: Sequenc
 
 
 def submit_cells(
-    backend: Backend, folder: Folder, plan: Plan, launch: Launch, cells: Sequence[Cell], after: Sequence[str] = ()
+    backend: Backend, folder: Folder, sweep: Sweep, cells: Sequence[Cell], after: Sequence[str] = ()
 ) -> None:
     """Submit all of the cells or none. The caller holds the folder with `submitting`."""
+    plan, launch = sweep.plan, sweep.launch
     take_from_cache(folder, launch)
     checkouts.copy_missing(folder, launch)
     for cell in cells:

@@ -41,12 +41,12 @@ def load(
 
     Raises InputError, with the file, the line and the likely fix.
     """
-    file = Path(path).expanduser()
+    file = values.expand_home(path)
     text = logins.conceal(read_text(file))
-    root = parse_file(file, text)
-    if isinstance(root.value, dict) and root["relative_to"]:
-        root = parse_file(file, text, Path(values.host_path(root["relative_to"])))
-    return resolve(completed(root, overrides, allow), file, text, only)
+    root = completed(parse_file(file, text), overrides, allow)
+    if root["relative_to"]:
+        root = completed(parse_file(file, text, Path(values.host_path(root["relative_to"]))), overrides, allow)
+    return resolve(root, file, text, only)
 
 
 def resolve(root: Node, file: Path, text: str, only: Sequence[str] = ()) -> Sweep:
@@ -62,21 +62,16 @@ def resolve(root: Node, file: Path, text: str, only: Sequence[str] = ()) -> Swee
         problem = f"{len(entries):,} cells of {len(shared.arms)} arms make {count:,} combinations"
         raise root["cells"].error(f"{problem}, more than the limit of {MAX_PROGRAMS:,}. Split the sweep.")
     cells = [resolve_cell(entry, shared) for entry in entries]
-    cells, left_out = (cells, []) if values.flag(root["same_library"]) else without_duplicates(cells)
+    cells, duplicates = (cells, []) if values.flag(root["same_library"]) else without_duplicates(cells)
     names = name_cells(entries, [cell.model for cell in cells])
     plan, launch = make_plan(shared, cells, names, file.stem), make_launch(shared, cells)
     if any(logins.names_in(leaf.text()) for tree in (root, profile) for leaf in tree.leaves()):
         launch = replace(launch, login_files=tuple(map(str, (file.resolve(), *profile_files))))
-    kept = select(entries, names, _as_list(only))
-    warnings = (*left_out, *run_checks(cells, shared))
+    kept = select(entries, names, only)
+    warnings = (*duplicates, *run_checks(cells, shared))
     # A comment, or a value that --set replaces, may hold a secret that no check has seen.
     whole = Sweep(plan=plan, launch=launch, text=secrets.hidden(text), warnings=warnings)
     return whole.select(cells=kept).with_plan(left_out=tuple(sorted(set(names) - {names[index] for index in kept})))
-
-
-def _as_list(texts: Sequence[str]) -> Sequence[str]:
-    """Treat a single string as a list of one, not as a sequence of letters."""
-    return [texts] if isinstance(texts, str) else texts
 
 
 def completed(root: Node, overrides: Sequence[str], allow: Sequence[str]) -> Node:
@@ -87,9 +82,9 @@ def completed(root: Node, overrides: Sequence[str], allow: Sequence[str]) -> Nod
         raise root.error("not a sweep: expected the keys arms, workload and cells. 'rcclab init' writes one.")
     if "built_models" in root.value:
         raise root.error("this is a madengine manifest. Make a sweep of it with 'rcclab init --from-manifest'.")
-    root = apply_overrides(without_anchors(root), [logins.conceal(setting) for setting in _as_list(overrides)])
+    root = apply_overrides(without_anchors(root), [logins.conceal(setting) for setting in overrides])
     if allow:
-        given = [Node(name, Place("--allow", root.place.folder)) for name in _as_list(allow)]
+        given = [Node(name, Place("--allow", root.place.folder)) for name in allow]
         root = merge(root, Node({"allow": Node((*root["allow"].items(), *given), root.place)}, root.place))
     check_keys(root, SWEEP)
     for key, example in _REQUIRED.items():

@@ -85,7 +85,7 @@ def _on_same_base(arm: ArmEntry, library_name: str) -> ArmEntry:
 
 
 def _own_workload(node: Node) -> Node:
-    keys = {key: child for key, child in node.entries().items() if key != "env"}
+    keys = node.without("env").entries()
     for key in _SHARED_KEYS:
         if key in keys:
             raise keys[key].error(
@@ -98,8 +98,9 @@ def _own_workload(node: Node) -> Node:
 def read_runtime(root: Node, profile: Node, arms: list[ArmEntry]) -> RuntimeName:
     with_image = [arm for arm in arms if arm.launch.image]
     chosen = root["runtime"] or (profile["runtime"] if with_image else None)
-    choices: tuple[RuntimeName, ...] = get_args(RuntimeName)
-    runtime = values.choice(chosen, choices) if chosen else "docker" if with_image else "none"
+    runtime: RuntimeName = (
+        values.choice(chosen, get_args(RuntimeName)) if chosen else "docker" if with_image else "none"
+    )
     if not RUNTIMES[runtime].has_container and with_image:
         image = with_image[0].node["image"] or root["image"]
         raise image.error("runtime none would ignore this image. Remove it, or choose a container runtime.")

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from rcclab.sweep import values
 from rcclab.sweep.tree import Node
-from rcclab.sweep.words import RUN_VARIABLES, is_expand, read_template
+from rcclab.sweep.words import RUN_VARIABLES, is_expand, read_word
 from rcclab.workloads.spec import Expanded
 from rcclab_analysis.results.plan import INHERITED
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 RANK_VARIABLES = ("NNODES", "NODE_RANK", "RCCLAB_SCRATCH")
+INTERFACES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+"""What points RCCL and Gloo at the interface that the coordinator uses."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Variable:
     @property
     def shown(self) -> str:
         if self.append or self.prepend:
-            return ":".join(filter(None, (self.prepend, INHERITED, self.append)))
+            return _joined(self.prepend, INHERITED, self.append)
         return "unset" if self.value is None else self.value
 
 
@@ -43,7 +45,7 @@ def env_entries(node: Node) -> dict[str, Node]:
 
 
 def read_variable(name: str, node: Node) -> Variable:
-    if not _NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         shown = re.split(r"[=:]", name)[0]  # What follows may be a token.
         raise Node(None, node.place).error(
             f"env: {shown!r} does not start a 'NAME: value' entry. Put a colon and a space after the name,"
@@ -58,7 +60,7 @@ def read_variable(name: str, node: Node) -> Variable:
     if is_expand(node):
         if name in RUN_VARIABLES:
             raise node.error("this is one of the variables that are expanded. Give it a plain value.")
-        return Variable(node, Expanded(read_template(node).template))
+        return Variable(node, read_word(node))
     if isinstance(node.value, dict):
         if not node.value or not node.value.keys() <= {"append", "prepend"}:
             fix = "If it is text that starts with a brace, put it in quotes."
@@ -95,20 +97,21 @@ def layered(layers: Iterable[Env]) -> Env:
 
 
 def _added(below: Variable, added: Variable) -> Variable:
-    def joined(*parts: str | None) -> str:
-        return ":".join(filter(None, parts))
-
     if below.value is None:
-        return Variable(added.node, None, joined(below.append, added.append), joined(added.prepend, below.prepend))
+        return Variable(added.node, None, _joined(below.append, added.append), _joined(added.prepend, below.prepend))
     if isinstance(below.value, Expanded):
         before, after = ((part or "").replace("$", "$$") for part in (added.prepend, added.append))
-        return Variable(added.node, Expanded(joined(before, below.value, after)))
-    return Variable(added.node, joined(added.prepend, below.value, added.append))
+        return Variable(added.node, Expanded(_joined(before, below.value, after)))
+    return Variable(added.node, _joined(added.prepend, below.value, added.append))
+
+
+def _joined(*parts: str | None) -> str:
+    return ":".join(filter(None, parts))
 
 
 def read_secrets(node: Node) -> tuple[str, ...]:
     for item in node.items():
-        if not (isinstance(item.value, str) and _NAME.fullmatch(item.value)) or item.value.startswith("hf_"):
+        if not (isinstance(item.value, str) and NAME.fullmatch(item.value)) or item.value.startswith("hf_"):
             raise item.error("expected a variable's name alone, such as HF_TOKEN. Export its value before you submit.")
     return tuple(dict.fromkeys(values.texts(node)))
 

@@ -57,7 +57,7 @@ def arm_slug(text: str) -> str:
 
 
 def short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:6]
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:6]
 
 
 def _shell_safe(text: str) -> str:

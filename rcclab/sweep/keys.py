@@ -16,13 +16,13 @@ def paths(keys: Keys) -> Iterator[str]:
 
 def without_anchors(root: Node) -> Node:
     """Drop the top-level `x-` keys, which only hold anchors."""
-    return Node({key: node for key, node in root.entries().items() if not key.startswith("x-")}, root.place)
+    return root.without(*(key for key in root.entries() if key.startswith("x-")))
 
 
 def check_keys(node: Node, keys: Keys) -> None:
     """Refuse an unknown key at any depth. A wrong type is left to the reader of that value."""
     if isinstance(each := keys.get(ANY), dict):
-        for child in node.entries().values() if isinstance(node.value, dict) else node.items():
+        for child in node.children():
             check_keys(child, each)
     elif isinstance(node.value, dict):
         for name, child in node.entries().items():

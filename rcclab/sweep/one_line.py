@@ -11,6 +11,7 @@ import yaml
 from rcclab.host import logins
 from rcclab.sweep import Sweep, completed, resolve
 from rcclab.sweep.arms import MAX_ARMS
+from rcclab.sweep.env import NAME
 from rcclab.sweep.grids import arm_slug, slug
 from rcclab.sweep.parsing import check_characters
 from rcclab.sweep.tree import Node, Place
@@ -46,6 +47,8 @@ def from_command(
     if any(map(_TORCHRUN.search, command)):  # Or each node would train alone.
         keys["env"] = _node({alias: {"expand": f"${name}"} for alias, name in ALIASES.items()}, "the command")
     root = completed(_node(keys, "rcclab run"), overrides, allow)
+    if root["relative_to"].value != keys["relative_to"].value:
+        raise root["relative_to"].error("`rcclab run` starts from the current folder. Change to the one that you mean.")
     text = yaml.safe_dump(_plain(root), sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
     return resolve(root, Path("sweep.yaml"), text).with_launch(login_files=())
 
@@ -54,7 +57,7 @@ def _varied(settings: Sequence[str]) -> dict[str, list[str]]:
     varied: dict[str, list[str]] = {}
     for setting in map(logins.conceal, settings):
         name, equals, text = setting.partition("=")
-        if not (equals and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)):
+        if not (equals and NAME.fullmatch(name)):
             raise InputError("--vary takes a variable's name and its values, such as MB=1,25.")
         if name in varied:
             raise InputError(f"--vary {name} is given twice. List all its values in one.")

@@ -1,7 +1,7 @@
 """Put the sweep's own variables into each `{expand: TEXT}`. The run's variables are left for the agent."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from string import Template
 
@@ -11,14 +11,15 @@ from rcclab.sweep.words import RUN_VARIABLES, is_expand, read_template
 from rcclab.workloads.spec import Expanded
 
 
-def names_in(workload: Node) -> Iterator[str]:
-    """Yield the sweep's own variables that a workload's words use."""
+def uses_own_variables(workload: Node) -> bool:
     if is_expand(workload):
-        yield from (name for name in read_template(workload).get_identifiers() if name not in RUN_VARIABLES)
-    elif isinstance(workload.value, dict):
-        yield from (name for key, child in workload.entries().items() if key != "env" for name in names_in(child))
-    elif isinstance(workload.value, tuple):
-        yield from (name for child in workload.items() for name in names_in(child))
+        return _names_own_variable(read_template(workload).template)
+    keys = workload.without("env") if isinstance(workload.value, dict) else workload
+    return any(map(uses_own_variables, keys.children()))
+
+
+def _names_own_variable(text: str) -> bool:
+    return not set(Template(text).get_identifiers()) <= set(RUN_VARIABLES)
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ class OwnVariables:
 
     def _filled(self, node: Node, text: str, within: tuple[str, ...] = ()) -> str:
         """Return plain text, or an Expanded if a variable of the run is left in it."""
-        if set(Template(text).get_identifiers()) <= set(RUN_VARIABLES):
-            return Expanded(text)
+        return self._substituted(node, text, within) if _names_own_variable(text) else Expanded(text)
+
+    def _substituted(self, node: Node, text: str, within: tuple[str, ...]) -> str:
+        """Each variable of the run is left as `${NAME}`, so that text may follow it."""
 
         def value(match: re.Match[str]) -> str:
             name = match["named"] or match["braced"]
@@ -80,11 +83,5 @@ class OwnVariables:
         if variable.value is None:
             raise node.error(f"${name} adds to a value that only the node knows. Give it a whole value.")
         if isinstance(variable.value, Expanded):
-            filled = self._filled(variable.node, variable.value, (*within, name))
-            return Expanded(_braced(filled)) if isinstance(filled, Expanded) else filled
+            return self._substituted(variable.node, variable.value, (*within, name))
         return variable.value
-
-
-def _braced(text: str) -> str:
-    """Write each `$NAME` as `${NAME}`, so that text may follow it."""
-    return Template.pattern.sub(lambda match: f"${{{match['named']}}}" if match["named"] else match[0], text)

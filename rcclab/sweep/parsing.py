@@ -15,7 +15,7 @@ MAX_BYTES = 1024 * 1024
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAGS = (None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")))
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _HINTS = (
@@ -59,7 +59,7 @@ def parse(text: str, place: Callable[[int], Place]) -> Node:
     """Parse one YAML document. `place` names a line, counted from 1."""
     check_characters(text, place)
     try:
-        documents = [node for node in _Composer(yaml.parse(text, _LOADER), place).documents() if node]
+        documents = [node for node in _Composer(yaml.parse(text, LOADER), place).documents() if node]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text.split("\n"), place) from None
     if len(documents) > 1:

@@ -7,14 +7,13 @@ from typing import Any
 
 import yaml
 
-from rcclab.sweep.parsing import read_text
+from rcclab.sweep.parsing import LOADER, read_text
 from rcclab.workloads.models import precision_in
 from rcclab.workloads.primus import STEP_SETTINGS
 from rcclab.workloads.spec import ConfigFile
 from rcclab_analysis.errors import InputError
 
 _SUITES = {"pre_trainer": "pretrain", "post_trainer": "posttrain"}
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_config(path: Path) -> ConfigFile | None:
@@ -61,7 +60,7 @@ def _extended(path: Path, seen: tuple[Path, ...]) -> dict[Any, Any]:
         raise InputError(f"{path}: it extends itself.")
     text = read_text(path)
     try:
-        config = yaml.load(text, _LOADER)
+        config = yaml.load(text, LOADER)
     except (yaml.YAMLError, ValueError):
         raise InputError(f"{path}: not valid YAML.") from None
     if not isinstance(config, dict):

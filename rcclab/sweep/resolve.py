@@ -12,8 +12,8 @@ from rcclab.profiling.switches import profile_of
 from rcclab.sweep import values
 from rcclab.sweep.arms import ArmEntry, read_arms, read_runtime
 from rcclab.sweep.cells import CellEntry
-from rcclab.sweep.env import Env, defaults, layered, read_env, read_secrets
-from rcclab.sweep.own_variables import OwnVariables, names_in
+from rcclab.sweep.env import INTERFACES, Env, defaults, layered, read_env, read_secrets
+from rcclab.sweep.own_variables import OwnVariables, uses_own_variables
 from rcclab.sweep.site import read_container, read_site
 from rcclab.sweep.tree import Node, merge
 from rcclab.sweep.workload import (
@@ -44,6 +44,11 @@ class Shared:
     profile_env: Env
     multi_node_env: Env
     sweep_env: Env
+
+    def layers(self, cell: CellEntry, workload: Node, of_kind: Env) -> list[Env]:
+        """Return the layers of variables below an arm's own, lowest first. `of_kind` is the workload's defaults."""
+        of_nodes = self.multi_node_env if cell.nodes > 1 else {}
+        return [self.profile_env, of_nodes, of_kind, read_env(workload["env"]), self.sweep_env, cell.env]
 
     def readable(self, arm: ArmEntry) -> dict[str, str]:
         """Map each path that a rank of this arm sees to its folder on this host, where that can be read."""
@@ -111,6 +116,8 @@ def read_shared(root: Node, profile: Node) -> Shared:
     library_name = values.optional(merge(profile["library_name"], root["library_name"]), _library_name) or "librccl.so"
     arms = read_arms(root, library_name)
     runtime = read_runtime(root, profile, arms)
+    interface = profile["interface"]
+    interface_env = defaults(dict.fromkeys(INTERFACES, values.line(interface)), interface) if interface else {}
     return Shared(
         root=root,
         profile=profile,
@@ -120,16 +127,9 @@ def read_shared(root: Node, profile: Node) -> Shared:
         library_name=library_name,
         secrets=read_secrets(root["secrets"]),
         arms=arms,
-        profile_env=_interface_env(profile["interface"]) | read_env(profile["env"]),
+        profile_env=interface_env | read_env(profile["env"]),
         multi_node_env=read_env(profile["multi_node_env"]),
         sweep_env=read_env(root["env"]),
-    )
-
-
-def _interface_env(node: Node) -> Env:
-    """Point RCCL and Gloo at the interface that the coordinator uses."""
-    return (
-        defaults(dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), values.line(node)), node) if node else {}
     )
 
 
@@ -154,14 +154,14 @@ def resolve_cell(entry: CellEntry, shared: Shared) -> ResolvedCell:
     own_env = read_env(entry.node["workload"]["env"]) | entry.env
     declared = {*own_env, *(name for arm in shared.arms for name in arm.env)}
     common: dict[object, ResolvedArm] = {}
-    uses_variables = any(names_in(node))
+    uses_variables = uses_own_variables(node)
     arms = []
     for arm in shared.arms:
         _refuse_overlap(entry, own_env, arm)
         workload = merged_workload(node, arm.workload)
         key: object = (arm.workload.path if arm.workload else "", arm.launch.recipe, bool(arm.launch.source))
-        if uses_variables or (arm.workload and any(names_in(arm.workload))):
-            env = layered([*_site_layers(entry, shared), *_sweep_layers(workload, entry, shared), arm.env])
+        if uses_variables or uses_own_variables(arm.workload):
+            env = layered([*shared.layers(entry, workload, {}), arm.env])
             key, workload = arm.launch.name, OwnVariables(env, declared).in_workload(workload)
         if key not in common:
             common[key] = _without_own_env(arm, workload, entry, target, shared)
@@ -182,23 +182,10 @@ def _without_own_env(arm: ArmEntry, node: Node, entry: CellEntry, target: Target
     command = build_command(node, workload, target)
     if command.steps and (workload.warmup or 0) >= command.steps:
         raise node["warmup"].error(f"it drops all {command.steps} steps. Lower warmup or raise steps.")
-    layers = [
-        defaults({"PYTHONUNBUFFERED": "1"}, node),
-        *_site_layers(entry, shared),
-        defaults(command.env, node),
-        *_sweep_layers(node, entry, shared),
-    ]
+    layers = [defaults({"PYTHONUNBUFFERED": "1"}, node), *shared.layers(entry, node, defaults(command.env, node))]
     smoke = smoke_argv(shared.root["smoke"], node, workload, target)
     profile = _profile(workload, command, target) if values.flag(shared.root["explain"]) else None
     return ResolvedArm(arm, node, workload, command, smoke, profile, layered(layers))
-
-
-def _site_layers(entry: CellEntry, shared: Shared) -> list[Env]:
-    return [shared.profile_env, shared.multi_node_env if entry.nodes > 1 else {}]
-
-
-def _sweep_layers(workload: Node, entry: CellEntry, shared: Shared) -> list[Env]:
-    return [read_env(workload["env"]), shared.sweep_env, entry.env]
 
 
 def _profile(workload: Workload, command: Command, target: Target) -> Profile | None:
@@ -215,7 +202,9 @@ def _refuse_overlap(cell: CellEntry, cell_env: Env, arm: ArmEntry) -> None:
     if arm.workload and cell.node["workload"]:
         of_cell, of_arm = settings_of(cell.node["workload"]), settings_of(arm.workload)
         both |= {key: (of_cell[key], of_arm[key]) for key in of_cell.keys() & of_arm.keys()}
-    for name, (in_cell, in_arm) in sorted(both.items(), key=lambda item: item[0]):
+    if both:
+        name = min(both)
+        in_cell, in_arm = both[name]
         raise in_cell.error(
             f"arm {arm.launch.name} sets {name} too, at {in_arm.place.label}, so the row's label would be wrong."
             " Set it in the cells or in the arms, not in both."
@@ -223,10 +212,8 @@ def _refuse_overlap(cell: CellEntry, cell_env: Env, arm: ArmEntry) -> None:
 
 
 def _refuse_reserved(arm: ResolvedArm, shared: Shared) -> None:
-    for name in shared.secrets:
-        if name in arm.env:
-            raise arm.env[name].node.error("this is a secret, and env is saved with the results. Remove it from env.")
-    for name, problem in arm.command.reserved.items():
+    secrets = dict.fromkeys(shared.secrets, "this is a secret, and env is saved with the results. Remove it from env.")
+    for name, problem in (secrets | arm.command.reserved).items():
         if name in arm.env:
             raise arm.env[name].node.error(problem)
 

@@ -22,6 +22,15 @@ class Sweep(Struct, frozen=True, kw_only=True):
     """The file as it was read, without the overrides, and with a variable's name for each password in an address."""
     warnings: tuple[str, ...] = ()
 
+    @property
+    def arms(self) -> dict[str, tuple[Arm, ArmLaunch]]:
+        """Both halves of each arm, by its name."""
+        return {arm.name: (arm, spec) for arm, spec in zip(self.plan.arms, self.launch.arms, strict=True)}
+
+    @property
+    def cells(self) -> dict[str, tuple[Cell, CellLaunch]]:
+        return {cell.name: (cell, spec) for cell, spec in zip(self.plan.cells, self.launch.cells, strict=True)}
+
     def made_of(self, arms: Sequence[tuple[Arm, ArmLaunch]], cells: Sequence[tuple[Cell, CellLaunch]]) -> "Sweep":
         """Return the sweep with these arms and cells in place of its own. The cells are numbered in this order."""
         numbered = tuple(replace(cell, index=index) for index, (cell, _) in enumerate(cells))
@@ -67,4 +76,9 @@ def read_sweep(folder: Folder) -> Sweep:
     """Return the stored sweep. The caller holds the folder's lock, since this may write."""
     if unfinished := read_record(folder.unfinished_write, tuple[Plan, Launch]):
         write_sweep(folder, Sweep(plan=unfinished[0], launch=unfinished[1]))
+    return stored_sweep(folder)
+
+
+def stored_sweep(folder: Folder) -> Sweep:
+    """Return the sweep as its two files have it, less what only the launch lists. This writes nothing."""
     return Sweep(plan=read_plan(folder), launch=read_launch(folder)).select()

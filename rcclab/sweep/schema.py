@@ -32,10 +32,9 @@ WORKLOAD: Keys = {
     "args": Key("More options for torchrun or for the test program."),
     "sizes": Key("The message sizes that the verdict rests on."),
 }
+SBATCH_KEYS = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
 _SLURM: Keys = {
-    **dict.fromkeys(
-        ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude"), Key("As for sbatch.")
-    ),
+    **dict.fromkeys(SBATCH_KEYS, Key("As for sbatch.")),
     "exclusive": Key("Ask for whole nodes, with all their memory.", "true"),
     "gpus_per_node": Key("The GPUs to ask for. `off` drops the profile's value."),
     "setup": Key("Shell lines that the job runs first, such as `module load rocm`."),

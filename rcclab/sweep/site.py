@@ -17,13 +17,13 @@ from rcclab.sweep.schema import PROFILE
 from rcclab.sweep.tree import Node, merge, suggest
 
 _VENDORS: tuple[Literal["amd", "nvidia"], ...] = ("amd", "nvidia")
-_PRIVILEGES = ("privileged", "groups", "capabilities")
+_LIMITS = ("core", "cpu", "data", "fsize", "memlock", "msgqueue", "nice", "nofile", "nproc", "rss", "rtprio", "stack")
 
 
 def default_cache() -> Path:
     """Return the folder of sources and images for a sweep that names none."""
     if chosen := os.environ.get("RCCLAB_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return values.expand_home(chosen).absolute()
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
     return (base if base.is_absolute() else Path.home() / ".cache") / "rcclab"
 
@@ -55,9 +55,8 @@ def _profile_file(node: Node) -> Path:
 
 
 def read_site(root: Node, profile: Node) -> Site:
-    gpus = values.count(profile["gpus"], 0, 1024) if profile["gpus"] else 0
     site = Site(
-        gpus=gpus,
+        gpus=values.count(profile["gpus"], 0, 1024) if profile["gpus"] else 0,
         gpu_vendor=values.choice(profile["gpu_vendor"], _VENDORS) if profile["gpu_vendor"] else None,
         rdma=values.flag(profile["rdma"]),
         interface=values.optional(profile["interface"], values.line),
@@ -77,8 +76,7 @@ def read_container(root: Node, profile: Node, runtime: RuntimeName) -> Container
     of_profile = profile["container"]
     # With no container, drop the profile's privileges: only the sweep's own get a warning.
     if not RUNTIMES[runtime].has_container:
-        kept = {key: node for key, node in of_profile.entries().items() if key not in _PRIVILEGES}
-        of_profile = Node(kept, of_profile.place, path=of_profile.path)
+        of_profile = of_profile.without("privileged", "groups", "capabilities")
     layers = (of_profile, root["container"])
     merged = merge(*layers)
 
@@ -103,9 +101,6 @@ def _mount(node: Node) -> Mount:
         raise node.wrong("HOST:CONTAINER or HOST:CONTAINER:ro, with an absolute path in the container")
     source = values.host_path(node, match[1])
     return Mount(source=source, target=match[2] or source, read_only=match[3] == "ro")
-
-
-_LIMITS = ("core", "cpu", "data", "fsize", "memlock", "msgqueue", "nice", "nofile", "nproc", "rss", "rtprio", "stack")
 
 
 def _limit(name: str, node: Node) -> int:

@@ -3,13 +3,15 @@
 import math
 import re
 
+from msgspec.structs import replace
+
 from rcclab.launch import BuildJob, SlurmOptions
 from rcclab.sweep import values
+from rcclab.sweep.schema import SBATCH_KEYS
 from rcclab.sweep.tree import Node, merge
 
-_NAMED = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
 _RESERVED = {
-    **{name: f"Set slurm.{name} instead." for name in (*_NAMED, "exclusive")},
+    **{name: f"Set slurm.{name} instead." for name in (*SBATCH_KEYS, "exclusive")},
     "gpus-per-node": "Set slurm.gpus_per_node instead.",
     "time": "Set the sweep's or the cell's time instead.",
     "nodes": "Set the cell's nodes instead.",
@@ -26,23 +28,17 @@ _RUNS_ONLY = ("reservation", "constraint", "nodelist", "exclusive", "gpus_per_no
 
 
 def read_slurm(node: Node, seconds: int) -> SlurmOptions:
-    named = {name: ",".join(_word(item) for item in node[name].items()) or None for name in _NAMED}
+    named = {name: ",".join(_word(item) for item in node[name].items()) or None for name in SBATCH_KEYS}
     if isinstance(node["constraint"].value, tuple):
         raise node["constraint"].wrong("one expression", "Join features with & or |, and put it in quotes.")
-    return SlurmOptions(
+    options = SlurmOptions(
         seconds=seconds,
-        partition=named["partition"],
-        account=named["account"],
-        qos=named["qos"],
-        reservation=named["reservation"],
-        constraint=named["constraint"],
-        nodelist=named["nodelist"],
-        exclude=named["exclude"],
         exclusive=values.flag(node["exclusive"], default=True),
         gpus_per_node=_gpus(node["gpus_per_node"]),
         setup=tuple(line for text in values.texts(node["setup"]) for line in text.splitlines()),
         directives=_directives(node["directives"]),
     )
+    return replace(options, **named)
 
 
 def read_build(node: Node, slurm: Node) -> BuildJob:
@@ -53,11 +49,8 @@ def read_build(node: Node, slurm: Node) -> BuildJob:
     """
     asked = {name for name, _ in _directives(node["directives"])}
     sized = asked & {"cpus-per-task", "cpus-per-gpu", "mincpus"} and asked & {"mem", "mem-per-cpu", "mem-per-gpu"}
-    inherited = {key: child for key, child in slurm.entries().items() if key not in _RUNS_ONLY}
-    options = merge(
-        Node({"exclusive": Node("false" if sized else "true", node.place), **inherited}, node.place),
-        Node(node.entries(), node.place, path="build"),
-    )
+    default = Node({"exclusive": Node("false" if sized else "true", node.place)}, node.place)
+    options = merge(merge(default, slurm.without(*_RUNS_ONLY)), Node(node.entries(), node.place, path="build"))
     seconds = job_seconds(node["time"], BuildJob().slurm.seconds)
     return BuildJob(slurm=read_slurm(options, seconds), proxy=values.optional(node["proxy"], values.line))
 

@@ -46,12 +46,21 @@ class Node:
             return [self._below(str(index), child) for index, child in enumerate(self.value)]
         return [self] if self else []
 
+    def children(self) -> Iterable["Node"]:
+        """Return a mapping's values or a list's items. Text has none."""
+        if isinstance(self.value, dict):
+            return self.entries().values()
+        return self.items() if isinstance(self.value, tuple) else ()
+
     def leaves(self) -> Iterator["Node"]:
         if isinstance(self.value, str):
             yield self
-        else:
-            for child in self.entries().values() if isinstance(self.value, dict) else self.items():
-                yield from child.leaves()
+        for child in self.children():
+            yield from child.leaves()
+
+    def without(self, *keys: str) -> "Node":
+        kept = {key: child for key, child in self._mapping().items() if key not in keys}
+        return Node(kept, self.place, path=self.path)
 
     def text(self) -> str:
         if not isinstance(self.value, str):

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from rcclab.sweep.tree import Node, suggest
 from rcclab.units import NUMBER, parse_duration, parse_size
+from rcclab_analysis.errors import InputError
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
@@ -104,6 +105,13 @@ def size(node: Node) -> int:
     return found
 
 
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{str(path)!r} names a home folder that does not exist. Write the path out.") from None
+
+
 def host_path(node: Node, text: str | None = None) -> str:
     """Make a path on the host absolute. `text` is the part of the node that is a path, if not all of it."""
 
@@ -115,6 +123,6 @@ def host_path(node: Node, text: str | None = None) -> str:
 
     typed = re.sub(r"\$(?:([A-Z_][A-Z0-9_]*)\b|\{(\w+)\})", expand, line(node) if text is None else text)
     try:
-        return os.path.normpath(node.place.folder / Path(typed).expanduser())
-    except RuntimeError:
-        raise node.error(f"{typed!r} names a home folder that does not exist. Write the path out.") from None
+        return os.path.normpath(node.place.folder / expand_home(typed))
+    except InputError as error:
+        raise node.error(str(error)) from None

@@ -22,8 +22,7 @@ def merged_workload(shared: Node, own: Node) -> Node:
     if own["kind"] and _kind(own) != _kind(shared):
         return own
     if own["config"]:  # The sweep's labels describe the sweep's config, and would mislabel this row.
-        kept = {key: child for key, child in shared.entries().items() if key not in ("model", "precision")}
-        shared = Node(kept, shared.place, path=shared.path)
+        shared = shared.without("model", "precision")
     return merge(shared, own)
 
 
@@ -134,12 +133,10 @@ def _overrides(node: Node) -> dict[str, str]:
     for key, child in node.entries().items():
         if not key or key.startswith("-") or "=" in key or " " in key:
             raise child.error("expected 'key: value', with no dashes or equals sign in the key.")
-        if is_expand(child):
-            found[key] = read_word(child)
-        elif isinstance(child.value, dict):
+        if isinstance(child.value, dict) and not is_expand(child):
             found |= {f"{key}.{name}": value for name, value in _overrides(child).items()}
         elif isinstance(child.value, tuple):
             found[key] = f"[{','.join(values.texts(child))}]"
         else:
-            found[key] = child.text()
+            found[key] = read_word(child)
     return found

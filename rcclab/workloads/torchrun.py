@@ -3,6 +3,8 @@
 import re
 from pathlib import PurePosixPath
 
+from msgspec.structs import replace
+
 from rcclab.launch import RUNTIMES
 from rcclab.workloads import command
 from rcclab.workloads.hardware import architecture_env
@@ -19,13 +21,12 @@ def build(workload: Workload, target: Target) -> Command:
     launcher = (workload.python, "-m", "torch.distributed.run") if workload.python else ("torchrun",)
     # A first run compiles kernels for longer than the 600 s that torchrun waits.
     options = (f"--nproc_per_node={target.gpus or 'gpu'}", "--rdzv_conf=timeout=7200")
-    return Command(
+    return replace(
+        script,
         argv=(*launcher, *options, *workload.args, *script.argv),
         env=architecture_env(target) | cache_env(target),
         aliases=ALIASES,
         reserved=dict.fromkeys(("PET_NNODES", "PET_NODE_RANK"), "rcclab sets this for each rank. Remove it."),
-        measure=script.measure,
-        steps=script.steps,
         gpu_ranks=target.gpu_ranks,
     )
 

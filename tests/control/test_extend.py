@@ -35,6 +35,16 @@ def test_an_undecided_row_is_extended_to_a_verdict_and_a_file_adds_an_arm(lab):
     assert (lab.out / "sweep-2.yaml").read_text() == lab.sweep.read_text()
 
 
+def test_the_python_calls_take_one_string_for_a_list_of_one(lab):
+    lab.write(cells=[{"name": "small"}, {"name": "other"}], pairs=1)
+    with scripted_jobs(like_the_scripted_trainer):
+        handle = rcclab.submit(lab.sweep, lab.out, local=True, only="small", overrides="label=first")
+        assert [cell.cell for cell in handle.wait().cells] == ["small"]
+        handle.extend(lab.sweep, only="other", overrides="label=second")
+        assert [cell.cell for cell in handle.wait().cells] == ["small", "other"]
+    assert lab.report()["label"] == "second"
+
+
 def test_on_slurm_a_refused_extension_changes_nothing_and_a_good_one_adds_its_cell(lab, cluster):
     lab.write({"FAULT": "hold"}, nodes=1, pairs=1).submit()
     assert "still running" in lab.rcclab("extend", lab.out, expect=2).stderr

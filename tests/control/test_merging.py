@@ -1,12 +1,19 @@
 """What `extend` takes from a sweep file, and what it refuses."""
 
+from contextlib import nullcontext
+
 import pytest
 import yaml
 from msgspec.structs import replace
 
+from rcclab.control.extension import _require_same_bases
 from rcclab.control.merging import merged
+from rcclab.overlay.cache import Cache
+from rcclab.overlay.engine import StoredImage
 from rcclab.sweep import load
 from rcclab_analysis.errors import InputError
+from rcclab_analysis.results.files import write_record
+from support.sweeps import make_cell, make_run, make_sweep
 
 BASE = {
     "arms": {"a": {}, "t": {"env": {"N": [2, 4]}}},
@@ -63,6 +70,23 @@ def test_a_new_arm_on_an_earlier_arms_branch_gets_the_commit_that_it_was_pinned_
     later = sweep(c={"overlay": overlay, "env": {"C": "1"}}, d={"overlay": overlay | {"commit": "other"}})
     commits = [arm.recipe.commit for arm in merged(replace(first, launch=launch), later).sweep.launch.arms[1:]]
     assert commits == ["f" * 40, "f" * 40, "other"]
+
+
+def test_the_first_built_arm_may_join_if_it_is_built_on_the_image_that_the_others_ran(tmp_path):
+    def sweep(**more):
+        keys = BASE | {"image": "base", "cache": "cache", "arms": BASE["arms"] | more}
+        (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(keys, sort_keys=False))
+        return load(tmp_path / "sweep.yaml")
+
+    whole = merged(sweep(), sweep(built={"overlay": {"repo": str(tmp_path), "commit": "develop"}}))
+    assert [arm.recipe and arm.recipe.commit for arm in whole.sweep.launch.arms] == [None, None, None, "develop"]
+
+    recorded = make_sweep(make_cell([make_run(1, "a", 1, inputs={"image base": "sha256:1"})]))
+    for cached in (None, "sha256:2", "sha256:1"):
+        if cached:
+            write_record(Cache(tmp_path / "cache").base_tag("base"), StoredImage(cached, "", 0, ""))
+        with nullcontext() if cached == "sha256:1" else pytest.raises(InputError, match="the base that a ran"):
+            _require_same_bases(whole.sweep.launch, whole.new_arms, recorded)
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ def test_a_password_in_a_word_or_a_value_is_not_kept():
         (["MB=1,1"], "a value twice"),
         (["MB=1", "MB=2"], "given twice"),
         (["mb=1,2"], "Write them the same way"),
+        (["MB=1,\udcff"], "save as UTF-8"),
         (["NODE_RANK=1,2"], "rcclab sets this"),
         ([f"{name}=1,2,3" for name in "ABCDEF"], "729 arms"),
     ],
@@ -64,6 +65,16 @@ def test_a_password_in_a_word_or_a_value_is_not_kept():
 def test_mistakes(vary, words):
     with pytest.raises(InputError, match=words):
         made("t.py", "{MB}", vary=vary)
+
+
+def test_a_run_starts_from_the_current_folder_and_no_other():
+    with pytest.raises(InputError, match="starts from the current folder"):
+        made("t.py", overrides=["relative_to=sub"])
+
+
+@pytest.mark.parametrize("words", [["status"], ["report"], ["submit", "--dry-run"], ["init", "--notebook"]])
+def test_the_home_of_an_unknown_user_is_refused(tmp_path, words):
+    assert "a home folder that does not exist" in Lab(tmp_path).rcclab(*words, "~no-such-user/x", expect=2).stderr
 
 
 def test_one_line_gives_a_verdict_and_one_job_its_step_time_or_its_error(tmp_path):

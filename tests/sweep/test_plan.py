@@ -51,8 +51,14 @@ def test_only_keeps_cells_as_they_are_in_the_whole_sweep(sweep, refusal):
     assert part.launch.cells == whole.launch.cells[4:]
     assert part.launch.cells[0].programs[0].varied == ("ARM", "QPS", "SAME")
     assert [cell.nodes for cell in sweep(GRID, only=["4n*", "1n"]).plan.cells] == [1, 4, 4]
-    assert names(sweep("cells: [{name: a, nodes: [1, 2]}, {name: b}]", only="a")) == ["a-1n", "a-2n"]
+    assert names(sweep("cells: [{name: a, nodes: [1, 2]}, {name: b}]", only=["a"])) == ["a-1n", "a-2n"]
     assert refusal(GRID, only=["8n"]).startswith("--only 8n: no cell has this name. Choose from: 1n, 2n-")
+
+
+def test_relative_to_moves_each_relative_path_from_the_file_or_from_set(sweep, tmp_path):
+    for moved in (sweep("relative_to: sub", "scratch: tmp"), sweep("scratch: tmp", overrides=["relative_to=sub"])):
+        assert moved.launch.cells[0].programs[0].workdir == str(tmp_path / "sub")
+        assert moved.launch.site.scratch == str(tmp_path / "sub/tmp")
 
 
 def test_set(sweep):

@@ -30,11 +30,9 @@ class PlannedJob(NamedTuple):
 def build_job(sweep: Sweep) -> PlannedJob | None:
     built = [arm.name for arm in sweep.launch.arms if arm.recipe and (arm.recipe.base_image or arm.recipe.commit)]
     slurm = sweep.launch.build.slurm
-    return (
-        PlannedJob("Build job, unless the cache has them", built, _options(sweep, 1, slurm), slurm.setup)
-        if built
-        else None
-    )
+    if not built:
+        return None
+    return PlannedJob("Build job, unless the cache has them", built, _options(sweep, 1, slurm), slurm.setup)
 
 
 def cell_jobs(sweep: Sweep) -> Iterator[PlannedJob]:

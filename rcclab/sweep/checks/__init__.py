@@ -58,12 +58,16 @@ def run_checks(cells: Sequence[ResolvedCell], shared: Shared) -> tuple[str, ...]
     for name, check in CHECKS.items():
         problems += [(name, problem) for cell in cells if name not in allowed for problem in check(cell, shared)]
     found = {
-        problem.node.says(f"{problem.message} If you mean it, add 'allow: [{name}]' or --allow {name}."): problem.fatal
+        problem.node.says(with_way_out(problem.message, name)): problem.fatal
         for name, problem in problems
         if name not in allowed
     }
     _refuse([message for message, fatal in found.items() if fatal])
     return tuple(found)
+
+
+def with_way_out(message: str, check: str) -> str:
+    return f"{message} If you mean it, add 'allow: [{check}]' or --allow {check}."
 
 
 def _refuse(messages: list[str]) -> None:

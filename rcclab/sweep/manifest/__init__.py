@@ -9,10 +9,11 @@ from typing import Any
 import yaml
 
 from rcclab.host.secrets import CREDENTIAL_NAME
-from rcclab.sweep.env import RANK_VARIABLES
+from rcclab.sweep.env import INTERFACES, RANK_VARIABLES
 from rcclab.sweep.manifest.fields import Fields, ScriptParser, shorten_placeholders, split_words
 from rcclab.sweep.manifest.workload import find_workload
 from rcclab.sweep.parsing import read_text
+from rcclab.sweep.schema import SBATCH_KEYS
 from rcclab.workloads.primus import TAG
 from rcclab_analysis.errors import InputError
 
@@ -23,10 +24,8 @@ _BUILD_ARGUMENTS = {
     "RCCL_CMAKE_OPTIONS": "cmake",
     "BUILD_GPU_TARGETS": "gpu_targets",
 }
-_SLURM = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
-_INTERFACES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
 # madengine copies these from the host's block into the container, unless the container's block has them too.
-_FROM_HOST = ("NCCL_IB_DISABLE", "NCCL_DEBUG", "NCCL_NET_GDR_LEVEL", "TORCH_ELASTIC_RDZV_TIMEOUT", *_INTERFACES)
+_FROM_HOST = ("NCCL_IB_DISABLE", "NCCL_DEBUG", "NCCL_NET_GDR_LEVEL", "TORCH_ELASTIC_RDZV_TIMEOUT", *INTERFACES)
 _DEFAULT_GPUS = "8"
 _CONTAINER_BLOCK, _HOST_BLOCK = "context.docker_env_vars", "deployment_config.env_vars"
 
@@ -62,7 +61,7 @@ def _sweep(manifest: Fields, notes: list[str]) -> dict[str, Any]:
     context, deployment = manifest.part("context"), manifest.part("deployment_config")
     slurm, distributed = deployment.part("slurm"), deployment.part("distributed")
     host, interface, name = deployment.part("env_vars").take_all(), slurm.take("network_interface"), model.take("name")
-    for variable in _INTERFACES if interface else ():
+    for variable in INTERFACES if interface else ():
         if (typed := host.pop(variable, interface)) != interface:
             notes.append(f"{_HOST_BLOCK} has {variable}={typed}, which madengine replaces with slurm.network_interface")
     env, secrets = _env(context.part("docker_env_vars").take_all(), host, notes)
@@ -95,7 +94,7 @@ def _sweep(manifest: Fields, notes: list[str]) -> dict[str, Any]:
 
 
 def _slurm(slurm: Fields, gpus: str) -> dict[str, Any]:
-    return {key: slurm.take(key) for key in _SLURM} | {
+    return {key: slurm.take(key) for key in SBATCH_KEYS} | {
         "exclusive": slurm.take("exclusive") != "false",
         "gpus_per_node": "" if slurm.take("skip_gpus_directive") == "true" else gpus,
         "setup": [f"module load {shlex.quote(module)}" for module in slurm.take("modules").split(",") if module],
