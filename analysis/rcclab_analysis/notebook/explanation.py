@@ -13,7 +13,7 @@ from rcclab_analysis.render.markup import template
 from rcclab_analysis.report.explained import Explained, explain_paths
 from rcclab_analysis.traces.explanation import ArmTime, RankTime
 
-_Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _ARM_COLUMNS = ["cell", "candidate", "arm", "steps"]
 
 
@@ -64,16 +64,16 @@ class Explanation:
         return template("explanation.html").render(explained=self.explained, heading=heading, tables=tables)
 
 
-def explain(*sources: _Paths, baseline: _Paths = (), candidate: _Paths = ()) -> Explanation:
+def explain(*sources: Paths, baseline: Paths = (), candidate: Paths = ()) -> Explanation:
     """Read a results folder, the traces of one run, or the traces of two runs to compare.
 
     explain("results/fi")
     explain("traces/")
     explain(baseline="traces/off", candidate=["on-0.json.gz", "on-1.json.gz"])
     """
-    paths = [path for source in sources for path in _paths(source)]
-    return Explanation(explain_paths(paths, _paths(baseline), _paths(candidate)))
+    paths = [path for source in sources for path in as_paths(source)]
+    return Explanation(explain_paths(paths, as_paths(baseline), as_paths(candidate)))
 
 
-def _paths(source: _Paths) -> list[Path]:
+def as_paths(source: Paths) -> list[Path]:
     return [Path(path).expanduser() for path in ([source] if isinstance(source, str | os.PathLike) else source)]

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
-from msgspec import Struct
 from msgspec.structs import asdict
 
-from rcclab_analysis.report.build import Report
-from rcclab_analysis.report.race import Race
+from rcclab_analysis.report.build import Report, Reports, RunRow
 from rcclab_analysis.results.differences import arm_differences
 from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.steps import cell_warmup, step_numbers
@@ -112,98 +110,83 @@ _HANGS = {
 _TAKEN = {*_CELL, *_HANGS, *_STEPS, *_TRANSFERS, *_RUNS, *_HEALTH, *_DELTAS, *_BEST, *_RANKING, *_VARIABLES}
 
 
-def steps(reports: Mapping[str, Report]) -> pd.DataFrame:
-    return _frame(reports, _STEPS, _measurements(reports, "steps"))
+def steps(results: Reports) -> pd.DataFrame:
+    """A row for each step of each rank of each run, with warm-up and runs that do not count."""
+    return _frame(results, _STEPS, lambda report: _measurements(report, "steps"))
 
 
-def transfers(reports: Mapping[str, Report]) -> pd.DataFrame:
-    return _frame(reports, _TRANSFERS, _measurements(reports, "transfers"))
+def transfers(results: Reports) -> pd.DataFrame:
+    """A row for each message size of each rccl-tests run."""
+    return _frame(results, _TRANSFERS, lambda report: _measurements(report, "transfers"))
 
 
-def runs(reports: Mapping[str, Report]) -> pd.DataFrame:
-    cells = _cell_lines(reports)
-    lines = (
-        cells[name, run.cell] | asdict(run) | {"run": run.number}
-        for name, report in reports.items()
-        for run in report.runs
-    )
-    return _frame(reports, _RUNS, lines)
+def runs(results: Reports) -> pd.DataFrame:
+    """A row for each run, in the order run."""
+    return _frame(results, _RUNS, lambda report: map(_run_line, report.runs))
 
 
-def hangs(reports: Mapping[str, Report]) -> pd.DataFrame:
-    cells = _cell_lines(reports)
-    lines = (
-        cells[name, run.cell] | asdict(run) | {"run": run.number} | asdict(run.hang) | asdict(group)
-        for name, report in reports.items()
-        for run in report.runs
-        if run.hang
-        for group in run.hang.groups
-    )
-    return _frame(reports, _HANGS, lines)
+def hangs(results: Reports) -> pd.DataFrame:
+    """For each run that hung, a row for each group of ranks that were at one place. The culprits come first."""
+
+    def lines(report: Report) -> Iterator[_Line]:
+        for run in report.runs:
+            if run.hang:
+                yield from (_run_line(run) | asdict(run.hang) | asdict(group) for group in run.hang.groups)
+
+    return _frame(results, _HANGS, lines)
 
 
-def health(reports: Mapping[str, Report]) -> pd.DataFrame:
-    cells = _cell_lines(reports)
-    lines = (
-        cells[name, run.cell] | asdict(run) | {"run": run.number} | asdict(counter)
-        for name, report in reports.items()
-        for run in report.runs
-        for counter in run.health or ()
-    )
-    return _frame(reports, _HEALTH, lines)
+def health(results: Reports) -> pd.DataFrame:
+    """A row for each counter of a node that moved during a run's steps."""
+
+    def lines(report: Report) -> Iterator[_Line]:
+        return (_run_line(run) | asdict(counter) for run in report.runs for counter in run.health or ())
+
+    return _frame(results, _HEALTH, lines)
 
 
-def deltas(reports: Mapping[str, Report]) -> pd.DataFrame:
-    cells = _cell_lines(reports)
-    lines = (row.public_fields() | cells[name, row.cell] for name, report in reports.items() for row in report.rows)
-    return _frame(reports, _DELTAS, lines)
+def deltas(results: Reports) -> pd.DataFrame:
+    """The delta table: a row for each cell and candidate."""
+    return _frame(results, _DELTAS, lambda report: (row.public_fields() for row in report.rows))
 
 
-def best(reports: Mapping[str, Report]) -> pd.DataFrame:
-    return _frame(reports, _BEST, _of_races(reports, lambda race: [race.best]))
+def best(results: Reports) -> pd.DataFrame:
+    """Under `goal: best`: a row for each cell, with its winner and the confirmed delta."""
+    return _frame(results, _BEST, lambda report: map(asdict, report.best))
 
 
-def ranking(reports: Mapping[str, Report]) -> pd.DataFrame:
-    """Each setting that differs between arms is a column, so that the arms can be grouped and pivoted."""
-    arms = {(name, arm.name): arm for name, report in reports.items() for arm in report.recorded.plan.arms}
-    plans = (report.recorded.plan for report in reports.values() if report.races)
-    settings = {difference.key: "category" for plan in plans for difference in arm_differences(plan)}
-    lines = (arms[line["sweep"], line["arm"]].settings | line for line in _of_races(reports, lambda race: race.ranking))
-    return _frame(reports, _RANKING | settings, lines)
+def ranking(results: Reports) -> pd.DataFrame:
+    """A row for each arm of each race, with a column for each setting that differs. Its times are unconfirmed."""
+
+    def lines(report: Report) -> Iterator[_Line]:
+        settings = {arm.name: arm.settings for arm in report.recorded.plan.arms}
+        return (settings[ranked.arm] | asdict(ranked) for race in report.races for ranked in race.ranking)
+
+    plans = (report.recorded.plan for report in results.reports.values() if report.races)
+    differing = {difference.key: "category" for plan in plans for difference in arm_differences(plan)}
+    return _frame(results, _RANKING | differing, lines)
 
 
-def variables(reports: Mapping[str, Report]) -> pd.DataFrame:
-    return _frame(reports, _VARIABLES, _of_races(reports, lambda race: race.effects))
+def variables(results: Reports) -> pd.DataFrame:
+    """How much each value of each variable seems to matter in a race. It is unconfirmed."""
+    return _frame(results, _VARIABLES, lambda report: (asdict(one) for race in report.races for one in race.effects))
 
 
-def _of_races(reports: Mapping[str, Report], parts: Callable[[Race], Iterable[Struct]]) -> Iterator[_Line]:
-    cells = _cell_lines(reports)
-    for name, report in reports.items():
-        for race in report.races:
-            yield from (asdict(part) | cells[name, race.best.cell] for part in parts(race))
+def _run_line(run: RunRow) -> _Line:
+    return asdict(run) | {"run": run.number}
 
 
-def _measurements(reports: Mapping[str, Report], kind: str) -> Iterator[_Line]:
-    for name, report in reports.items():
-        statuses = {(run.cell, run.number): run.status for run in report.runs}
-        for results in report.recorded.cells:
-            cell, warmup = _cell_line(name, results.cell), cell_warmup(results.cell, results.runs)
-            for run in results.runs:
-                early = set(step_numbers(run)[:warmup])
-                status = statuses[results.cell.name, run.number]
-                shared = cell | {"arm": run.arm, "pair": run.pair, "run": run.number, "status": status}
-                for rank in run.ranks:
-                    place = shared | {"rank": rank.rank, "node": rank.node or None}
-                    for own in map(asdict, getattr(rank, kind)):
-                        yield {**place, **own, "warmup": own.get("step") in early}
-
-
-def _cell_lines(reports: Mapping[str, Report]) -> dict[tuple[str, str], _Line]:
-    return {
-        (name, cell.name): _cell_line(name, cell)
-        for name, report in reports.items()
-        for cell in report.recorded.plan.cells
-    }
+def _measurements(report: Report, kind: str) -> Iterator[_Line]:
+    statuses = {(run.cell, run.number): run.status for run in report.runs}
+    for results in report.recorded.cells:
+        cell, warmup = results.cell.name, cell_warmup(results.cell, results.runs)
+        for run in results.runs:
+            early, status = set(step_numbers(run)[:warmup]), statuses[cell, run.number]
+            shared = {"cell": cell, "arm": run.arm, "pair": run.pair, "run": run.number, "status": status}
+            for rank in run.ranks:
+                place = shared | {"rank": rank.rank, "node": rank.node or None}
+                for own in map(asdict, getattr(rank, kind)):
+                    yield {**place, **own, "warmup": own.get("step") in early}
 
 
 def _cell_line(sweep: str, cell: Cell) -> _Line:
@@ -215,13 +198,17 @@ def _column(setting: str) -> str:
     return f"setting_{setting}" if setting in _TAKEN else setting
 
 
-def _frame(reports: Mapping[str, Report], own: Mapping[str, str], lines: Iterable[_Line]) -> pd.DataFrame:
-    cells = (cell for report in reports.values() for cell in report.recorded.plan.cells)
+def _frame(results: Reports, own: Mapping[str, str], lines: Callable[[Report], Iterable[_Line]]) -> pd.DataFrame:
+    """Return the lines of all sweeps. Each names its cell, whose columns come before the frame's `own`."""
+    cells = (cell for report in results.reports.values() for cell in report.recorded.plan.cells)
     types = {**_CELL, **{_column(key): "category" for cell in cells for key in cell.settings}, **own}
     columns: dict[str, list[Any]] = {name: [] for name in types}
-    for line in lines:
-        for name, values in columns.items():
-            values.append(line.get(name))
+    for sweep, report in results.reports.items():
+        of_cell = {cell.name: _cell_line(sweep, cell) for cell in report.recorded.plan.cells}
+        for line in lines(report):
+            line.update(of_cell[line["cell"]])
+            for name, values in columns.items():
+                values.append(line.get(name))
     return pd.DataFrame({name: _series(columns[name], kind) for name, kind in types.items()})
 
 

@@ -1,6 +1,5 @@
 """Open results for a notebook."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,74 +12,38 @@ from msgspec.structs import asdict, replace
 
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.notebook import frames
-from rcclab_analysis.notebook.explanation import Explanation
-from rcclab_analysis.render import markup, render
+from rcclab_analysis.notebook.explanation import Explanation, Paths, as_paths
+from rcclab_analysis.render import render
+from rcclab_analysis.render.document import document
+from rcclab_analysis.render.markup import template
 from rcclab_analysis.report.build import Report, Reports, build_report
 from rcclab_analysis.report.cost import Cost, total_cost
 from rcclab_analysis.report.explained import explained_reports
 from rcclab_analysis.report.loose_runs import group_ranks
 from rcclab_analysis.report.options import Options
 from rcclab_analysis.results.layout import Folder
-from rcclab_analysis.results.plan import Difference
+from rcclab_analysis.results.plan import MeantDifference
 from rcclab_analysis.results.reading import Recorded, read_folder
 from rcclab_analysis.stats.choices import Statistic
-
-AnyPath = str | os.PathLike[str]
-Paths = AnyPath | Iterable[AnyPath]
 
 
 class Results(Reports):
     """One or more sweeps, analysed. A notebook displays it as their delta tables."""
 
-    @cached_property
-    def steps(self) -> pd.DataFrame:
-        """A row for each step of each rank of each run, with warm-up and runs that do not count."""
-        return frames.steps(self.reports)
+    steps = cached_property(frames.steps)
+    transfers = cached_property(frames.transfers)
+    runs = cached_property(frames.runs)
+    hangs = cached_property(frames.hangs)
+    health = cached_property(frames.health)
+    deltas = cached_property(frames.deltas)
+    best = cached_property(frames.best)
+    ranking = cached_property(frames.ranking)
+    variables = cached_property(frames.variables)
 
     @cached_property
     def steady(self) -> pd.DataFrame:
         """The rows of `steps` that are after warm-up, in runs that count."""
         return self.steps[~self.steps["warmup"] & (self.steps["status"] == "ok")]
-
-    @cached_property
-    def transfers(self) -> pd.DataFrame:
-        """A row for each message size of each rccl-tests run."""
-        return frames.transfers(self.reports)
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        """A row for each run, in the order run."""
-        return frames.runs(self.reports)
-
-    @cached_property
-    def hangs(self) -> pd.DataFrame:
-        """For each run that hung, a row for each group of ranks that were at one place. The culprits come first."""
-        return frames.hangs(self.reports)
-
-    @cached_property
-    def health(self) -> pd.DataFrame:
-        """A row for each counter of a node that moved during a run's steps."""
-        return frames.health(self.reports)
-
-    @cached_property
-    def deltas(self) -> pd.DataFrame:
-        """The delta table: a row for each cell and candidate."""
-        return frames.deltas(self.reports)
-
-    @cached_property
-    def best(self) -> pd.DataFrame:
-        """Under `goal: best`: a row for each cell, with its winner and the confirmed delta."""
-        return frames.best(self.reports)
-
-    @cached_property
-    def ranking(self) -> pd.DataFrame:
-        """A row for each arm of each race, with its settings. Its times are unconfirmed."""
-        return frames.ranking(self.reports)
-
-    @cached_property
-    def variables(self) -> pd.DataFrame:
-        """How much each value of each variable seems to matter in a race. It is unconfirmed."""
-        return frames.variables(self.reports)
 
     @cached_property
     def explanation(self) -> Explanation:
@@ -109,12 +72,10 @@ class Results(Reports):
             "baseline": baseline,
             "sizes": None if sizes is None else tuple(sizes),
         }
+        changes = {key: value for key, value in given.items() if value is not None}
         return Results(
             {
-                name: build_report(
-                    report.original,
-                    Options(**asdict(report.options) | {key: new for key, new in given.items() if new is not None}),
-                )
+                name: build_report(report.original, Options(**asdict(report.options) | changes))
                 for name, report in self.reports.items()
             }
         )
@@ -123,7 +84,7 @@ class Results(Reports):
         return "\n".join(render(report, "table") for report in self._titled()).rstrip()
 
     def _repr_html_(self) -> str:
-        return "".join(markup.fragment(report) for report in self._titled())
+        return "".join(template("fragment.html").render(page=document(report)) for report in self._titled())
 
     def _titled(self) -> list[Report]:
         """Several runs of one sweep file share its name, so each is shown under its folder's."""
@@ -138,7 +99,7 @@ class Results(Reports):
 def load(
     *sources: Paths | Mapping[str, Paths],
     step_pattern: str | None = None,
-    allow: Difference | Sequence[Difference] = (),
+    allow: MeantDifference | Sequence[MeantDifference] = (),
 ) -> Results:
     """Read results folders, finished or not, or loose logs.
 
@@ -172,7 +133,7 @@ def load(
 
 
 def _paths(source: Paths) -> list[Path]:
-    paths = [Path(path).expanduser() for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    paths = as_paths(source)
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Name a results folder, a log, or a folder of rank logs.")

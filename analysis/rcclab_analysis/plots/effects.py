@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -27,22 +27,17 @@ _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
 
 
-def deltas_size(results: Reports) -> tuple[float, float]:
-    """Return the figure size, in inches, at which `deltas` has room for every row."""
-    return 9.0, 1.8 + 0.26 * min(_MOST_ROWS, sum(len(report.rows) for report in results.reports.values()))
-
-
 def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
     """Draw each row's delta and interval, over the margin. An `undecided` row is hollow.
 
     With more arms than there are colours, each cell's rows are sorted by delta and coloured by verdict.
     """
-    every = _named_rows(results)
+    every = list(_named_rows(results))
     if not every:
         raise InputError("there is no delta to draw. Load at least two arms.")
     largest = sorted(range(len(every)), key=lambda index: -abs(every[index][1].delta_percent or 0))[:_MOST_ROWS]
     shown = [every[index] for index in sorted(largest)]
-    ax, colours = style.axes(ax, deltas_size(results)), style.colours(results)
+    ax, colours = style.axes(ax, (style.WIDE, 1.8 + 0.26 * len(shown))), style.colours(results)
     by_verdict = len(colours) > style.COLOUR_COUNT
     names, rows = zip(*(_fastest_first(shown) if by_verdict else shown), strict=True)
     margin, labels = _percent_axis(ax, "x", rows, results), style.short_names(names, 48)
@@ -63,7 +58,7 @@ def deltas(results: Reports, *, ax: Axes | None = None) -> Axes:
     right.spines[:].set_visible(False)
     part = f" (the largest {len(rows)} of {len(every):,})" if len(rows) < len(every) else ""
     against = f", against {style.text(rows[0].baseline, 24)}" if by_verdict and len(results.reports) == 1 else ""
-    style.title(ax, f"Deltas and their intervals{against}{part}", _labels(results))
+    style.title(ax, f"Deltas and their intervals{against}{part}", results.labels)
     arms = style.short_names(colours, 40)
     keys = [
         (Line2D([], [], marker="o", color=colours[arm]), f"{arms[arm]} against {style.text(baseline, 24)}")
@@ -78,7 +73,7 @@ def scaling(results: Reports, *, ax: Axes | None = None) -> Axes:
     series = _series(results)
     if not series:
         raise InputError("no row has both a delta and a node count.")
-    ax, colours = style.axes(ax), style.colours(results)
+    ax, colours = style.axes(ax, (style.WIDE, 4.4)), style.colours(results)
     if not (by_arm := len(colours) <= style.COLOUR_COUNT):
         colours = style.in_turn(series)
     rows = [row for own in series.values() for row in own]
@@ -102,7 +97,7 @@ def scaling(results: Reports, *, ax: Axes | None = None) -> Axes:
     ax.set_xticks(counts, map(str, counts))
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set(xlabel="Nodes", xlim=(counts[0] / 1.25, counts[-1] * 1.25))
-    style.title(ax, "Overhead against node count", _labels(results))
+    style.title(ax, "Overhead against node count", results.labels)
     style.legend(ax, [*entries, margin], columns=2)
     return ax
 
@@ -111,8 +106,8 @@ def bandwidth(
     results: Reports, cell: str | None = None, *, arms: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw an rccl-tests cell's bus bandwidth against message size: each arm's median, and the range of its runs."""
-    view, ax = select(results, cell, "bandwidth", arms), style.axes(ax)
-    colours = view.colours
+    view = select(results, cell, "bandwidth", arms)
+    ax, colours = style.axes(ax, view.size), view.colours
     entries: list[tuple[Artist, str]] = []
     for (arm, runs), marker in zip(view.runs.items(), itertools.cycle(_MARKERS), strict=False):
         tables = [transfer_values(run, "bus_bandwidth") for run in runs]
@@ -134,19 +129,12 @@ def bandwidth(
     return ax
 
 
-def _labels(results: Reports) -> list[str]:
-    return [report.recorded.plan.label for report in results.reports.values()]
-
-
-def _named_rows(results: Reports) -> list[tuple[str, Row]]:
-    sweeps = len(results.reports) > 1
-    named = []
+def _named_rows(results: Reports) -> Iterator[tuple[str, Row]]:
     for sweep, report in results.reports.items():
-        plan = report.recorded.plan
+        two_arms, one_cell = len(report.recorded.plan.arms) == 2, len(report.recorded.plan.cells) == 1
         for row in report.rows:
-            parts = [row.cell] if len(plan.arms) == 2 else [row.cell] * (len(plan.cells) > 1) + [row.candidate]
-            named.append(((f"{sweep}/" if sweeps else "") + ": ".join(parts), row))
-    return named
+            name = row.cell if two_arms else row.candidate if one_cell else f"{row.cell}: {row.candidate}"
+            yield results.qualified(sweep, name), row
 
 
 def _fastest_first(named: Sequence[tuple[str, Row]]) -> list[tuple[str, Row]]:
@@ -164,7 +152,7 @@ def _series(results: Reports) -> dict[str, list[Row]]:
         several = len(report.recorded.plan.arms) > 2
         for row in report.rows:
             if row.nodes and row.delta_percent is not None:
-                parts = [sweep * (len(results.reports) > 1), row.candidate * several, row.model]
+                parts = [sweep if len(results.reports) > 1 else "", row.candidate if several else "", row.model]
                 parts += [
                     f"{_FAMILY.sub('', key)}={value}" for key, value in row.settings.items() if value != row.model
                 ]

@@ -17,20 +17,13 @@ _LINEAR_UP_TO = 30
 _BLUE = style.VERDICT_COLOURS["faster"]
 
 
-def ranking_size(race: Race) -> tuple[float, float]:
-    return 9.0, 1.9 + 0.22 * min(len(race.placed), _MOST_NAMED)
-
-
-def variables_size(race: Race) -> tuple[float, float]:
-    return 9.0, 1.9 + 0.26 * min(len(race.effects), _MOST_VALUES)
-
-
 def ranking(results: Reports, cell: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw how far each arm of a race is behind the first. Too many arms to name are drawn by their place."""
     name, label, race = _select(results, cell)
     if not (placed := race.placed):
         raise InputError(f"no arm of {name} has a time yet. See the results' `ranking`.")
-    ax, named = style.axes(ax, ranking_size(race)), len(placed) <= _MOST_NAMED
+    ax = style.axes(ax, (style.WIDE, 1.9 + 0.22 * min(len(placed), _MOST_NAMED)))
+    named = len(placed) <= _MOST_NAMED
     entries: list[tuple[Artist, str]] = []
     groups = {
         f"{placed[0].state}: {style.text(placed[0].arm, 64)}": (placed[:1], _BLUE, _BLUE),
@@ -43,11 +36,8 @@ def ranking(results: Reports, cell: str | None = None, *, ax: Axes | None = None
             (line,) = ax.plot(behind, places, "o", color=edge, markerfacecolor=face, markersize=6 if named else 4)
             entries.append((line, what))
     if named:
-        ax.set_yticks(
-            range(1, len(placed) + 1),
-            list(style.short_names([one.arm for one in placed], 48).values()),
-            fontsize="small",
-        )
+        names = style.short_names([one.arm for one in placed], 48)
+        ax.set_yticks(range(1, len(placed) + 1), names.values(), fontsize="small")
     else:
         ax.set_ylabel("Place")
     room = max(0.6, 0.02 * len(placed))
@@ -63,7 +53,7 @@ def variables(results: Reports, cell: str | None = None, *, ax: Axes | None = No
     name, label, race = _select(results, cell)
     if not (effects := race.effects[:_MOST_VALUES]):
         raise InputError(f"no two arms of {name} that have a time differ in a single variable.")
-    ax, names = style.axes(ax, variables_size(race)), []
+    ax, names = style.axes(ax, (style.WIDE, 1.9 + 0.26 * len(effects))), []
     for place, one in enumerate(effects):
         ax.plot([one.least_percent, one.most_percent], [place, place], color=style.GREY, linewidth=1)
         ax.plot(one.delta_percent, place, "o", color=_BLUE)
@@ -93,9 +83,8 @@ def _percent_axis(ax: Axes, label: str) -> None:
 
 def _select(results: Reports, cell: str | None) -> tuple[str, str, Race]:
     """Return the cell's name, its sweep's label and its race. The default is the first cell."""
-    several = len(results.reports) > 1
     every = [
-        (f"{sweep}/{race.best.cell}" if several else race.best.cell, report.recorded.plan.label, race)
+        (results.qualified(sweep, race.best.cell), report.recorded.plan.label, race)
         for sweep, report in results.reports.items()
         for race in report.races
     ]

@@ -18,7 +18,7 @@ from rcclab_analysis.results.records import Run
 from rcclab_analysis.results.steps import cell_warmup, steady_values
 from rcclab_analysis.verdict.metrics import METRICS
 
-MOST_ARMS = 6
+_MOST_ARMS = 6
 """How many arms a plot of one cell shows, unless the caller names them."""
 
 
@@ -63,23 +63,20 @@ def views(results: Reports, measure: Measure, wanted: str = "", arms: Sequence[s
     found, colours = [], style.colours(results)
     for sweep, report in results.reports.items():
         plan = report.recorded.plan
-        rows = defaultdict(list)
-        for row in report.rows:
-            rows[row.cell].append(row)
         for each in report.recorded.cells:
             name = each.cell.name
             if each.cell.measure != measure or (wanted and wanted not in (name, f"{sweep}/{name}")):
                 continue
-            warmup = cell_warmup(each.cell, each.runs)
-            runs = dict(_runs_by_arm([arm.name for arm in plan.arms], each, rows[name], warmup))
-            chosen = _largest(list(runs), rows[name]) if arms is None else arms
+            rows, warmup = list(report.rows_of(name).values()), cell_warmup(each.cell, each.runs)
+            runs = dict(_runs_by_arm([arm.name for arm in plan.arms], each, rows, warmup))
+            chosen = _largest(list(runs), rows) if arms is None else arms
             if shown := {arm: runs[arm] for arm in chosen if arm in runs}:
                 view = CellView(
-                    name=f"{sweep}/{name}" if len(results.reports) > 1 else name,
+                    name=results.qualified(sweep, name),
                     measure=measure,
                     label=plan.label,
                     warmup=warmup,
-                    rows=rows[name],
+                    rows=rows,
                     runs=shown,
                     colours=colours if len(colours) <= style.COLOUR_COUNT else style.in_turn(shown),
                     arm_count=len(runs),
@@ -122,12 +119,12 @@ def _runs_by_arm(
 
 def _largest(arms: list[str], rows: Sequence[Row]) -> list[str]:
     """Of too many arms, keep the baseline, any whose loss diverged, the fastest few and the slowest."""
-    if len(arms) <= MOST_ARMS:
+    if len(arms) <= _MOST_ARMS:
         return arms
     measured = sorted((row for row in rows if row.delta_percent is not None), key=lambda row: row.delta_percent or 0)
     wanted = [*[row for row in rows if row.loss == "diverged"][:2], *measured[-1:], *measured]
     kept = list(dict.fromkeys([arms[0], *(row.candidate for row in wanted if row.candidate in arms), *arms]))
-    return [arm for arm in arms if arm in kept[:MOST_ARMS]]
+    return [arm for arm in arms if arm in kept[:_MOST_ARMS]]
 
 
 def _has_data(run: Run, warmup: int) -> bool:

@@ -1,9 +1,10 @@
 """Each arm's step time as a bar: the picture that a report opens with."""
 
+from collections.abc import Sequence
+
 from matplotlib.axes import Axes
 
 from rcclab_analysis import wording
-from rcclab_analysis.errors import InputError
 from rcclab_analysis.plots import style
 from rcclab_analysis.report.build import Reports
 from rcclab_analysis.report.rows import Row
@@ -11,19 +12,9 @@ from rcclab_analysis.report.rows import Row
 _GAP = 0.6
 
 
-def timed_rows(results: Reports) -> list[Row]:
-    return [row for report in results.reports.values() for row in report.rows if row.baseline_seconds]
-
-
-def step_times_size(results: Reports) -> tuple[float, float]:
-    return 9.0, 1.2 + 0.7 * len(timed_rows(results))
-
-
-def step_times(results: Reports, *, ax: Axes | None = None) -> Axes:
-    """Draw the times of each row of the table. Cells may differ many times over, so each baseline is 100 %."""
-    if not (rows := timed_rows(results)):
-        raise InputError("no row has a time for both arms.")
-    ax, colours = style.axes(ax, step_times_size(results)), style.colours(results)
+def step_times(results: Reports, rows: Sequence[Row], *, ax: Axes | None = None) -> Axes:
+    """Draw the times of some rows that have them. Cells may differ many times over, so each baseline is 100 %."""
+    ax, colours = style.axes(ax, (style.WIDE, 1.2 + 0.7 * len(rows))), style.colours(results)
     several_cells = len({row.cell for row in rows}) > 1
     places, names = [], []
     for index, row in enumerate(rows):
@@ -38,5 +29,5 @@ def step_times(results: Reports, *, ax: Axes | None = None) -> Axes:
     ax.invert_yaxis()
     ax.set(xlabel="Time, in % of the baseline's", xlim=(0, 1.4 * ax.get_xlim()[1]))
     ax.grid(visible=False)
-    style.title(ax, "Time of a step", [report.recorded.plan.label for report in results.reports.values()])
+    style.title(ax, "Time of a step", results.labels)
     return ax

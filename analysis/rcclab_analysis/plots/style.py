@@ -7,18 +7,25 @@ from collections.abc import Iterable, Sequence
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
 from rcclab_analysis.report.build import Reports
 from rcclab_analysis.wording import printable
 
 SIZE = (6.4, 4.0)
+WIDE = 9.0
+"""In inches, for a plot that takes the whole width of a page."""
 GREY = "#6b6b6b"
 SHADE = "#e9e9e9"
 
 _OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#b8a900")
 COLOUR_COUNT = len(_OKABE_ITO)
 VERDICT_COLOURS = {"faster": "#0072b2", "slower": "#d55e00", "same": GREY, "undecided": GREY}
+
+
+class FittedFigure(Figure):
+    """A figure that takes the size that its one plot asks for. A figure of the user's keeps its own."""
 
 
 def colours(results: Reports) -> dict[str, str]:
@@ -36,6 +43,8 @@ def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
         from matplotlib import pyplot  # It picks a GUI backend, which a caller with its own Axes may not want.
 
         ax = pyplot.figure(figsize=size, layout="constrained").add_subplot()
+    elif isinstance(ax.figure, FittedFigure):
+        ax.figure.set_size_inches(size)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
@@ -65,7 +74,7 @@ def signed(value: float, _position: int | None = None) -> str:
 
 def title(ax: Axes, heading: str, labels: Sequence[str]) -> None:
     """Set the title, with the sweep's label under it, because people paste a plot without its report."""
-    lines = textwrap.wrap(" ".join(dict.fromkeys(labels)), 84, max_lines=2, placeholder=" …")
+    lines = textwrap.wrap(" ".join(labels), 84, max_lines=2, placeholder=" …")
     ax.set_title(heading, loc="left", fontsize="medium", fontweight="bold", pad=8 + 10 * len(lines))
     if lines:
         caveat = "\n".join(text(line, 200) for line in lines)

@@ -12,12 +12,11 @@ from rcclab_analysis import wording
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.plots import style
 from rcclab_analysis.report.build import Reports
-from rcclab_analysis.report.explained import Explained, explained_reports
+from rcclab_analysis.report.explained import Explained, explained_reports, time_unit
 from rcclab_analysis.traces.explanation import ExplainedRow, RankTime
 from rcclab_analysis.traces.reason import collective_changes, mean
 
 _MOST_COLLECTIVES = 10
-_ARM_COLOURS = ("#0072b2", "#d55e00")
 _PARTS: dict[str, tuple[str, Callable[[RankTime], float]]] = {
     "compute": ("#009e73", lambda rank: rank.compute_seconds),
     "exposed communication": ("#e69f00", lambda rank: rank.exposed_communication_seconds),
@@ -43,7 +42,7 @@ def split(results: Source, cell: str | None = None, *, candidate: str | None = N
         entries.append((ax.barh(places, lengths, 0.6, left=left, color=colour)[0], name))
         left = left + lengths
     ax.set_yticks(places, [style.text(arm.arm, 20) for arm in row.arms])
-    ax.set(xlabel=f"Under the profiler, mean over devices ({_unit(row)})", xlim=(0, 1.03 * left.max() or 1))
+    ax.set(xlabel=f"Under the profiler, mean over devices ({time_unit(row)})", xlim=(0, 1.03 * left.max() or 1))
     ax.set_ylim(len(row.arms) - 0.4, -0.6)
     style.title(ax, _heading(row, "where the time went"), [label])
     style.legend(ax, entries, columns=2)
@@ -61,7 +60,7 @@ def waits(results: Source, cell: str | None = None, *, candidate: str | None = N
         remark = f" (straggler: device {arm.straggler})" if arm.straggler is not None else ""
         remark = " (unknown)" if arm.ranks[0].wait_seconds is None else remark
         entries.append((ax.bar(places, heights, width, color=colour)[0], style.text(arm.arm, 24) + remark))
-    ax.set(xlabel="Device", ylabel=f"Wait ({_unit(row)})", ylim=(0, None))
+    ax.set(xlabel="Device", ylabel=f"Wait ({time_unit(row)})", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, min_n_ticks=1))
     style.title(ax, _heading(row, "wait for other devices"), [label])
     style.legend(ax, entries, columns=2)
@@ -85,7 +84,7 @@ def collectives(
     ax.set_yticks(range(len(shown)), [style.text(one.kind, 22) + _size(one.bytes) for one in shown], fontsize="small")
     ax.invert_yaxis()
     bound = ", at most" if any(arm.transfer_may_hold_waiting for arm in row.arms) else ""
-    ax.set_xlabel(f"Transfer{bound} ({_unit(row)})")
+    ax.set_xlabel(f"Transfer{bound} ({time_unit(row)})")
     style.title(ax, _heading(row, "collectives"), [label])
     style.legend(ax, entries, columns=2)
     return ax
@@ -105,17 +104,13 @@ def _select(results: Source, cell: str | None, candidate: str | None) -> tuple[E
 
 
 def _colours(results: Source, row: ExplainedRow) -> list[str]:
-    if isinstance(results, Reports):
-        return [style.colours(results)[arm.arm] for arm in row.arms]
-    return list(_ARM_COLOURS[: len(row.arms)])
+    names = [arm.arm for arm in row.arms]
+    colours = style.colours(results) if isinstance(results, Reports) else style.in_turn(names)
+    return [colours[name] for name in names]
 
 
 def _heading(row: ExplainedRow, what: str) -> str:
     return f"{style.text(row.cell, 30)}: {what}" if row.cell else what.capitalize()
-
-
-def _unit(row: ExplainedRow) -> str:
-    return "ms a step" if all(arm.steps for arm in row.arms) else "ms"
 
 
 def _size(count: int | None) -> str:

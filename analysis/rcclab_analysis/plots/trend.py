@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from rcclab_analysis.history.series import Entry, Series, labels, level_percent
 from rcclab_analysis.plots import style
 
-SIZE = (9.0, 3.8)
+SIZE = (style.WIDE, 3.8)
 
 _COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _ALARM = "#d55e00"

@@ -1,8 +1,7 @@
-"""The opening of a report: the answer in a sentence, and what ran."""
+"""The opening of a report: the answer in a sentence."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Sequence
 
 from rcclab_analysis import wording
 from rcclab_analysis.report.build import Report
@@ -117,7 +116,7 @@ def _largest(rows: Sequence[Row]) -> Row | None:
 
 def race_answer(report: Report, race: Race) -> str:
     best, baseline = race.best, report.recorded.plan.arms[0].name
-    rows = {row.candidate: row for row in report.rows if row.cell == best.cell}
+    rows = report.rows_of(best.cell)
     if best.arm:
         # After `extend` adds arms, an earlier winner stays confirmed while another arm may come to lead.
         leads = race.leader == best.arm
@@ -137,33 +136,3 @@ def race_answer(report: Report, race: Race) -> str:
     if race.leader:
         return f"There is no winner yet: {race.leader} leads, and has not been compared with {baseline}."
     return f"There is no winner yet: the race is in round {race.round}."
-
-
-def what_ran(report: Report) -> list[tuple[str, str]]:
-    provenance, count = report.provenance, len(report.recorded.plan.arms)
-    commits = {arm: wording.short_commit(commit) for arm, commit in provenance.commits.items()}
-    facts = {
-        "Commit": wording.some(list(_by_value(commits, count)), 6),
-        "Image": wording.some(list(_by_value(provenance.images, count))),
-        "Nodes": wording.some(provenance.nodes, 8),
-        "Date": _dates(provenance.started, provenance.ended),
-        "Cost": str(report.cost) if report.cost.node_hours else "",
-    }
-    return [(name, text) for name, text in facts.items() if text]
-
-
-def _by_value(by_arm: Mapping[str, str], arm_count: int) -> Iterator[str]:
-    arms = defaultdict(list)
-    for arm, value in by_arm.items():
-        arms[value].append(arm)
-    for value, names in arms.items():
-        whose = ", ".join(names) if len(names) <= 2 else wording.counted(len(names), "arm")
-        yield value if len(names) == arm_count else f"{value} ({whose})"
-
-
-def _dates(started: float | None, ended: float | None) -> str:
-    if started is None or ended is None:
-        return ""
-    first, last = (datetime.fromtimestamp(time, UTC) for time in (started, ended))
-    until = f"{last:%H:%M}" if last.date() == first.date() else f"{last:%Y-%m-%d %H:%M}"
-    return f"{first:%Y-%m-%d %H:%M} UTC" if until == f"{first:%H:%M}" else f"{first:%Y-%m-%d %H:%M} to {until} UTC"

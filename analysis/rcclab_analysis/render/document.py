@@ -8,12 +8,16 @@ from rcclab_analysis.hangs.view import group_lines
 from rcclab_analysis.render import answer, health, savings, sections
 from rcclab_analysis.render.alone import alone_answer
 from rcclab_analysis.render.deltas import delta_table, legend, shown_rows
-from rcclab_analysis.render.hangs import distinct_hangs
 from rcclab_analysis.render.paste import to_paste
+from rcclab_analysis.render.provenance import what_ran
 from rcclab_analysis.render.sections import Section
-from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.build import Report, RunRow
 from rcclab_analysis.report.rows import Row
+from rcclab_analysis.results.hang import Hang
 from rcclab_analysis.verdict.notes import Note
+from rcclab_analysis.wording import counted
+
+_MOST_HANGS = 2
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def document(report: Report) -> Document:
         title=plan.name,
         label=plan.label,
         answers=[*answers, *hangs] if measured else [*hangs, *answers],
-        facts=answer.what_ran(report),
+        facts=what_ran(report),
         deltas=delta_table(report),
         marks=marks,
         footnotes=[note.text for note in numbers],
@@ -115,9 +119,17 @@ def _answers(report: Report) -> Iterator[Headline]:
 
 
 def _hangs(report: Report) -> Iterator[Headline]:
-    for run, which in distinct_hangs(report):
-        if run.hang:
-            yield Headline(run.hang.summary, [f"{which} {run.advice or ''}"], stacks=group_lines(run.hang))
+    """The first run of each kind of hang stands for the others."""
+    alike: dict[object, list[tuple[RunRow, Hang]]] = {}
+    for run in report.runs:
+        if hang := run.hang:
+            alike.setdefault((hang.kind, hang.collective, hang.groups[0].where), []).append((run, hang))
+    for (run, hang), *others in list(alike.values())[:_MOST_HANGS]:
+        likewise = f" {counted(len(others), 'other run')} ended in the same way." if others else ""
+        cause = run.cause or run.late_cause
+        why = run.detail if cause == "unknown" else cause if run.rank is not None else f"{cause}: {run.detail}"
+        which = f"That was run {run.number} of {run.cell}, in arm {run.arm} ({why}).{likewise}"
+        yield Headline(hang.summary, [f"{which} {run.advice or ''}"], stacks=group_lines(hang))
 
 
 def _saving(report: Report, rows: Sequence[Row]) -> list[str]:

@@ -1,16 +1,14 @@
 """An explanation as tables, as text for a terminal, and as JSON."""
 
-import textwrap
 from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec.structs import asdict
 
-from rcclab_analysis.grid import Column, Table, grid
-from rcclab_analysis.report.explained import Explained
+from rcclab_analysis.grid import Column, Table, join_blocks, titled, wrap
+from rcclab_analysis.report.explained import Explained, time_unit
 from rcclab_analysis.traces.explanation import ArmTime, ExplainedRow, RankTime
 from rcclab_analysis.traces.reason import collective_changes, mean
-from rcclab_analysis.wording import printable
 
 _MOST_RANKS = 8
 _MOST_COLLECTIVES = 12
@@ -42,22 +40,12 @@ def _arm_fields(arm: ArmTime) -> dict[str, object]:
 
 
 def as_text(explained: Explained, width: int | None = None) -> str:
-    """Without a `width`, as for a pipe, each sentence is one line."""
-
-    def wrapped(text: str) -> list[str]:
-        text = printable(text)
-        return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) if width else [text]
-
     blocks = []
     for row in explained.rows:
-        blocks.append([line for text in (heading(row), *row.notes) for line in wrapped(text)])
-        blocks += [[printable(table.title), *grid(table.columns)] for table in tables(row)]
-        blocks.append([printable(f"Traces of {arm.arm}: {arm.folder}") for arm in row.arms if arm.folder])
+        blocks += [wrap([heading(row), *row.notes], width), *map(titled, tables(row))]
+        blocks.append(wrap(f"Traces of {arm.arm}: {arm.folder}" for arm in row.arms if arm.folder))
     remark = REMARK if any(row.arms for row in explained.rows) else ""
-    blocks.append(
-        [line for text in filter(None, (remark, *explained.warnings, explained.label)) for line in wrapped(text)]
-    )
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    return join_blocks([*blocks, wrap([remark, *explained.warnings, explained.label], width)])
 
 
 def heading(row: ExplainedRow) -> str:
@@ -70,7 +58,7 @@ def tables(row: ExplainedRow) -> list[Table]:
     """Return the arms side by side, then each device, then the collectives."""
     if not row.arms:
         return []
-    unit = "ms a step" if all(arm.steps for arm in row.arms) else "ms"
+    unit = time_unit(row)
     found = [_arms(row.arms, unit)] if len(row.arms) > 1 else []
     if len(row.arms) == 1 or any(len(arm.ranks) > 1 for arm in row.arms):
         found.append(_ranks(row.arms, unit))
@@ -104,8 +92,9 @@ def _ranks(arms: Sequence[ArmTime], unit: str) -> Table:
         columns.append(Column(name, [_ms(total and arm.per_step(total)) for arm, total in totals], numeric=True))
     if any(arm.straggler is not None for arm in arms):
         columns.append(Column("Note", ["straggler" if rank.rank == arm.straggler else "" for arm, rank in shown]))
-    some = len(shown) < sum(len(arm.ranks) for arm in arms)
-    return Table(f"Devices ({unit}{', those that wait least and most. The JSON has all' * some})", columns)
+    whole = len(shown) == sum(len(arm.ranks) for arm in arms)
+    which = "" if whole else ", those that wait least and most. The JSON has all"
+    return Table(f"Devices ({unit}{which})", columns)
 
 
 def _telling_ranks(arm: ArmTime) -> list[RankTime]:

@@ -2,35 +2,29 @@
 
 import io
 from collections.abc import Sequence
-from functools import partial
 
 from matplotlib.figure import Figure
 
 from rcclab_analysis.history.series import Series, labels
 from rcclab_analysis.plots.trend import SIZE, trend
-from rcclab_analysis.render import history_tables
 from rcclab_analysis.render.history_answer import history_answer
+from rcclab_analysis.render.history_tables import changes_table, nights_table
 from rcclab_analysis.render.markup import template
 from rcclab_analysis.render.pictures import draw, drawing
 
 
 def page(every: Sequence[Series], caveats: Sequence[str]) -> str:
+    passing_last = sorted(_by_cell(every).items(), key=lambda item: item[1][-1].entries[-1].point.outcome == "pass")
     cells = [
-        {
-            "name": name,
-            "picture": draw(name, partial(trend, own), SIZE).source,
-            "tables": [history_tables.nights_table(series, series.entries[::-1]) for series in own],
-        }
-        for name, own in sorted(
-            _by_cell(every).items(), key=lambda item: item[1][-1].entries[-1].point.outcome == "pass"
-        )
+        (name, draw(f"The trend of {name}", trend, own), [nights_table(series, series.entries[::-1]) for series in own])
+        for name, own in passing_last
     ]
     latest = max((series.entries[-1].night for series in every), key=lambda night: night.id)
     return template("history.html").render(
         latest=latest,
         answers=history_answer(every),
         caveats=[*labels(every), *caveats],
-        changes=history_tables.changes_table(every),
+        changes=changes_table(every),
         cells=cells,
     )
 

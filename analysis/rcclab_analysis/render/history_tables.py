@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rcclab_analysis import wording
-from rcclab_analysis.grid import Column, Table, grid
+from rcclab_analysis.grid import Column, Table, columns_of, join_blocks, titled, wrap
 from rcclab_analysis.history.series import Entry, Series, labels, level_percent
 from rcclab_analysis.render.history_answer import history_answer
 
@@ -64,22 +64,16 @@ def changes_table(every: Sequence[Series]) -> Table | None:
         for series in every
         for before, after, *levels in series.changes
     ]
-    if not lines:
-        return None
     headings = ("Row", "Night", "From", "To", "Commit before", "Commit after")
-    columns = zip(headings, zip(*lines, strict=True), strict=True)
-    return Table("Change points", [Column(name, list(cells), name in ("From", "To")) for name, cells in columns])
+    return Table("Change points", columns_of(headings, lines, numeric=("From", "To"))) if lines else None
 
 
 def text(every: Sequence[Series], *, whole: bool = False) -> str:
     """Write each series' recent nights, or all of them, and then the change points."""
     tables = [nights_table(series, series.entries[0 if whole else -_RECENT_NIGHTS :]) for series in every]
     changes = changes_table(every)
-    blocks = [[wording.printable(label)] for label in labels(every)]
-    blocks.append(list(map(wording.printable, history_answer(every))))
-    blocks += [[wording.printable(table.title), *grid(table.columns)] for table in filter(None, (*tables, changes))]
-    blocks += [] if changes else [["No change point."]]
-    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+    opening = [*(wrap([label]) for label in labels(every)), wrap(history_answer(every))]
+    return join_blocks([*opening, *map(titled, tables), titled(changes) if changes else ["No change point."]])
 
 
 def _commit(entry: Entry) -> str:

@@ -70,7 +70,7 @@ def _alone_case(results: CellResults) -> _Case:
 def _race_cases(report: Report) -> Iterator[_Case]:
     for race in report.races:
         cell, verdict = race.best.cell, race.best.verdict
-        notes = [*race.notes, *(note for row in report.rows if row.cell == cell for note in row.notes)]
+        notes = [*race.notes, *(note for row in report.rows_of(cell).values() for note in row.notes)]
         tag = None if verdict == "slower" else _OUTCOMES.get(verdict)
         yield _Case(f"{cell}: the best arm", tag, race_answer(report, race), [note.text for note in notes])
 

@@ -33,9 +33,9 @@ def render(report: Report) -> str:
 
 def _lines(report: Report) -> Iterator[dict[str, object]]:
     baseline, *candidates = report.recorded.plan.arms
-    rows = {(row.cell, row.candidate): row for row in report.rows}
     for results in report.recorded.cells:
-        own = [(arm, row) for arm in candidates if (row := rows.get((results.cell.name, arm.name)))]
+        rows = report.rows_of(results.cell.name)
+        own = [(arm, rows[arm.name]) for arm in candidates if arm.name in rows]
         if not own:  # A race that has no finalist yet.
             continue
         fullest = max((row for _, row in own), key=lambda row: (row.verdict != "invalid", row.pairs))

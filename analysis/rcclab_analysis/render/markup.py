@@ -5,14 +5,7 @@ import functools
 import jinja2
 from markupsafe import Markup
 
-from rcclab_analysis.render.document import document
-from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import CODE, printable
-
-
-def fragment(report: Report) -> str:
-    """Return the verdicts alone, for a notebook's cell."""
-    return template("fragment.html").render(page=document(report))
 
 
 @functools.cache

@@ -8,16 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from matplotlib import style
-from matplotlib.figure import Figure
 
-from rcclab_analysis.plots.style import SIZE
+from rcclab_analysis.plots.style import SIZE, FittedFigure
 
 
 @dataclass(frozen=True)
 class Picture:
     description: str
     source: str
-    wide: bool = False
+    wide: bool
 
 
 @contextmanager
@@ -28,11 +27,11 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def draw(description: str, plot: Callable[..., object], size: tuple[float, float] = SIZE) -> Picture:
-    """Call `plot(ax=...)` on a new figure."""
+def draw(description: str, plot: Callable[..., object], *args: object, **options: object) -> Picture:
+    """Call a plot with these arguments, on a new figure."""
     with drawing():
-        figure, out = Figure(figsize=size, layout="constrained"), io.BytesIO()
-        plot(ax=figure.add_subplot())
+        figure, out = FittedFigure(layout="constrained"), io.BytesIO()
+        plot(*args, **options, ax=figure.add_subplot())
         figure.savefig(out, format="svg", metadata={"Date": None, "Creator": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(out.getvalue()).decode()}"
-    return Picture(description, source, wide=size[0] > SIZE[0])
+    return Picture(description, source, wide=figure.get_figwidth() > SIZE[0])

@@ -166,6 +166,14 @@ def settings_table(report: Report) -> Table:
     return Table("Each arm's settings", [Column("Arm", arms), Column("Settings", settings)])
 
 
+def checks_table(report: Report) -> Table | None:
+    lines = dict.fromkeys(
+        (row.cell, one.arm, one.name, one.outcome, one.detail) for row in report.rows for one in row.checks
+    )
+    headings = ("Cell", "Arm", "Claim", "Outcome", "Detail")
+    return Table("Each check of each arm", columns_of(headings, lines)) if lines else None
+
+
 def _names(names: Sequence[str]) -> str:
     """List all the names if they fit in two lines, and else a few."""
     return wording.some(names, len(names) if len(", ".join(names)) <= 200 else 3)

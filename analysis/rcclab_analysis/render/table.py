@@ -1,15 +1,14 @@
 """The report for a terminal. No number is ever cut or wrapped to make it fit."""
 
-import textwrap
-
 from rich.cells import cell_len
 
-from rcclab_analysis.grid import GAP, Column, Table, grid
+from rcclab_analysis.grid import GAP, Column, Table, grid, join_blocks, titled, wrap
 from rcclab_analysis.render.document import Document, Headline, document
 from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
 
+_BULLET = f"{GAP}- "
 _COLOURS = {"slower": "1;31", "faster": "1;32", "undecided": "33", "invalid": "1;35"}
 _COLOURS |= {"regression": _COLOURS["slower"], "broken": _COLOURS["slower"]}
 
@@ -18,36 +17,31 @@ def render(report: Report, width: int | None = None, colour: bool = False) -> st
     """Without a `width`, as for a pipe, each row and each note is one line."""
     page = document(report)
     blocks = [
-        [printable(page.title), *_wrap(page.label, width)],
+        [printable(page.title), *wrap([page.label], width)],
         *(block for answer in page.answers for block in _answer(answer, width, colour)),
-        [line for name, text in page.facts for line in _wrap(text, width, f"{name:<8}")],
+        [line for name, text in page.facts for line in wrap([text], width, f"{name:<8}")],
         _deltas(page, width, colour) if page.marks else [],
-        [line for number, note in enumerate(page.footnotes, 1) for line in _wrap(note, width, f"[{number}] ")],
-        _items("Every row", page.shared_notes, width) if page.shared_notes else [],
-        [line for text in (page.legend, *page.warnings) for line in _wrap(text, width)],
+        [line for number, note in enumerate(page.footnotes, 1) for line in wrap([note], width, f"[{number}] ")],
+        ["Every row", *wrap(page.shared_notes, width, _BULLET)] if page.shared_notes else [],
+        wrap([page.legend, *page.warnings], width),
         *(_section(section, width) for section in page.sections),
-        *([printable(table.title), *grid(table.columns)] for table in page.sizes),
+        *map(titled, page.sizes),
         _differences(page.differences) if page.differences else [],
         _proof(page, width) if page.proof else [],
     ]
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    return join_blocks(blocks)
 
 
 def _answer(answer: Headline, width: int | None, colour: bool) -> list[list[str]]:
-    sentence = [f"\x1b[1m{line}\x1b[0m" if colour else line for line in _wrap(answer.sentence, width)]
-    details = [line for text in answer.details for line in _wrap(text, width)]
-    return [[*sentence, *details], [GAP + line for line in (*answer.paste, *answer.stacks)]]
+    sentence = [f"\x1b[1m{line}\x1b[0m" if colour else line for line in wrap([answer.sentence], width)]
+    return [[*sentence, *wrap(answer.details, width)], [GAP + line for line in (*answer.paste, *answer.stacks)]]
 
 
 def _section(section: Section, width: int | None) -> list[str]:
-    lines = [*_items(section.title, section.items, width), *grid(section.columns)]
+    lines = [*titled(section.table), *wrap(section.items, width, _BULLET)]
     if section.rest:
         lines.append(f"... and {section.rest.title}, which the page and the JSON list.")
-    return [*lines, *_wrap(section.remark, width)]
-
-
-def _items(title: str, items: list[str], width: int | None) -> list[str]:
-    return [printable(title), *(line for item in items for line in _wrap(item, width, f"{GAP}- "))]
+    return [*lines, *wrap([section.remark], width)]
 
 
 def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
@@ -63,7 +57,7 @@ def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
         # The table is too wide, so each row's name goes on its own line, above its numbers.
         split = max(index for index, column in enumerate(columns) if column.heading == "Delta" and column.numeric) - 2
         medians = [column for column in columns if column.heading == "Medians"]
-        names = ["\n".join(_wrap(_name(columns[:split] + medians, index), width)) for index in range(len(lines))]
+        names = ["\n".join(wrap([_name(columns[:split] + medians, index)], width)) for index in range(len(lines))]
         # The Failed column can go, because the footnotes also count the failed runs.
         numbers = [
             column
@@ -81,7 +75,7 @@ def _deltas(page: Document, width: int | None, colour: bool) -> list[str]:
 
 def _name(columns: list[Column], index: int) -> str:
     rest = [f"{column.heading.lower()}: {column.cells[index]}" for column in columns[1:] if column.cells[index]]
-    return printable(columns[0].cells[index] + (f" ({'; '.join(rest)})" if rest else ""))
+    return columns[0].cells[index] + (f" ({'; '.join(rest)})" if rest else "")
 
 
 def _paint(line: str, verdict: str) -> str:
@@ -97,19 +91,5 @@ def _differences(table: Table) -> list[str]:
 def _proof(page: Document, width: int | None) -> list[str]:
     lines = ["What was proved"]
     for names, claims in page.proof:
-        lines += _wrap(names, width, GAP)
-        lines += [line for claim in claims for line in _wrap(claim, width, f"{GAP}- ")]
+        lines += [*wrap([names], width, GAP), *wrap(claims, width, _BULLET)]
     return lines
-
-
-def _wrap(text: str, width: int | None, lead: str = "") -> list[str]:
-    if not (width and text):
-        return [lead + printable(text)] if text else []
-    return textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

@@ -10,7 +10,6 @@ from rcclab_analysis.report.cost import Cost, sweep_cost
 from rcclab_analysis.report.health import CounterLead, counter_leads
 from rcclab_analysis.report.options import Options
 from rcclab_analysis.report.progress import extend_note
-from rcclab_analysis.report.provenance import Provenance, provenance_of
 from rcclab_analysis.report.race import Best, Race, cell_race, with_dropout_notes
 from rcclab_analysis.report.rows import Row, cell_rows
 from rcclab_analysis.results.differences import Difference, arm_differences, build_differences, version_differences
@@ -76,13 +75,16 @@ class Report(Struct, frozen=True, kw_only=True):
     explanations: tuple[ExplainedRow, ...]
     counter_leads: tuple[CounterLead, ...]
     differences: tuple[Difference, ...]
-    provenance: Provenance
     cost: Cost
     warnings: tuple[str, ...]
 
     @property
     def best(self) -> tuple[Best, ...]:
         return tuple(race.best for race in self.races)
+
+    def rows_of(self, cell: str) -> dict[str, Row]:
+        """Return one cell's rows, by candidate."""
+        return {row.candidate: row for row in self.rows if row.cell == cell}
 
 
 def build_report(original: Recorded, options: Options | None = None) -> Report:
@@ -103,10 +105,10 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
     explained = (explain_row(recorded, row.cell, (row.baseline, row.candidate), row.delta_percent) for row in rows)
     explanations = tuple(filter(None, explained))
     rows = list(_with_reasons(_with_control_notes(rows), explanations))
+    warnings = list(recorded.warnings)
     if options == Options():
         rows = _with_extend_note(recorded, rows, races)
-    warnings = list(recorded.warnings)
-    if options != Options() and recorded.path:
+    elif recorded.path:
         warnings.append("This analysis is not the one that the sweep stopped by. Trying several raises false alarms.")
     return Report(
         recorded=recorded,
@@ -117,7 +119,6 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
         races=tuple(races),
         explanations=explanations,
         counter_leads=tuple(lead for results in recorded.cells for lead in counter_leads(results)),
-        provenance=provenance_of(recorded),
         cost=sweep_cost(recorded),
         differences=(
             *arm_differences(plan),
@@ -220,3 +221,8 @@ class Reports:
     def __init__(self, reports: Mapping[str, Report]) -> None:
         self.reports = dict(reports)
         """The keys are the names in the DataFrames' `sweep` column."""
+        self.labels = list(dict.fromkeys(filter(None, (report.recorded.plan.label for report in reports.values()))))
+
+    def qualified(self, sweep: str, name: str) -> str:
+        """Name a cell or row of one sweep: as `SWEEP/NAME` where there are several."""
+        return f"{sweep}/{name}" if len(self.reports) > 1 else name

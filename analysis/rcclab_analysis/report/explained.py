@@ -26,6 +26,10 @@ class Explained(Struct, frozen=True, kw_only=True):
     """Why a row that a reader may look for is not here."""
 
 
+def time_unit(row: ExplainedRow) -> str:
+    return "ms a step" if all(arm.steps for arm in row.arms) else "ms"
+
+
 def explain_paths(paths: Sequence[Path], baseline: Sequence[Path] = (), candidate: Sequence[Path] = ()) -> Explained:
     """Explain a results folder or the traces of one run, or else compare the traces of two runs."""
     if bool(baseline) != bool(candidate) or bool(paths) == bool(baseline):
@@ -41,18 +45,16 @@ def explain_paths(paths: Sequence[Path], baseline: Sequence[Path] = (), candidat
 
 
 def explained_reports(results: "Reports") -> Explained:
-    """Gather the explanations of one or more sweeps. With several, a cell is named `SWEEP/CELL`."""
-    several = len(results.reports) > 1
+    """Gather the explanations of one or more sweeps."""
     rows = [
-        replace(row, cell=f"{name}/{row.cell}") if several else row
-        for name, report in results.reports.items()
+        replace(row, cell=results.qualified(sweep, row.cell or ""))
+        for sweep, report in results.reports.items()
         for row in report.explanations
     ]
-    reports = results.reports.values()
     return Explained(
-        label=" ".join(dict.fromkeys(report.recorded.plan.label for report in reports)).strip(),
+        label=" ".join(results.labels),
         rows=tuple(rows),
-        warnings=tuple(dict.fromkeys(filter(None, map(_why_rows_are_missing, reports)))),
+        warnings=tuple(dict.fromkeys(filter(None, map(_why_rows_are_missing, results.reports.values())))),
     )
 
 

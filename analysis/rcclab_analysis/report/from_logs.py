@@ -17,12 +17,12 @@ from rcclab_analysis.report.loose_runs import (
     group_ranks,
     outliers,
     places,
-    repeats,
     shared_between_arms,
+    why_a_repeat,
 )
 from rcclab_analysis.report.stored_runs import stored_runs
 from rcclab_analysis.results.pairs import complete_pairs
-from rcclab_analysis.results.plan import Arm, Cell, Difference, Measure, Plan
+from rcclab_analysis.results.plan import Arm, Cell, MeantDifference, Measure, Plan
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import CellRecord, Check, Rank, Run
 from rcclab_analysis.runs.ending import Ending
@@ -41,11 +41,11 @@ def read_loose(
     *,
     step_pattern: str | None = None,
     max_pairs: int | None = None,
-    allow: Sequence[Difference] = (),
+    allow: Sequence[MeantDifference] = (),
 ) -> Recorded:
     """Read each arm's runs. The first arm is the baseline, and the i-th runs make a pair."""
-    if unknown := set(allow) - set(get_args(Difference)):
-        raise InputError(f"cannot allow {min(unknown)!r}. Give a list of: {', '.join(get_args(Difference))}.")
+    if unknown := set(allow) - set(get_args(MeantDifference)):
+        raise InputError(f"cannot allow {min(unknown)!r}. Give a list of: {', '.join(get_args(MeantDifference))}.")
     warnings = list(_pairing_warnings(arms))
     if step_pattern is None and (stored := stored_runs(arms, max_pairs, allow)):
         return stored
@@ -61,7 +61,6 @@ def read_loose(
     tables, steps = ([read.name for read in found if getattr(read.reading, kind)] for kind in ("transfers", "steps"))
     if tables and steps and tables != steps:
         raise InputError(f"{tables[0]} is an rccl-tests table, and {steps[0]} has steps. Compare logs of one kind.")
-    repeated = {(read.arm, read.pair): why for read, why in repeats(found)}
     measure: Measure = "bandwidth" if tables and not steps else "steps"
     # A log that ends in an error made all its steps if it got as far as the logs that show none.
     clean = [
@@ -72,7 +71,7 @@ def read_loose(
     ]
     required = Required(measure, max(clean, default=0) or None, whole=False)
     runs = tuple(
-        replace(_run(number, read, required, work, repeated.get((read.arm, read.pair))), place=place)
+        replace(_run(number, read, required, work, why_a_repeat(read, found[: number - 1])), place=place)
         for number, (read, work, place) in enumerate(zip(found, comparable_work(found), places(found), strict=True), 1)
     )
     cell = Cell(

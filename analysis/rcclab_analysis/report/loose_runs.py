@@ -55,22 +55,16 @@ def group_ranks(paths: Sequence[Path]) -> dict[Path, list[Path]]:
     return dict(groups)
 
 
-def repeats(runs: Sequence[LoggedRun]) -> Iterator[tuple[LoggedRun, str]]:
-    """Yield each run that only repeats an earlier one of its arm, with the reason. It would narrow the interval."""
-    for index, run in enumerate(runs):
-        for earlier in (each for each in runs[:index] if each.arm == run.arm):
-            if _is_copy(run.reading, earlier.reading):
-                yield run, f"{run.name} has exactly the times of {earlier.name}, as a copy of that log would"
-                break
-            if _is_simultaneous(run.reading, earlier.reading):
-                yield (
-                    run,
-                    f"{run.name} made its steps at the same moments as {earlier.name}, as a rank of that run would",
-                )
-                break
-            if _are_other_ranks(run.reading, earlier.reading):
-                yield run, f"{run.name} has other ranks than {earlier.name}, as another node of that run would"
-                break
+def why_a_repeat(run: LoggedRun, before: Sequence[LoggedRun]) -> str | None:
+    """Say why a run only repeats an earlier one of its arm, if it does. It would narrow the interval."""
+    for earlier in (each for each in before if each.arm == run.arm):
+        if _is_copy(run.reading, earlier.reading):
+            return f"{run.name} has exactly the times of {earlier.name}, as a copy of that log would"
+        if _is_simultaneous(run.reading, earlier.reading):
+            return f"{run.name} made its steps at the same moments as {earlier.name}, as a rank of that run would"
+        if _are_other_ranks(run.reading, earlier.reading):
+            return f"{run.name} has other ranks than {earlier.name}, as another node of that run would"
+    return None
 
 
 def places(runs: Sequence[LoggedRun]) -> list[tuple[str, str]]:
@@ -167,9 +161,8 @@ def comparable_work(runs: Sequence[LoggedRun]) -> list[dict[str, str]]:
                 work |= {fact: str(count)} if count else {}
     # Packed sequences give each step another count. Runs differ only if their counts do not even overlap.
     tokens = [own if (own := run.reading.tokens) and own.steps >= 10 else None for run in runs]
-    if (known := list(filter(None, tokens))) and max(own.low for own in known) > _UNLIKE * min(
-        own.high for own in known
-    ):
+    known = list(filter(None, tokens))
+    if known and max(own.low for own in known) > _UNLIKE * min(own.high for own in known):
         for work, own in zip(works, tokens, strict=True):
             work |= {"tokens a step": f"{own.low:.12g} to {own.high:.12g}"} if own and own.low < own.high else {}
     for rate, fact in _AMOUNTS.items():

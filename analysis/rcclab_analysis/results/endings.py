@@ -87,13 +87,14 @@ class Endings:
         return None
 
     def reason(self, cell: Cell, record: CellRecord | None, job: str) -> Reason | None:
-        """Return None if the folder holds no sign that the job has ended."""
-        started = last_job(record) == job
+        """Return None if the folder holds no sign that the job has ended, or the record has its own ending."""
+        if not self.needs_reason(record, job):
+            return None
         if reason := self.own_reason(cell, record, job):
             return reason
         if not (ending := job_ending(self._folder, job)):
             return None
         if ending.cause:
             return Reason.named(ending.cause)
-        what = "its driver died" if started else "its job ended before its driver started"
+        what = "its driver died" if last_job(record) == job else "its job ended before its driver started"
         return Reason("unknown", f"{what}: see {job_log(self._folder.slurm, job)}")

@@ -168,7 +168,7 @@ class Folder:
         return self.path / "arms" / f"{arm}.log"
 
     def build_failure(self, arm: int) -> Path:
-        """Why the arm could not be built, as text."""
+        """Why the arm could not be built."""
         return self.path / "arms" / f"{arm}.failed"
 
     def cell(self, index: int, name: str) -> CellFolder:

@@ -44,14 +44,18 @@ class _LaunchOfFormat1(Struct):
     same_library: bool = False
 
 
+def _readable_stamp(path: Path, newest: int, subject: str) -> _Stamp | None:
+    stamp = read_record(path, _Stamp)
+    if stamp and stamp.format > newest:
+        raise InputError(
+            f"{subject} format {stamp.format}, and this rcclab reads up to {newest}. Upgrade rcclab to open it."
+        )
+    return stamp
+
+
 def stored_plan(folder: Folder) -> Plan | None:
     """Return the folder's plan in today's format, or None if it has none."""
-    stamp = read_record(folder.plan, _Stamp)
-    if stamp and stamp.format > FORMAT:
-        raise InputError(
-            f"{folder.path} has results format {stamp.format}, and this rcclab reads up to {FORMAT}. "
-            "Upgrade rcclab to open it."
-        )
+    stamp = _readable_stamp(folder.plan, FORMAT, f"{folder.path} has results")
     plan = read_record(folder.plan, Plan)
     began_in_format_1 = stamp and (stamp.format == 1 or stamp.method == "capped")
     return _plan_of_format_1(folder, plan) if plan and began_in_format_1 else plan
@@ -91,11 +95,7 @@ def blames_the_source(message: str) -> bool:
 
 def stored_night(path: Path) -> dict[str, Any] | None:
     """Return a night's record in today's format, as plain data, or None if there is no such file."""
-    stamp = read_record(path, _Stamp)
-    if stamp and stamp.format > HISTORY_FORMAT:
-        raise InputError(
-            f"{path} has history format {stamp.format}, and this rcclab reads up to {HISTORY_FORMAT}. Upgrade rcclab."
-        )
+    _readable_stamp(path, HISTORY_FORMAT, f"{path} has history")
     night = read_record(path, dict[str, Any])
     points = night and night.get("points")
     for point in points if isinstance(points, list) else ():

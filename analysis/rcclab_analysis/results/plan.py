@@ -10,10 +10,10 @@ FORMAT = 2
 Measure = Literal["steps", "bandwidth", "markers"]
 """What a run gives: step times, an rccl-tests table, or only a line that says that it passed."""
 
-Difference = Literal["loss-differs", "work-differs"]
+MeantDifference = Literal["loss-differs", "work-differs"]
 """A way in which the arms are meant to differ, and that would otherwise make a row invalid."""
 Allowance = Literal[
-    Difference,
+    MeantDifference,
     "library-differs",
     "library-unseen",
     "one-library",

@@ -91,11 +91,7 @@ def read_folder(path: Path) -> Recorded:
     cells = []
     for results in recorded.cells:
         job = endings.job_of(results.cell, results.record)
-        reason = (
-            endings.reason(results.cell, results.record, job)
-            if job and endings.needs_reason(results.record, job)
-            else None
-        )
+        reason = endings.reason(results.cell, results.record, job) if job else None
         # Its driver may have written more since the first reading.
         cells.append(close(read_cell(Folder(path), results.cell), job, reason) if reason else results)
     return replace(recorded, cells=tuple(cells))
