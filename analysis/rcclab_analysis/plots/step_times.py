@@ -18,7 +18,8 @@ def step_times(results: Reports, rows: Sequence[Row], *, ax: Axes | None = None)
     several_cells = len({row.cell for row in rows}) > 1
     places, names = [], []
     for index, row in enumerate(rows):
-        verdict = f"{row.factor_text or row.delta_text} {row.outcome}"
+        # A factor has no sign, and a gate's outcome does not give one.
+        verdict = f"{row.delta_text} {row.gate}" if row.gate else f"{row.factor_text or row.delta_text} {row.verdict}"
         bars = ((row.baseline, row.baseline_seconds, ""), (row.candidate, row.candidate_seconds, f", {verdict}"))
         for offset, (arm, seconds, remark) in enumerate(bars):
             places.append(index * (2 + _GAP) + offset)
