@@ -114,7 +114,7 @@ class Driver:
         baseline, *candidates = (arm.name for arm in self._plan.arms)
         if baseline in out:
             return out[baseline]
-        if out.keys() >= set(candidates) or not complete_pairs(self._plan, runs):
+        if (candidates and out.keys() >= set(candidates)) or not complete_pairs(self._plan, runs):
             return next((run for run in reversed(runs) if run.final or run.status == "invalid"), None)
         return None
 

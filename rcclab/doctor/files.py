@@ -68,9 +68,9 @@ def _python_entry(program: Program, launch: Launch) -> Iterator[WantedFile]:
     argv = program.argv
     if not PurePath(argv[0]).name.startswith("python"):
         return
-    if (script := _interpreted(argv)) and script.endswith(".py") and "$" not in script:
-        fix = "Correct the script, or install or mount what it imports."
-        yield WantedFile(script, "failed", fix, kind="script")
+    if script := _interpreted(argv):
+        if script.endswith(".py") and "$" not in script:
+            yield WantedFile(script, "failed", "Correct the script, or install or mount what it imports.", "script")
     elif "-m" in argv[1:3] and argv[-1] != "-m":
         module = argv[argv.index("-m") + 1]
         package = module.partition(".")[0]

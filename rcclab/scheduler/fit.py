@@ -16,7 +16,7 @@ from rcclab.units import parse_size
 from rcclab_analysis.wording import counted, duration
 
 _NEVER = re.compile(
-    r"PartitionTimeLimit|MaxMemPerLimit|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w*Per(Job|SlurmNode)\w*|QOSMin\w+|"
+    r"PartitionTimeLimit|MaxMemPerLimit|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w+|"
     r".* use this partition.*"  # Slurm words a refusal of the account, QOS or group as a sentence.
 )
 _CPU_OPTIONS = frozenset(["cpus-per-task", "cpus-per-gpu", "mincpus"])

@@ -36,6 +36,7 @@ def launch_in(folder, **keys):
         ("trainer train --config settings --vocabulary words.txt", {"settings": "failed", "words.txt": "warning"}),
         (["trainer", "my model.yml", "a remark on x.py"], {"my model.yml": "failed"}),
         ("python3 -m conf.main", {"conf.main": "failed"}),
+        ("python3 $CODE/train.py -m large", {}),
         (["bash", "-lc", "./make.sh && python3 train.py"], {"train.py": "failed"}),
         (["bash", "-c", "cd /workspace && python3 train.py"], {}),
         ("trainer --out conf/m.yml --config-name m.yaml results.json $RCCLAB_SCRATCH/a.py gs://bucket/a.py", {}),

@@ -70,3 +70,9 @@ def test_a_race_of_twelve_settings_names_the_winner_though_one_crashes_and_it_is
     assert len(report["runs"]) <= 30
     assert [run.arm for run in lab.runs() if run.status == "failed"] == ["broken"]
     assert len({run.allocation for run in lab.runs()}) == 2
+
+
+def test_an_only_arm_that_failed_is_done_once_a_resume_has_made_its_runs(lab):
+    lab.in_process(lambda env, rank: prints(code=7)).write(arms={"A": {}}, nodes=1).submit("--local", expect=3)
+    lab.in_process().rcclab("resume", lab.out)
+    assert [(cell["state"], cell["pairs"]) for cell in lab.status()] == [("done", 2)]

@@ -45,6 +45,7 @@ def test_sbatch_asks_the_cluster_that_squeue_asks():
 def test_only_a_limit_on_the_job_itself_lasts_for_ever():
     assert all(map(is_permanent, ["PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit", "AssocMaxNodePerJobLimit"]))
     assert all(map(is_permanent, ["QOSMinGRES", "Job's QOS not permitted to use this partition (a allows b not c)"]))
+    assert all(map(is_permanent, ["QOSMaxCpuPerNode", "AssocMaxGRESPerNode"]))
     assert not any(map(is_permanent, ["Resources", "QOSMaxJobsPerUserLimit", "AssocGrpGRES", "PartitionNodeLimit"]))
 
 
