@@ -36,5 +36,5 @@ def _resolve(name: str) -> str:
         raise CheckError(
             f"the coordinator's host {name} does not resolve. Set the cluster's `interface` to the nodes' own link"
         ) from None
-    addresses = [(is_loopback(str(entry[4][0])), entry[0] != socket.AF_INET, str(entry[4][0])) for entry in found]
-    return min(addresses, key=lambda ranked: ranked[:2])[2]
+    addresses = [str(entry[4][0]) for entry in found]
+    return min(addresses, key=lambda address: (is_loopback(address), ":" in address))  # IPv4 before IPv6.

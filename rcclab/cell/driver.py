@@ -2,11 +2,10 @@
 
 import time
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from rcclab.cell.interruption import Interruption
-from rcclab.cell.journal import Journal, Outcome
+from rcclab.cell.journal import CellEnd, Journal
 from rcclab.cell.mistakes import FIX_IT, Mistake, mistake_in, would_repeat
 from rcclab.cell.node_checks import UnfitNodesError, check_cell_nodes
 from rcclab.cell.runner import Runner
@@ -29,12 +28,6 @@ from rcclab_analysis.verdict.schedule import Round, round_seconds, rounds, site_
 from rcclab_analysis.wording import duration
 
 
-class End(Struct, frozen=True):
-    state: Outcome
-    cause: str | None = None
-    detail: str = ""
-
-
 class Driver:
     def __init__(self, folder: Folder, plan: Plan, launch: Launch, cell: Cell, fanout: Fanout) -> None:
         self._folder, self._plan, self._launch, self._cell, self._fanout = folder, plan, launch, cell, fanout
@@ -51,18 +44,18 @@ class Driver:
             journal.open(Allocation(id=fanout.allocation, job=fanout.job, nodes=fanout.nodes, started=time.time()))
             end = self._rounds()
         except UnfitNodesError as error:
-            end = End("failed", error.cause, str(error))
+            end = CellEnd("failed", error.cause, str(error))
         except RcclabError as error:
-            end = End("failed", "unknown", str(error))
+            end = CellEnd("failed", "unknown", str(error))
         except OSError as error:
             cause = "disk-full" if is_disk_full(error) else "unknown"
-            end = End("failed", cause, f"{described(error)}. Fix that, then `rcclab resume`")
+            end = CellEnd("failed", cause, f"{described(error)}. Fix that, then `rcclab resume`")
         print(f"{self._cell.name}: {end.state}{f' ({end.cause}): {end.detail}' if end.cause else ''}", flush=True)
-        journal.close(end.state, end.cause, end.detail)
+        journal.close(end)
         raced = any(run.purpose == "race" and run.status == "ok" for run in journal.runs)
         return end.state != "failed" and (raced or complete_pairs(self._plan, journal.runs) > 0)
 
-    def _rounds(self) -> End:
+    def _rounds(self) -> CellEnd:
         plan, runs = self._plan, self._journal.runs
         observations = RunObservations(plan=plan, launch=self._launch, cell=self._cell, arm=0, builds=self._builds())
         for note in check_cell_nodes(self._fanout, self._folder, self._launch, self._cell):
@@ -73,20 +66,18 @@ class Driver:
         )
         if end := self._round(runner, self._smoke_round()):
             return end
-        first = True
-        for round_ in rounds(plan, self._cell, runs, self._fanout.allocation):
+        for made, round_ in enumerate(rounds(plan, self._cell, runs, self._fanout.allocation)):
             # A new allocation always tries one round: if that did not fit, no `resume` could ever finish the cell.
-            end = None if first else self._out_of_time(round_)
+            end = self._out_of_time(round_) if made else None
             if round_.purpose == "profiled":
                 self._profile(runner, round_, end)
                 break
             if end := end or self._round(runner, round_):
                 return end
-            first = False
         if run := self._fatal_run():
             self._stop_alike_cells(run)
-            return End("failed", run.cause, f"{run.arm}: {run.detail}")
-        return End("done")
+            return CellEnd("failed", run.cause, f"{run.arm}: {run.detail}")
+        return CellEnd("done")
 
     def _smoke_round(self) -> Round:
         """A race needs no smoke run of its candidates, since a bad one costs a single run anyway."""
@@ -94,7 +85,7 @@ class Driver:
         under_way = complete_pairs(self._plan, self._journal.runs) or any(run.round for run in self._journal.runs)
         return Round("smoke", 0, tuple(arm for arm, one in enumerate(programs) if one.smoke_argv and not under_way))
 
-    def _profile(self, runner: Runner, round_: Round, out_of_time: End | None) -> None:
+    def _profile(self, runner: Runner, round_: Round, out_of_time: CellEnd | None) -> None:
         """The verdicts are in by now, so nothing that happens here changes the cell's state."""
         programs = self._launch.cells[self._cell.index].programs
         if not all(programs[arm].profile for arm in round_.arms):
@@ -102,7 +93,7 @@ class Driver:
         try:
             end = out_of_time or self._round(runner, round_)
         except (RcclabError, OSError) as error:
-            end = End("failed", "unknown", str(error))
+            end = CellEnd("failed", "unknown", str(error))
         if end:
             self._journal.note(f"the profiled runs were not all made: {end.detail}")
 
@@ -129,12 +120,12 @@ class Driver:
             detail = f"not run, since it would fail like {self._cell.name}: {run.arm}: {run.detail}"
             stop_cells(self._folder, self._plan, [one for one in alike if one != self._cell], run.cause or "", detail)
 
-    def _round(self, runner: Runner, round_: Round) -> End | None:
+    def _round(self, runner: Runner, round_: Round) -> CellEnd | None:
         """Run each arm. One that is given up spoils only its own row, so the others go on while they can pair."""
         left = set(round_.arms)
         for arm in round_.arms:
             outcome = self._run_with_retries(runner, arm, round_)
-            if isinstance(outcome, End):
+            if isinstance(outcome, CellEnd):
                 return outcome
             if outcome.final and round_.purpose != "profiled":
                 left.remove(arm)
@@ -142,7 +133,7 @@ class Driver:
                     break
         return None
 
-    def _run_with_retries(self, runner: Runner, arm: int, round_: Round) -> Run | End:
+    def _run_with_retries(self, runner: Runner, arm: int, round_: Round) -> Run | CellEnd:
         """Return the arm's last try, or why the cell cannot go on."""
         tries_left = self._launch.retries
         while not self._interruption.received():
@@ -158,27 +149,24 @@ class Driver:
             which = f"pair {run.pair}" if run.pair else f"{run.purpose} {run.round or 'run'}"
             print(f"run {run.number}, {run.arm}, {which}: {run.status} {run.detail}".rstrip(), flush=True)
             if run.status == "abandoned":
-                return End("interrupted", run.cause, run.detail)
+                return CellEnd("interrupted", run.cause, run.detail)
             if ends_cell:
-                return End("failed", run.cause, f"{run.arm}: {run.detail}")
+                return CellEnd("failed", run.cause, f"{run.arm}: {run.detail}")
             if run.status == "ok" and run.purpose != round_.purpose:  # It only showed that the library logs too much.
                 continue
             if not again:
                 return run
             tries_left -= 1
-        return self._interrupted()
-
-    def _interrupted(self) -> End:
         cause = self._interruption.cause()
-        return End("interrupted", cause, cause_named(cause).detail)
+        return CellEnd("interrupted", cause, cause_named(cause).detail)
 
-    def _out_of_time(self, round_: Round) -> End | None:
+    def _out_of_time(self, round_: Round) -> CellEnd | None:
         left, needed = self._fanout.seconds_left(), round_seconds(self._plan, self._cell, self._journal.runs, round_)
         if left is None or needed <= left:
             return None
         what = {"timed": "another pair", "race": "the race's next run"}.get(round_.purpose, "profiling")
         detail = f"{what} needs {duration(needed)}, and the job had {duration(max(left, 0))} left"
-        return End("interrupted", "time-limit", detail)
+        return CellEnd("interrupted", "time-limit", detail)
 
     def _builds(self) -> tuple[Build | None, ...]:
         builds = tuple(read_record(self._folder.build(index), Build) for index in range(len(self._launch.arms)))

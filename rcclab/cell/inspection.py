@@ -33,7 +33,8 @@ class RunInspection:
     def take(self, part: protocol.EvidencePart) -> None:
         if part.number == self.command.number:
             self._parts[part.rank] += part.data
-            self._done |= set() if part.data else {part.rank}
+            if not part.data:
+                self._done.add(part.rank)
 
     def is_over(self, now: float) -> bool:
         return len(self._done) >= self._awaited or now > self._deadline

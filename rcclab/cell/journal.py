@@ -17,7 +17,11 @@ from rcclab_analysis.results.records import Allocation, CellRecord, Purpose, Run
 _RESERVE_BYTES = 256 << 10
 _PROGRESS_SECONDS = 2.0
 
-Outcome = Literal["done", "failed", "interrupted"]
+
+class CellEnd(Struct, frozen=True):
+    state: Literal["done", "failed", "interrupted"]
+    cause: str | None = None
+    detail: str = ""
 
 
 class Activity(Struct, frozen=True, kw_only=True):
@@ -108,7 +112,7 @@ class Journal:
             with suppress(OSError):
                 write_record(self.files.progress, activity)
 
-    def close(self, state: Outcome, cause: str | None = None, detail: str = "") -> None:
+    def close(self, end: CellEnd) -> None:
         check_folder_is_same()
         self.files.reserve.unlink(missing_ok=True)
         self.files.progress.unlink(missing_ok=True)
@@ -117,7 +121,12 @@ class Journal:
             allocations = (*allocations[:-1], replace(self._allocation, ended=time.time()))
         last_run = self.runs[-1].number if self.runs else None
         self._record = replace(
-            self._record, state=state, cause=cause, detail=detail, allocations=allocations, last_run=last_run
+            self._record,
+            state=end.state,
+            cause=end.cause,
+            detail=end.detail,
+            allocations=allocations,
+            last_run=last_run,
         )
         self._write(self.files.record, self._record)
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from rcclab.cell.supervisor import AgentReports
+from rcclab.cell.reports import AgentReports
 from rcclab.launch import RUNTIMES
 from rcclab.proof import prove
 from rcclab.proof.library import wrapper_note
@@ -46,8 +46,8 @@ def complete(
         tuning=reading.tuning,
         work=reading.work,
         arrivals=tuple(next(iter(reports.arrivals.values()), ())),
-        health=reports.nodes.health,
-        health_seconds=reports.nodes.seconds,
+        health=reports.health,
+        health_seconds=reports.health_seconds,
         restarted=bool(reading.restarts) or ending.relaunched,
         ranks=_ranks(observations, reports, reading, required, counts=not fault or fault.status == "ok"),
         notes=tuple(f"{ending.named(ranks)}: {text}" for text, ranks in reports.notes.items()),

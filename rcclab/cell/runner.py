@@ -13,7 +13,8 @@ from rcclab.cell.late_logs import late_logs
 from rcclab.cell.log_level import logged_in_steps, with_log_level
 from rcclab.cell.probed import steps_from, unseen_steps, with_probes, with_trainer_facts
 from rcclab.cell.record import complete
-from rcclab.cell.supervisor import AgentReports, Supervisor
+from rcclab.cell.reports import AgentReports
+from rcclab.cell.supervisor import Supervisor
 from rcclab.cell.watchdog import Watchdog
 from rcclab.proof.inputs import InputTracker
 from rcclab.proof.observations import RankObservation, RunObservations

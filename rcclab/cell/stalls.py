@@ -8,23 +8,23 @@ from rcclab_analysis.runs.ending import Ending
 from rcclab_analysis.wording import counted, duration
 
 
-def explain_stall(ranks: Ranks, now: float, since: float) -> Ending:
-    """`since` is the time of the last step, or of the start where none came."""
+def explain_stall(ranks: Ranks, now: float, quiet: float) -> Ending:
+    """`quiet` is the time since the last step, or since the start where none came."""
     evidence = tuple(line for rank in ranks for _, line in list(rank.waits.values())[:1])[:4]
     if full := ranks.where(rank.samples_at_limit for rank in ranks):
         count, limit = ranks[full[0]].files or (0, 0)
         detail = ranks.about(full[0], f"it has {count} files open, and its limit is {limit}")
         return Ending("stall", "too-many-open-files", detail, full[0], evidence=evidence)
-    quiet, progress = duration(now - since), [rank.progress for rank in ranks if rank.progress]
+    progress = [rank.progress for rank in ranks if rank.progress]
     if evidence:
         oldest = min(began for rank in ranks for began, _ in rank.waits.values())
         cause, detail = "clique-stall", f"a clique wait did not clear in {duration(now - oldest)}"
     elif progress:
-        cause, detail = "step-stall", f"no next step for {quiet}"
+        cause, detail = "step-stall", f"no next step for {duration(quiet)}"
         if restarts := max(each.count.falls for each in progress):
             detail += f", and its step numbers had gone back {counted(restarts, 'time')}"
     else:
-        cause, detail = "startup-stall", f"no first step after {quiet}"
+        cause, detail = "startup-stall", f"no first step after {duration(quiet)}"
     return Ending("stall", cause, detail, evidence=evidence)
 
 

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -11,7 +10,7 @@ from rcclab import protocol
 from rcclab.cell.coordinator import chosen_address, coordinator_address
 from rcclab.cell.early_stop import EarlyStop
 from rcclab.cell.inspection import LiveInspector, RunInspection
-from rcclab.cell.node_reports import NodeReports
+from rcclab.cell.reports import AgentReports
 from rcclab.cell.stalls import with_hang
 from rcclab.cell.watchdog import Watchdog
 from rcclab.protocol import Assignment
@@ -21,7 +20,6 @@ from rcclab_analysis.errors import CheckError
 from rcclab_analysis.hangs.answer import explain_hang
 from rcclab_analysis.hangs.sentences import KILLED
 from rcclab_analysis.results.layout import RunFolder
-from rcclab_analysis.results.records import Arrival
 from rcclab_analysis.runs.ending import Ending
 
 _TICK_SECONDS = 0.25
@@ -30,28 +28,6 @@ _CLEANUP_SILENCE_SECONDS = 5.0
 _CLEANUP_SECONDS = 900.0
 """How long an agent that still sends heartbeats may take to remove its container and copy its scratch folder back."""
 _ROUTINE = (protocol.Beat, protocol.Progress, protocol.StepTime, protocol.Output, protocol.Sample)
-
-
-@dataclass
-class AgentReports:
-    """What the agents reported of a run."""
-
-    ending: Ending = field(default_factory=lambda: Ending("exited"))
-    started: bool = False
-    exit_codes: dict[int, int] = field(default_factory=dict)
-    """Unlike the ending's, these include the ranks that rcclab killed."""
-    log_sizes: dict[int, int] = field(default_factory=dict)
-    hellos: dict[int, protocol.Hello] = field(default_factory=dict)
-    readies: dict[int, protocol.Ready] = field(default_factory=dict)
-    notes: dict[str, list[int]] = field(default_factory=dict)
-    """Each text, with the ranks that sent it."""
-    arrivals: dict[int, list[Arrival]] = field(default_factory=dict)
-    """Only of the first rank to print a step. Ranks keep pace, so it speaks for all."""
-    by_probe: bool | None = None
-    """Whether the steps that the run was watched by were the probe's. None before the first step."""
-    nodes: NodeReports = field(default_factory=NodeReports)
-    messages: list[str] = field(default_factory=list)
-    """What srun and the agents wrote to stderr."""
 
 
 class Supervisor:
@@ -73,19 +49,19 @@ class Supervisor:
         self._inspection: RunInspection | None = None
         self._finished: set[int] = set()
         self._left: set[int] = set()
-        self._probe_requested = False
+        self._sent_look = False
 
     def run(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> AgentReports:
         """Return once the run has ended and nothing of it is left running."""
         reports, ranks = self._reports, self._watchdog.ranks
         try:
             ending = self._watch(interrupted, on_tick)
-            ending = self._with_evidence(ending) if reports.started else ending
+            ending = self._with_evidence(ending) if self._watchdog.has_started else ending
             self._finish_probes(ending)
         finally:
             self._stop_agents()
         if ending.kind != "interrupted":  # It also explains a crash or a hang.
-            ending = reports.nodes.outside_fault() or ending
+            ending = reports.outside_fault() or ending
         gone = [rank for rank in range(self._assignment.nodes) if rank not in self._left]
         ending = replace(
             ending,
@@ -94,7 +70,7 @@ class Supervisor:
             relaunched=any(rank.relaunched for rank in ranks),
         )
         reports.ending = self._with_lost_agents(ending, gone) if ending.kind == "lost" else ending
-        if gone and self._reports.started and not interrupted():
+        if gone and self._watchdog.has_started and not interrupted():
             self._fanout.run(
                 [sys.executable, "-P", "-m", "rcclab.rank.leftovers", self._assignment.runtime], timeout=30
             )
@@ -115,14 +91,14 @@ class Supervisor:
             events = self._read()
             for event in events:
                 self._observe(event)
-            if not self._probe_requested and self._watchdog.has_progress:
-                self._probe_requested = True
+            if not self._sent_look and self._watchdog.has_progress:
+                self._sent_look = True
                 self._step.send(protocol.Look())
             urgent = self._step.broken or not all(isinstance(event, _ROUTINE) for event in events)
             if not urgent and self._now - judged < _TICK_SECONDS:
                 continue
             judged = self._now
-            spoilt = self._reports.nodes.outside_fault()
+            spoilt = self._reports.outside_fault()
             if ending := spoilt or self._watchdog.verdict(self._now) or self._start_when_ready():
                 return ending
             if self._early_stop and (ending := self._early_stop.ending(self._watchdog)):
@@ -132,7 +108,7 @@ class Supervisor:
                     "lost", "heartbeat-lost" if self._heard else "launch-failure", "no agent could be started"
                 )
             on_tick(self._watchdog)
-            if self._reports.started:
+            if self._watchdog.has_started:
                 self._live.tick(self._now)
         return Ending("interrupted")
 
@@ -147,7 +123,7 @@ class Supervisor:
                 self._early_stop = self._early_stop and EarlyStop(self._early_stop.rule)
             self._reports.by_probe = event.by_probe
         if isinstance(event, protocol.Progress) and event.arrival:
-            self._keep_arrival(event.rank, event.arrival)
+            self._reports.keep_arrival(event.rank, event.arrival)
         self._watchdog.observe(event, self._now)
         if self._early_stop and isinstance(event, protocol.StepTime):
             self._early_stop.observe(event, self._now)
@@ -163,7 +139,7 @@ class Supervisor:
 
     def _start_when_ready(self) -> Ending | None:
         """Ranks start together, so that one node's slow image load cannot use up the others' coordinator timeout."""
-        if self._reports.started or not self._watchdog.all_ready:
+        if self._watchdog.has_started or not self._watchdog.all_ready:
             return None
         first, hellos = self._reports.readies[0], self._reports.hellos
         named = chosen_address(self._assignment.program.env) or first.address
@@ -174,7 +150,6 @@ class Supervisor:
             return Ending("trouble", "coordinator-timeout", str(error), recurs=True)
         self._step.send(protocol.Start(address, first.port or 0))
         self._watchdog.start(self._now)
-        self._reports.started = True
         return None
 
     def _with_evidence(self, ending: Ending) -> Ending:
@@ -204,8 +179,7 @@ class Supervisor:
             last_heard = max((heard for rank, heard in self._heard.items() if rank not in self._left), default=began)
             if self._now - max(last_heard, began) > _CLEANUP_SILENCE_SECONDS:
                 break
-        step_ids = [hello.step_id for hello in self._reports.hellos.values()]
-        self._fanout.finish(self._step, step_ids[0] if step_ids else None)
+        self._fanout.finish(self._step, next((hello.step_id for hello in self._reports.hellos.values()), None))
 
     def _read(self) -> list[protocol.Event]:
         events = [event for event in self._step.read(_TICK_SECONDS) if 0 <= event.rank < self._assignment.nodes]
@@ -219,29 +193,13 @@ class Supervisor:
                 self._keep(event)
         return events
 
-    def _keep_arrival(self, rank: int, arrival: Arrival) -> None:
-        if not (arrivals := self._reports.arrivals):
-            arrivals[rank] = [arrival]
-        elif rank in arrivals and arrival.lines > arrivals[rank][-1].lines:
-            arrivals[rank].append(arrival)
-
     def _keep(self, event: protocol.Event) -> None:
-        reports = self._reports
-        reports.nodes.observe(event)
         match event:
-            case protocol.Hello():
-                reports.hellos[event.rank] = event
-            case protocol.Ready():
-                reports.readies[event.rank] = event
-            case protocol.Exit():
-                reports.exit_codes[event.rank] = event.code
-            case protocol.LogClosed():
-                reports.log_sizes[event.rank] = event.size
-            case protocol.Remark():
-                reports.notes.setdefault(event.text, []).append(event.rank)
             case protocol.EvidencePart() if inspection := self._inspection or self._live.inspection:
                 inspection.take(event)
             case protocol.Finished():
                 self._finished.add(event.rank)
             case protocol.Done():
                 self._left.add(event.rank)
+            case _:
+                self._reports.keep(event)

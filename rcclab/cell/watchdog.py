@@ -111,6 +111,10 @@ class Watchdog:
         return all(rank.ready for rank in self.ranks)
 
     @property
+    def has_started(self) -> bool:
+        return self._started is not None
+
+    @property
     def has_progress(self) -> bool:
         return self._last_progress is not None
 
@@ -134,7 +138,7 @@ class Watchdog:
     def phase(self) -> Phase:
         if any(rank.awaits_gpus for rank in self.ranks):
             return "gpus"
-        if self._started is None:
+        if not self.has_started:
             return "image" if all(rank.heard is not None for rank in self.ranks) else "launch"
         if self.only_exit_left:
             return "shutdown"
@@ -143,7 +147,7 @@ class Watchdog:
         return "steps" if self.has_progress else "startup"
 
     @property
-    def step_budget(self) -> float:
+    def _step_budget(self) -> float:
         """How long a step may take. It is learnt from this run, since the other arm may be several times faster."""
         if self._budgets.step is not None:
             return self._budgets.step
@@ -169,14 +173,17 @@ class Watchdog:
             return self._ending
         if all(rank.exit for rank in self.ranks):
             return Ending("exited")
-        if self._started is None:
-            return self._before_start(now)
-        if lost := self._lost_heartbeat(now):
+        if self._first_hello is None:
+            detail = f"srun started no agent in {duration(now)}"
+            return Ending("lost", "launch-failure", detail) if now > LAUNCH_SECONDS else None
+        if lost := self._lost_heartbeat(now, self._first_hello):
             return lost
-        since = self._started if self._last_progress is None else self._last_progress
+        if self._started is None:
+            return self._slow_image(now - self._first_hello)
+        since = self._last_progress or self._started
         if self._printed_all:
             return self._after_last_line(now, since)
-        budget = self.step_budget if self.has_progress else self._budgets.startup
+        budget = self._step_budget if self.has_progress else self._budgets.startup
         overdue = now - max(since, self._last_evaluation) > budget or now - since > BUSY_FACTOR * budget
         waiting = any(rank.waits for rank in self.ranks)
         exhausted = waiting and any(rank.samples_at_limit >= 2 for rank in self.ranks)
@@ -185,14 +192,14 @@ class Watchdog:
     def explain_stall(self, now: float) -> Ending:
         lately = min(self._budgets.startup / 2, AUTO_FLOOR_SECONDS)
         printing = self._last_output is not None and now - self._last_output < lately
-        stall = explain_stall(self.ranks, now, self._last_progress or self._started or 0)
+        stall = explain_stall(self.ranks, now, self.quiet(now))
         return replace(stall, still_printing=printing)
 
     def _after_last_line(self, now: float, since: float) -> Ending | None:
         """A final evaluation or checkpoint may be long. Its output, or a marker that is still to come, buys time."""
         shutdown = self._budgets.shutdown
         more_steps = not self.only_exit_left or any(rank.may_go_on for rank in self.ranks)
-        deadline = since + (self.step_budget if more_steps else 0)
+        deadline = since + (self._step_budget if more_steps else 0)
         silent = not self._awaits_marker and now > max(deadline, self._last_output or 0) + shutdown
         if not silent and now <= deadline + BUSY_FACTOR * shutdown:
             return None
@@ -221,7 +228,7 @@ class Watchdog:
     def _learn_pace(self, now: float, buffered_seconds: float) -> None:
         self._leader_times = [*self._leader_times[1 - _STEPS_TO_LEARN :], now]
         self._longest_gap = max(self._longest_gap, buffered_seconds)
-        if len(self._leader_times) == _STEPS_TO_LEARN:
+        if self.knows_pace:
             self._longest_gap = max(self._longest_gap, now - self._leader_times[-2])
 
     def _check_overshoot(self, event: protocol.Progress, now: float) -> None:
@@ -278,24 +285,18 @@ class Watchdog:
     def _end(self, ending: Ending) -> None:
         self._ending = self._ending or ending
 
-    def _before_start(self, now: float) -> Ending | None:
-        if self._first_hello is None:
-            detail = f"srun started no agent in {duration(now)}"
-            return Ending("lost", "launch-failure", detail) if now > LAUNCH_SECONDS else None
-        if lost := self._lost_heartbeat(now):
-            return lost
+    def _slow_image(self, waited: float) -> Ending | None:
         late = self.ranks.where(not (rank.ready or rank.awaits_gpus) for rank in self.ranks)
-        if late and now - self._first_hello > self._budgets.image:
-            detail = f"the image was not ready on {self.ranks.named(late)} after {duration(now - self._first_hello)}"
+        if late and waited > self._budgets.image:
+            detail = f"the image was not ready on {self.ranks.named(late)} after {duration(waited)}"
             return Ending("stall", "startup-stall", detail, late[0], advice=_SLOW_IMAGE)
         return None
 
-    def _lost_heartbeat(self, now: float) -> Ending | None:
-        oldest, fallback = now - self._budgets.heartbeat, self._first_hello or 0
-        if silent := self.ranks.where((fallback if rank.heard is None else rank.heard) < oldest for rank in self.ranks):
-            detail = (
-                f"no heartbeat from the agent of {self.ranks.named(silent)} for {duration(self._budgets.heartbeat)}"
-            )
+    def _lost_heartbeat(self, now: float, first_hello: float) -> Ending | None:
+        budget = self._budgets.heartbeat
+        heard = (first_hello if rank.heard is None else rank.heard for rank in self.ranks)
+        if silent := self.ranks.where(moment < now - budget for moment in heard):
+            detail = f"no heartbeat from the agent of {self.ranks.named(silent)} for {duration(budget)}"
             return Ending("lost", "heartbeat-lost", detail, silent[0])
         return None
 

@@ -25,6 +25,9 @@ from rcclab_analysis.results.plan import Cell
 from rcclab_analysis.results.records import Build
 from rcclab_analysis.wording import some
 
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+"""These decide what is found, and whether anything starts."""
+
 
 def examine(
     sweep: Sweep | None, out: Path, timeout: float, say: Callable[[str], None]
@@ -57,11 +60,11 @@ def _nodes(
     launch, cells = sweep.launch, sorted(sweep.plan.cells, key=lambda cell: -cell.nodes)
     cell, spec = cells[0], launch.cells[cells[0].index]
     spec = replace(spec, slurm=fit.sized(spec.slurm, fit.ask_cluster()))
-    with ExitStack() as stack:
+    with ExitStack() as folders:
 
         def temporary_folder(near: Path) -> str:
             place = login.nearest_existing(near)
-            return stack.enter_context(
+            return folders.enter_context(
                 tempfile.TemporaryDirectory(prefix=".rcclab-doctor-", dir=place, ignore_cleanup_errors=True)
             )
 
@@ -114,9 +117,8 @@ def _trials(launch: Launch, cells: Sequence[Cell], arms: overlays.Arms) -> tuple
             files = [file for file in files if file.kind == "file"]
             files = [file for file in files if file.name.startswith("/") and not file.name.startswith(primus.ROOT)]
         image = build.image_id if build and build.image_id else arm.image
-        # A variable such as PATH or LD_PRELOAD decides what is found, and whether anything starts.
         variables = (*program.env.items(), *program.append.items(), *program.prepend.items())
-        searched = tuple(sorted(one for one in variables if _is_path(one[0])))
+        searched = tuple(sorted(one for one in variables if one[0] in _SEARCH_PATHS))
         key = (image, build and build.library, program.argv[0], program.workdir, searched, base_only)
         names.setdefault(key, {})[index] = arm.name
         trial = trials.get(key) or Trial(arms="", assignment=replace(assignment, program=program), base_only=base_only)
@@ -128,10 +130,6 @@ def _trials(launch: Launch, cells: Sequence[Cell], arms: overlays.Arms) -> tuple
             files=tuple(dict.fromkeys((*trial.files, *files))),
         )
     return tuple(trials.values())
-
-
-def _is_path(variable: str) -> bool:
-    return variable in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 def _cached_base(recipe: Recipe, launch: Launch) -> Build | None:

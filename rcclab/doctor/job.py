@@ -84,7 +84,7 @@ def check_nodes(
         text = f"job {number} was still pending after {duration(timeout)} ({job.reason}), so no node was checked"
         yield CheckResult("job", "failed", text, "It is cancelled. Try again later, or with a longer --timeout.")
     else:
-        yield from _read(request, job, folder, log)
+        yield from _read(count, job, folder, log)
 
 
 def _await(number: str, timeout: float, say: Callable[[str], None]) -> Job | None:
@@ -107,8 +107,8 @@ def _await(number: str, timeout: float, say: Callable[[str], None]) -> Job | Non
         time.sleep(min(0.2 + waited / 20, 5))
 
 
-def _read(request: NodeRequest, job: Job | None, folder: Path, log: Path) -> Iterator[CheckResult]:
-    count, printed = request.assignment.nodes, None
+def _read(count: int, job: Job | None, folder: Path, log: Path) -> Iterator[CheckResult]:
+    printed = None
     deadline = time.monotonic() + (_LATE_FILES_SECONDS if job and job.state == "COMPLETED" else 0)
     while log.name not in listed(folder) and time.monotonic() < deadline:
         time.sleep(0.5)

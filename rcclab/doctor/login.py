@@ -15,9 +15,9 @@ from rcclab.doctor.overlays import may_be_rccl
 from rcclab.host import logins
 from rcclab.launch import RUNTIMES, Recipe, SlurmOptions
 from rcclab.preflight.findings import CheckResult
-from rcclab.scheduler import fit, queue_commands
-from rcclab.scheduler.arrays import check_folder_name, directives
-from rcclab.scheduler.queue_commands import NO_CONTACT, output_of
+from rcclab.scheduler import fit
+from rcclab.scheduler.arrays import by_shape, check_folder_name, directives
+from rcclab.scheduler.queue_commands import NO_CONTACT
 from rcclab.scheduler.queue_records import Partition, SlurmNode
 from rcclab.sweep import Sweep
 from rcclab_analysis.errors import InputError, RcclabError
@@ -34,9 +34,9 @@ def check_slurm(sweep: Sweep | None, unbuilt: Sequence[Recipe]) -> Iterator[Chec
         yield CheckResult("Slurm", "failed", f"not on PATH: {', '.join(missing)}", fix)
         return
     try:
-        version, cluster = queue_commands.config().get("SLURM_VERSION", ""), fit.ask_cluster()
+        cluster = fit.ask_cluster()
         nodes = f"has {counted(len(cluster.nodes), 'node')}" if cluster.nodes else "hides its nodes"
-        yield CheckResult("Slurm", "ok", f"version {version} answers, and {nodes}")
+        yield CheckResult("Slurm", "ok", f"version {cluster.config.get('SLURM_VERSION', '')} answers, and {nodes}")
         if sweep:
             yield from _requests(sweep, unbuilt, cluster)
         elif cluster.partitions:
@@ -94,14 +94,12 @@ def _any_partition(partitions: Sequence[Partition]) -> CheckResult:
 
 def _requests(sweep: Sweep, unbuilt: Sequence[Recipe], cluster: fit.Cluster) -> Iterator[CheckResult]:
     launch = sweep.launch
-    requests: dict[tuple[int, SlurmOptions], list[str]] = {}
-    for cell in sweep.plan.cells:
-        requests.setdefault((cell.nodes, launch.cells[cell.index].slurm), []).append(cell.name)
     gpus = 0 if RUNTIMES[launch.runtime].has_daemon else launch.site.gpus
-    for (count, options), names in requests.items():
-        yield (request := _request(some(names), count, options, cluster))
+    for (count, options), cells in by_shape(launch, sweep.plan.cells).items():
+        names = some([cell.name for cell in cells])
+        yield (request := _request(names, count, options, cluster))
         if request.level != "failed" and (granted := _memory(options, cluster)):
-            yield memory.check_cell(some(names), *granted, gpus)
+            yield memory.check_cell(names, *granted, gpus)
     if unbuilt:
         yield _request("the build job", 1, launch.build.slurm, cluster)
         compiled = [recipe for recipe in unbuilt if recipe.commit]
@@ -150,6 +148,8 @@ def _memory(options: SlurmOptions, cluster: fit.Cluster) -> tuple[int, SlurmNode
     node = max(_serving(names, cluster), key=lambda node: node.memory, default=None)
     if node is None or node.memory <= 1:  # Slurm's value for a node whose memory the site has not declared.
         return None
-    shown = output_of(["scontrol", "--all", "show", "partition", next(one for one in names if one in node.partitions)])
-    defaults = dict(re.findall(r"(DefMemPer\w+)=(\d+)", shown)) or queue_commands.config()
-    return memory.granted(fit.sized(options, cluster), node, defaults), node
+    known = {one.name: one for one in cluster.partitions}
+    partition = known.get(next(name for name in names if name in node.partitions))
+    if partition is None:  # The site hides its partitions.
+        return None
+    return memory.granted(fit.sized(options, cluster), node, partition.default_memory), node

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from rcclab.launch import SlurmOptions
 from rcclab.preflight.findings import CheckResult, Level
 from rcclab.scheduler.arrays import asks_for_all_memory
+from rcclab.scheduler.fit import amount_asked
 from rcclab.scheduler.queue_records import SlurmNode
-from rcclab.units import parse_size
 
 _GIB = 1024
 _LEAST = _GIB // 2
@@ -15,18 +15,15 @@ _LEAST_FOR_RCCL, _SAFE_FOR_RCCL = 20 * _GIB, 30 * _GIB
 """Linking RCCL has been seen to take 22 GB for one GPU target, and 32 GB for several."""
 
 
-def granted(options: SlurmOptions, node: SlurmNode, defaults: Mapping[str, str]) -> int:
-    """Return the MiB that a job gets on a node. `defaults` are the partition's DefMem settings, or else the site's."""
-    asked = dict(options.directives)
-    cpus = node.cpus if options.exclusive else _number(asked.get("cpus-per-task")) or 1
+def granted(options: SlurmOptions, node: SlurmNode, defaults: Mapping[str, int]) -> int:
+    """Return the MiB that a job gets on a node. `defaults` is the partition's `default_memory`."""
+    cpus = node.cpus if options.exclusive else amount_asked(options, "cpus-per-task") or 1
     gpus = options.gpus_per_node or 0
-    if asks_for_all_memory(options) or "mem" in asked:
-        amounts = [_number(asked.get("mem"))]
+    if asks_for_all_memory(options) or "mem" in dict(options.directives):
+        amounts = [amount_asked(options, "mem")]
     else:
-        amounts = [_number(asked.get("mem-per-cpu")) * cpus, _number(asked.get("mem-per-gpu")) * gpus]
-        amounts += [
-            _number(defaults.get(f"DefMemPer{unit}")) * n for unit, n in (("GPU", gpus), ("CPU", cpus), ("Node", 1))
-        ]
+        amounts = [amount_asked(options, "mem-per-cpu") * cpus, amount_asked(options, "mem-per-gpu") * gpus]
+        amounts += [defaults.get(unit, 0) * count for unit, count in (("GPU", gpus), ("CPU", cpus), ("Node", 1))]
     return min(next(filter(None, amounts), node.memory), node.memory)
 
 
@@ -48,11 +45,6 @@ def check_build(memory: int, node: SlurmNode, *, is_rccl: bool) -> CheckResult:
     fix = "Choose a `build.partition` with larger nodes." if is_whole else "Set `build.directives.mem` to 32G or more."
     fails = memory < _LEAST_FOR_RCCL and (is_rccl or not is_whole)
     return CheckResult("memory", "failed" if fails else "warning", f"{text}, and linking RCCL takes 22 to 32 GB", fix)
-
-
-def _number(text: str | None) -> int:
-    """Read a count, or a size as Slurm does: in MiB unless it has a unit. Anything else, such as UNLIMITED, is 0."""
-    return int(text) if text and text.isdecimal() else (parse_size(text or "") or 0) >> 20
 
 
 def _shown(mebibytes: int) -> str:

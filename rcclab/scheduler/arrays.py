@@ -25,19 +25,24 @@ class Array(Struct, frozen=True):
     throttle: int
 
 
+def by_shape(launch: Launch, cells: Sequence[Cell]) -> dict[tuple[int, SlurmOptions], list[Cell]]:
+    """Group the cells by what they ask of Slurm: a number of nodes, and options."""
+    shapes: dict[tuple[int, SlurmOptions], list[Cell]] = {}
+    for cell in cells:
+        shapes.setdefault((cell.nodes, launch.cells[cell.index].slurm), []).append(cell)
+    return shapes
+
+
 def plan_arrays(launch: Launch, cells: Sequence[Cell], max_size: int = DEFAULT_MAX_ARRAY_SIZE) -> list[Array]:
     """Make one array for each resource shape, split where it would pass the site's limit.
 
     Slurm's `%N` throttles a single array, so `max_parallel` is shared out among lanes.
     """
-    shapes: dict[tuple[int, SlurmOptions], list[int]] = {}
-    for cell in cells:
-        shapes.setdefault((cell.nodes, launch.cells[cell.index].slurm), []).append(cell.index)
     size = max(max_size, 1)  # A site without arrays has 0, and a one-element array is a plain job.
     groups = [
-        (tuple(indexes[start : start + size]), *shape)
-        for shape, indexes in shapes.items()
-        for start in range(0, len(indexes), size)
+        (tuple(cell.index for cell in alike[start : start + size]), *shape)
+        for shape, alike in by_shape(launch, cells).items()
+        for start in range(0, len(alike), size)
     ]
     lanes = min(len(groups), launch.max_parallel)
     slots = [1] * lanes

@@ -52,10 +52,10 @@ class BackgroundRequest(Struct, frozen=True, kw_only=True):
     build: BackgroundTask | None
     cells: list[BackgroundTask]
     max_parallel: int
-    allocation: str | None = None
-    nodes: tuple[str, ...] = ()
-    inside_job: str | None = None
+    inside_job: str | None
     """The Slurm job that it was started in, whose nodes another sweep may be using."""
+    nodes: tuple[str, ...] = ()
+    """That job's nodes. Under `--local` there are none, and every task runs on this machine."""
     directory: str = "/"
     """Where set-up lines run."""
 
@@ -70,7 +70,7 @@ def owner_here(job: str) -> str:
     return "-".join(name.split("-")[-4:]) if host == socket.gethostname() else ""
 
 
-class _Runner:
+class _BackgroundJob:
     def __init__(self, folder: Folder, request: BackgroundRequest) -> None:
         self._folder, self._request, self._job = folder, request, job_id(request.prefix, os.getpid())
         self._ended_by: str | None = None
@@ -110,7 +110,8 @@ class _Runner:
             self._look_for_cancellation()
         for process in running:
             process.terminate()
-        return not any([process.wait() for process in started]) and not tasks  # noqa: C419
+        codes = [process.wait() for process in started]
+        return not any(codes) and not tasks
 
     def _look_for_cancellation(self) -> None:
         if os.getppid() != self._request.parent:
@@ -127,7 +128,7 @@ class _Runner:
 
     def _allocation_is_alive(self) -> bool:
         """`salloc` leaves its shell, and so this process, running after the allocation has ended."""
-        if allocation := self._request.allocation:
+        if self._request.nodes and (allocation := self._request.inside_job):
             with suppress(CheckError):
                 job = queue.jobs([allocation]).get(allocation)
                 if not job or not job.active or job.state == "COMPLETING":
@@ -158,4 +159,4 @@ def main() -> None:
     """The request comes on standard input, once the job is on record."""
     folder = Folder(Path(sys.argv[1]))
     keep_to(folder.submissions)
-    _Runner(folder, msgspec.json.decode(sys.stdin.buffer.read(), type=BackgroundRequest)).run()
+    _BackgroundJob(folder, msgspec.json.decode(sys.stdin.buffer.read(), type=BackgroundRequest)).run()

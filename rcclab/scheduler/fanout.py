@@ -158,12 +158,10 @@ class SlurmFanout(Fanout):
         return JobStep([([*srun_command(len(self.nodes), mpi), *self._chosen, *argv], os.environ)])
 
     def address(self, node: str) -> str:
-        if node not in self._addresses:
-            try:
-                self._addresses[node] = queue.nodes([node])[0].address
-            except (CheckError, IndexError):
-                return node
-        return self._addresses[node]
+        if not self._addresses:
+            with suppress(CheckError):
+                self._addresses = {one.name: one.address for one in queue.nodes()}
+        return self._addresses.get(node, node)
 
     def seconds_left(self) -> float:
         with suppress(CheckError):
@@ -175,10 +173,9 @@ class SlurmFanout(Fanout):
         if not step.ended and step_id:  # A stopped agent keeps srun waiting for ever.
             with suppress(CheckError):
                 commands.attempt(["scancel", "--signal=KILL", f"{self._raw_job}.{step_id}"], timeout=15)
-            step.wait(3)
         elif not step.ended:
             step.processes[0].terminate()  # srun then kills its tasks.
-            step.wait(3)
+        step.wait(3)
         step.close()
 
 

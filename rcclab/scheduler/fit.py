@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -28,24 +28,25 @@ class Cluster(NamedTuple):
     partitions: Sequence[Partition]
     default: str | None = None
     """Where a job that names no partition goes. None if the site's submit plugin may choose."""
+    config: Mapping[str, str] = {}
 
 
 def ask_cluster() -> Cluster:
     config = queue_commands.config()
     hidden = config.get("PrivateData", "").split(",")
     nodes = [] if "nodes" in hidden else queue.nodes()
-    partitions = [] if "partitions" in hidden else queue_commands.partitions()
+    partitions = [] if "partitions" in hidden else queue_commands.partitions(config)
     routed = config.get("JobSubmitPlugins", "(null)") != "(null)"
     default = None if routed else next((partition.name for partition in partitions if partition.default), None)
-    return Cluster(nodes, partitions, os.environ.get("SBATCH_PARTITION") or default)
+    return Cluster(nodes, partitions, os.environ.get("SBATCH_PARTITION") or default, config)
 
 
 def never_starts(count: int, options: SlurmOptions, cluster: Cluster) -> str | None:
     """Say why the job could never start, and what to change. It can if any of its partitions takes it."""
-    if why := misfit(count, options, cluster.nodes):
+    if why := _misfit(count, options, cluster.nodes):
         return why
     reasons = [
-        misfit(count, replace(options, partition=partition.name), cluster.nodes) or _limit(count, options, partition)
+        _misfit(count, replace(options, partition=partition.name), cluster.nodes) or _limit(count, options, partition)
         for partition in _partitions(options, cluster)
     ]
     return reasons[0] if reasons and all(reasons) else None
@@ -58,7 +59,13 @@ def is_permanent(pending_reason: str) -> bool:
 
 def sized(options: SlurmOptions, cluster: Cluster) -> SlurmOptions:
     """Return the request with the memory and CPUs that depend on the cluster's nodes."""
-    return _with_share_of_cpus(within_memory_limit(options, cluster), cluster)
+    return _with_share_of_cpus(_within_memory_limit(options, cluster), cluster)
+
+
+def amount_asked(options: SlurmOptions, directive: str) -> int:
+    """Return a count, or a size as Slurm reads it: in MiB unless it has a unit. It is 0 if the request has none."""
+    text = dict(options.directives).get(directive, "0")
+    return int(text) if text.isdecimal() else (parse_size(text) or 0) >> 20
 
 
 def _with_share_of_cpus(options: SlurmOptions, cluster: Cluster) -> SlurmOptions:
@@ -74,7 +81,7 @@ def _with_share_of_cpus(options: SlurmOptions, cluster: Cluster) -> SlurmOptions
     return replace(options, directives=(*options.directives, ("cpus-per-task", str(share)))) if share > 1 else options
 
 
-def within_memory_limit(options: SlurmOptions, cluster: Cluster) -> SlurmOptions:
+def _within_memory_limit(options: SlurmOptions, cluster: Cluster) -> SlurmOptions:
     """Ask for the partition's limit in place of `--mem=0`, which Slurm does not lower to it."""
     limits = [
         (_most_memory(node, partition), node.memory)
@@ -87,7 +94,7 @@ def within_memory_limit(options: SlurmOptions, cluster: Cluster) -> SlurmOptions
     return options
 
 
-def misfit(count: int, options: SlurmOptions, nodes: Sequence[SlurmNode]) -> str | None:
+def _misfit(count: int, options: SlurmOptions, nodes: Sequence[SlurmNode]) -> str | None:
     """Say why `count` such nodes can never be had. Nodes that are down count, since they may come back."""
     if not nodes:
         return None
@@ -110,7 +117,7 @@ def misfit(count: int, options: SlurmOptions, nodes: Sequence[SlurmNode]) -> str
     for unit, wanted, amounts in (
         ("GPUs", options.gpus_per_node or 0, [node.gpus for node in usable]),
         ("CPUs", _cpus(options), [node.cpus for node in usable]),
-        ("MiB of memory", _mebibytes(options, "mem"), [node.memory for node in usable]),
+        ("MiB of memory", amount_asked(options, "mem"), [node.memory for node in usable]),
     ):
         # A site that declares no GPUs at all is left to Slurm, whose refusal gets its own advice.
         if any(amounts) and (enough := sum(amount >= wanted for amount in amounts)) < count:
@@ -135,7 +142,7 @@ def _limit(count: int, options: SlurmOptions, partition: Partition) -> str | Non
     def exceeded(limit: str, key: str) -> str:
         return f"partition {partition.name} allows {limit}. Change `{key}`, or choose another `slurm.partition`"
 
-    if (memory := _mebibytes(options, "mem")) > (partition.max_memory or memory):
+    if (memory := amount_asked(options, "mem")) > (partition.max_memory or memory):
         return exceeded(f"{partition.max_memory} MiB of memory a node", "mem")
     if (cpus := _cpus(options)) > (partition.max_cpus or cpus):
         return exceeded(f"{partition.max_cpus} CPUs a node", "cpus-per-task")
@@ -151,10 +158,4 @@ def _limit(count: int, options: SlurmOptions, partition: Partition) -> str | Non
 
 
 def _cpus(options: SlurmOptions) -> int:
-    asked = (value for key, value in options.directives if key in ("cpus-per-task", "mincpus"))
-    return max((int(value) for value in asked if value.isdecimal()), default=0)
-
-
-def _mebibytes(options: SlurmOptions, key: str) -> int:
-    text = dict(options.directives).get(key, "0")
-    return int(text) if text.isdecimal() else (parse_size(text) or 0) >> 20
+    return max(amount_asked(options, "cpus-per-task"), amount_asked(options, "mincpus"))

@@ -58,7 +58,6 @@ class HereBackend(LocalBackend):
             prefix=f"{self.prefix}{number}-",
             build=BackgroundTask(nodes=1, setup=launch.build.slurm.setup) if work.run_build else None,
             cells=[_task(cell, launch.cells[cell.index].slurm) for cell in work.cells],
-            allocation=number,
             nodes=tuple(nodes),
             directory=launch.directory,
         )

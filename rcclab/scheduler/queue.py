@@ -30,17 +30,12 @@ def jobs(ids: Iterable[str]) -> dict[str, Job]:
 
 
 def accounted(ids: Iterable[str]) -> dict[str, Job]:
-    """Return the same from accounting, which lags by seconds but does not forget. Empty on a site without it."""
+    """Return states and exit codes from accounting, which lags but does not forget. Empty on a site without it."""
     return _look_up(ids, queue_commands.accounted)
 
 
-def nodes(names: Iterable[str] | None = None) -> list[SlurmNode]:
-    """Return the named nodes in the order given, or every node."""
-    known = {node.name: node for node in _ask(lambda source: source.nodes())}
-    wanted = list(known if names is None else names)
-    if unknown := [name for name in wanted if name not in known]:
-        raise InputError(f"Slurm has no node named {', '.join(unknown)}. `sinfo --Node` lists the nodes.")
-    return [known[name] for name in wanted]
+def nodes() -> list[SlurmNode]:
+    return _ask(lambda source: source.nodes())
 
 
 class _Source(Protocol):

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -30,14 +29,13 @@ NO_CONTACT = re.compile(
 # These set a default filter or format, such as SQUEUE_PARTITION, under which a live job would seem gone.
 _PREFERENCES = ("SQUEUE_", "SACCT_", "SCONTROL_", "SCANCEL_")
 _QUEUE_FIELDS = "JobID:|,JobArrayID:|,State:|,NodeList:|,RestartCnt:|,TimeLeft:|,exit_code:|,Reason:"
-_ACCOUNT_FIELDS = "JobIDRaw,JobID,State,NodeList,ExitCode"
+_ACCOUNT_FIELDS = "JobIDRaw,JobID,State,ExitCode"
 _JOB = r" *(\d+) *\| *(\d+(?:[_+][^|\s]+)?) *\|"
 _QUEUE_ROW = re.compile(_JOB + r" *([A-Z_]+) *\|([^|\n]*)\| *(\d+) *\|([^|\n]*)\| *([\d:]+) *\|(.*)")
-_ACCOUNT_ROW = re.compile(_JOB + r"([A-Z_]+[^|\n]*)\|([^|\n]*)\|(\d+:\d+)")
+_ACCOUNT_ROW = re.compile(_JOB + r"([A-Z_]+)[^|\n]*\|(\d+:\d+)")
 _QUEUE_HEADING = re.compile(r"JOBID *\| *JOBID *\| *STATE *\|")
 _COLOURS = re.compile(r"\x1b(?:\[[0-9;]*[A-Za-z]|\(B)")
 _FAILURE = re.compile(rf"(?m)(?:slurm_load_\w+ error|^s\w+: fatal|^s\w+: error: .*(?:{NO_CONTACT.pattern})).*")
-_RESTARTED = ("REQUEUED", "NODE_FAIL", "PREEMPTED")
 
 
 def jobs(numbers: Sequence[str]) -> Listing:
@@ -47,8 +45,14 @@ def jobs(numbers: Sequence[str]) -> Listing:
 
 
 def accounted(numbers: Sequence[str]) -> Listing:
+    """sacct gives a row for each start of a job, the oldest first. The last one counts."""
     argv = ["sacct", "--noheader", "--parsable2", "--allocations", "--duplicates", f"--jobs={','.join(numbers)}"]
-    return read_accounts(_output_unless([*argv, f"--format={_ACCOUNT_FIELDS}"], "accounting storage is disabled") or "")
+    text = _output_unless([*argv, f"--format={_ACCOUNT_FIELDS}"], "accounting storage is disabled") or ""
+    return [
+        (number, Job(id=element, state=state, exit_code=exit_code(status)))
+        for number, job_id, state, status in _rows(text, _ACCOUNT_ROW)
+        for element in elements(job_id)
+    ]
 
 
 def nodes() -> list[SlurmNode]:
@@ -57,10 +61,10 @@ def nodes() -> list[SlurmNode]:
     raise _unreadable("scontrol")
 
 
-def partitions() -> list[Partition]:
-    lines = _records(output_of(["scontrol", "--all", "--oneliner", "show", "partitions"]), "PartitionName")
-    settings = config()
-    return [_partition(fields, settings) for fields in lines]
+def partitions(site: Mapping[str, str]) -> list[Partition]:
+    """`site` is the answer of `config`, which holds where a partition has no setting of its own."""
+    text = output_of(["scontrol", "--all", "--oneliner", "show", "partitions"])
+    return [_partition(fields, site) for fields in _records(text, "PartitionName")]
 
 
 def jobs_logging_to(folder: Path) -> list[str]:
@@ -144,20 +148,6 @@ def read_queue(text: str) -> Listing:
     ]
 
 
-def read_accounts(text: str) -> Listing:
-    """Read sacct's rows: one for each start of a job, the oldest first."""
-    latest: dict[str, tuple[str, Job]] = {}
-    restarts: Counter[str] = Counter()
-    for number, job_id, words, nodelist, status in _rows(text, _ACCOUNT_ROW):
-        state = words.split()[0]
-        for element in elements(job_id):
-            nodes = "" if nodelist == "None assigned" else nodelist
-            job = Job(id=element, state=state, nodes=nodes, restarts=restarts[element], exit_code=exit_code(status))
-            latest[element] = (number, job)
-            restarts[element] = restarts[element] + 1 if state in _RESTARTED else 0
-    return list(latest.values())
-
-
 def read_nodes(text: str) -> list[SlurmNode]:
     return [_node(fields) for fields in _records(text, "NodeName")]
 
@@ -170,9 +160,9 @@ def _records(text: str, first_key: str) -> list[dict[str, str]]:
     ]
 
 
-def _partition(fields: Mapping[str, str], config: Mapping[str, str]) -> Partition:
+def _partition(fields: Mapping[str, str], site: Mapping[str, str]) -> Partition:
     limits_memory = _number(fields, "MaxMemPerNode") or _number(fields, "MaxMemPerCPU")
-    memory = fields if limits_memory else config
+    memory = fields if limits_memory else site
     return Partition(
         name=fields["PartitionName"],
         default=fields.get("Default") == "YES",
@@ -183,8 +173,16 @@ def _partition(fields: Mapping[str, str], config: Mapping[str, str]) -> Partitio
         max_cpus=_number(fields, "MaxCPUsPerNode"),
         max_memory=_number(memory, "MaxMemPerNode"),
         max_memory_per_cpu=_number(memory, "MaxMemPerCPU"),
-        sets_cpus_per_gpu=any("DefCpuPerGPU" in one.get("JobDefaults", "") for one in (fields, config)),
+        default_memory=_default_memory(fields, site),
+        sets_cpus_per_gpu=any("DefCpuPerGPU" in one.get("JobDefaults", "") for one in (fields, site)),
     )
+
+
+def _default_memory(fields: Mapping[str, str], site: Mapping[str, str]) -> dict[str, int]:
+    settings = fields if _number(fields, "DefMemPerNode") or _number(fields, "DefMemPerCPU") else site
+    amounts = {unit: amount for unit in ("CPU", "Node") if (amount := _number(settings, f"DefMemPer{unit}"))}
+    per_gpu = re.search(r"DefMemPerGPU=(\d+)", f"{fields.get('JobDefaults')} {site.get('JobDefaults')}")
+    return amounts | ({"GPU": int(per_gpu[1])} if per_gpu else {})
 
 
 def _number(fields: Mapping[str, str], key: str) -> int | None:
@@ -196,11 +194,9 @@ def _node(fields: Mapping[str, str]) -> SlurmNode:
     return SlurmNode(
         name=name,
         address=fields.get("NodeAddr", name),
-        host=fields.get("NodeHostName", name),
         state=fields["State"],
         partitions=tuple(filter(None, fields.get("Partitions", "").split(","))),
         gpus=_gpus(fields.get("Gres", "")),
-        features=tuple(filter(None, fields.get("AvailableFeatures", "").split(","))),
         cpus=_number(fields, "CPUEfctv") or _number(fields, "CPUTot") or 0,
         memory=(_number(fields, "RealMemory") or 0) - (_number(fields, "MemSpecLimit") or 0),
     )

@@ -6,42 +6,39 @@ child, each of these is an error within the usual time limit.
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from rcclab.scheduler.queue_commands import output_of
 from rcclab.scheduler.queue_records import Job, Listing, SlurmNode, SlurmUnavailableError, elements, exit_code
 
+_Answer = TypeVar("_Answer")
+
 
 def jobs(numbers: Sequence[str]) -> Listing:
-    return _ask("jobs", *numbers).jobs
+    return _ask_child(Listing, "jobs", *numbers)
 
 
 def nodes() -> list[SlurmNode]:
-    return _ask("nodes").nodes
+    return _ask_child(list[SlurmNode], "nodes")
 
 
-class _Answer(msgspec.Struct):
-    jobs: Listing = []
-    nodes: list[SlurmNode] = []
-
-
-def _ask(*words: str) -> _Answer:
+def _ask_child(answer: type[_Answer], *words: str) -> _Answer:
     text = output_of([sys.executable, "-P", "-m", __name__, *words])
     try:
-        return msgspec.json.decode(text, type=_Answer)
+        return msgspec.json.decode(text, type=answer)
     except msgspec.DecodeError as error:
         raise SlurmUnavailableError(f"cannot read pyslurm's answer: {error}") from None
 
 
-def _answer(question: str, *numbers: str) -> _Answer:
+def _answer(question: str, *numbers: str) -> Listing | list[SlurmNode]:
     import pyslurm
 
     if question == "nodes":
-        return _Answer(nodes=[_node(node) for node in pyslurm.Nodes.load().values()])
+        return [_node(node) for node in pyslurm.Nodes.load().values()]
     wanted = [job for job in pyslurm.Jobs.load().values() if {str(job.id), str(job.array_id)} & set(numbers)]
-    return _Answer(jobs=[(str(job.id), _job(job, element)) for job in wanted for element in elements(_id(job))])
+    return [(str(job.id), _job(job, element)) for job in wanted for element in elements(_id(job))]
 
 
 def _id(job: Any) -> str:
@@ -67,11 +64,9 @@ def _node(node: Any) -> SlurmNode:
     return SlurmNode(
         name=node.name,
         address=node.address or node.name,
-        host=node.hostname or node.name,
         state=node.state,
         partitions=tuple(node.partitions),
         gpus=sum(count for name, count in node.configured_gres.items() if name.partition(":")[0] == "gpu"),
-        features=tuple(node.available_features),
         cpus=node.effective_cpus,
         memory=(node.real_memory or 0) - (node.memory_reserved_for_system or 0),
     )

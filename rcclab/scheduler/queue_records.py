@@ -42,13 +42,11 @@ class SlurmNode(Struct, frozen=True, kw_only=True):
     name: str
     address: str
     """NodeAddr: an IP address, or a name that resolves to one. The node's own name need not resolve."""
-    host: str
     state: str
     """With its flags, such as `IDLE+DRAIN`."""
     partitions: tuple[str, ...] = ()
     gpus: int = 0
     """As a generic resource. Some sites declare none on nodes that have GPUs."""
-    features: tuple[str, ...] = ()
     cpus: int = 0
     """Less those that are set aside for the system."""
     memory: int = 0
@@ -67,6 +65,8 @@ class Partition(Struct, frozen=True, kw_only=True):
     max_cpus: int | None = None
     max_memory: int | None = None
     max_memory_per_cpu: int | None = None
+    default_memory: dict[str, int] = {}
+    """What a job gets that asks for none: for each `GPU`, `CPU` or `Node`."""
     sets_cpus_per_gpu: bool = False
     """Whether the site has a DefCpuPerGPU of its own."""
 

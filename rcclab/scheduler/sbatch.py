@@ -13,7 +13,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rcclab.host import commands, secrets
@@ -82,24 +82,21 @@ def submit_calls(
 
     `record` gets the ids before any of the jobs can do its work.
     """
-    from rcclab.scheduler.script import PendingCalls
+    from rcclab.scheduler.script import JobFiles
 
-    log = job_log(Path(str(logs).replace("%", "%%")), "%A_%a" if len(calls) > 1 else "%j")
-    pending = PendingCalls(
-        function,
-        calls,
-        logs=logs,
-        directives=directives | {"output": str(log)},
+    is_array = len(calls) > 1
+    log = job_log(Path(str(logs).replace("%", "%%")), "%A_%a" if is_array else "%j")
+    directives = directives | {"output": str(log)}
+    if is_array:
+        directives["array"] = f"0-{len(calls) - 1}%{min(len(calls), throttle)}"
+    with naming(logs), closing(JobFiles(logs, function, calls)) as files:
         # `python -m` imports from the current folder first, and the user's may hold a module of any name.
-        setup=[*secrets.shell_lines(setup), f"cd {shlex.quote(str(logs))}"],
-        throttle=throttle,
-    )
-    with naming(logs), pending:
-        number = _sbatch(pending.script, directives, logs)
-        ids = [f"{number}_{index}" for index in range(len(calls))] if len(calls) > 1 else [number]
+        files.write(directives, [*secrets.shell_lines(setup), f"cd {shlex.quote(str(logs))}"])
+        number = _sbatch(files.script, directives, logs)
+        ids = [f"{number}_{index}" for index in range(len(calls))] if is_array else [number]
         if record:
             record(ids)
-        pending.store_under(ids)
+        files.store_under(ids)
     return ids
 
 
@@ -140,7 +137,8 @@ def _sbatch(script: Path, directives: Directives, logs: Path) -> str:
     if queue_commands.NO_CONTACT.search(said) or (done.returncode <= 0 and "sbatch: " not in said):
         raise _after_lost_answer(said, logs)
     with suppress(CheckError):  # A wrapper may fail after Slurm has taken the job.
-        _withdraw(strays(logs))
+        if taken := strays(logs):
+            cancel_jobs(taken, None)
     fix = "Check the sweep's `slurm:` and `time:` against `sinfo`, or run `rcclab doctor SWEEP`."
     if "gres" in said.lower() or "generic resource" in said.lower():
         fix = "If the partition has no GPU resources, set `slurm: {gpus_per_node: 0}` to leave that directive out."
@@ -150,7 +148,7 @@ def _sbatch(script: Path, directives: Directives, logs: Path) -> str:
 def _after_lost_answer(said: str, logs: Path) -> CheckError:
     with suppress(CheckError):
         if taken := _strays_soon(logs):
-            _withdraw(taken)
+            cancel_jobs(taken, None)
             return CheckError(f"sbatch's answer was lost ({said}). Slurm had taken the job, so it was cancelled.")
     return LostAnswerError(f"sbatch gave no job id ({said}), and Slurm may have taken the job all the same.")
 
@@ -160,8 +158,3 @@ def _strays_soon(logs: Path) -> list[str]:
     while not (found := strays(logs)) and time.monotonic() < deadline:
         time.sleep(0.5)
     return found
-
-
-def _withdraw(jobs: Sequence[str]) -> None:
-    if jobs:
-        cancel_jobs(jobs, None)

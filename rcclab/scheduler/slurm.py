@@ -14,6 +14,7 @@ from rcclab.scheduler import fit, queue, queue_commands, sbatch
 from rcclab.scheduler.arrays import (
     DEFAULT_MAX_ARRAY_SIZE,
     Directives,
+    by_shape,
     check_folder_name,
     directives,
     job_name,
@@ -37,14 +38,13 @@ class SlurmBackend(Backend):
         check_folder_name(folder.path)
         sbatch.require_slurm()
         cluster = fit.ask_cluster()
-        shapes = {(cell.nodes, launch.cells[cell.index].slurm): cell for cell in reversed(cells)}
-        for (count, options), cell in shapes.items():
+        for (count, options), alike in by_shape(launch, cells).items():
             if why := fit.never_starts(count, options, cluster):
-                raise InputError(f"cell {cell.name} could never start: {why}.")
+                raise InputError(f"cell {alike[0].name} could never start: {why}.")
 
     def start(self, work: Work) -> None:
         folder, launch, path = work.folder, work.launch, str(work.folder.path)
-        cluster, size = fit.ask_cluster(), int(queue_commands.config().get("MaxArraySize", DEFAULT_MAX_ARRAY_SIZE))
+        cluster = fit.ask_cluster()
 
         def asked(nodes: int, options: SlurmOptions) -> Directives:
             directory = launch.directory if Path(launch.directory).is_dir() else path
@@ -65,7 +65,7 @@ class SlurmBackend(Backend):
             )
             _refuse_if_stuck(builds[0], 1, options, cluster)
         lanes: dict[int, list[str]] = {}
-        for array in plan_arrays(launch, work.cells, size):
+        for array in plan_arrays(launch, work.cells, int(cluster.config.get("MaxArraySize", DEFAULT_MAX_ARRAY_SIZE))):
             ahead = lanes.setdefault(array.lane, list(dict.fromkeys(job.partition("_")[0] for job in work.after)))
             ids = sbatch.submit_calls(
                 work.run_cell,

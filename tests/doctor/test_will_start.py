@@ -11,13 +11,14 @@ from rcclab.launch import ArmLaunch, Container, Launch, Mount, Program, Recipe, 
 from rcclab.overlay.cache import Cache
 from rcclab.overlay.engine import StoredImage
 from rcclab.preflight.trial import check_trial
+from rcclab.scheduler import fit
 from rcclab.scheduler.queue_records import SlurmNode
 from rcclab.sweep import load
 from rcclab_analysis.results.files import write_record, write_whole
 from support.libraries import compile_library
 from support.standin import Repository
 
-NODE = SlurmNode(name="n", address="n", host="n", state="IDLE", cpus=128, memory=1 << 20)
+NODE = SlurmNode(name="n", address="n", state="IDLE", cpus=128, memory=1 << 20)
 
 
 def launch_in(folder, **keys):
@@ -133,11 +134,11 @@ def test_a_build_job_without_its_tools(lab, cluster, tmp_path):
 @pytest.mark.parametrize(
     ("exclusive", "directives", "defaults", "mebibytes", "level"),
     [
-        (True, {}, {"DefMemPerCPU": "1000"}, 1 << 20, "ok"),
-        (False, {}, {"DefMemPerNode": "UNLIMITED"}, 1 << 20, "ok"),
-        (False, {}, {"DefMemPerCPU": "1000"}, 1000, "failed"),
-        (False, {"cpus-per-task": "32"}, {"DefMemPerCPU": "1000"}, 32000, "warning"),
-        (False, {"mem": "0"}, {"DefMemPerCPU": "1000"}, 1 << 20, "ok"),
+        (True, {}, {"CPU": 1000}, 1 << 20, "ok"),
+        (False, {}, {}, 1 << 20, "ok"),
+        (False, {}, {"CPU": 1000}, 1000, "failed"),
+        (False, {"cpus-per-task": "32"}, {"CPU": 1000}, 32000, "warning"),
+        (False, {"mem": "0"}, {"CPU": 1000}, 1 << 20, "ok"),
         (True, {"mem": "8G"}, {}, 8192, "failed"),
         (True, {"mem-per-cpu": "2G"}, {}, 256 << 10, "ok"),
     ],
@@ -162,6 +163,12 @@ def test_too_little_memory_is_found_on_a_real_slurm(lab, cluster, tmp_path):
     assert "FAILED memory 1n gets 100 MiB of memory a node" in printed
     assert "FAILED memory the build job gets 1.0 GiB of memory" in printed
     assert "FAILED sources B:" in printed
+
+
+def test_the_sites_default_memory_holds_where_the_partition_has_none(make_cluster):
+    cluster = make_cluster(DefMemPerGPU=300)
+    cluster.run("scontrol", "update", "PartitionName=urgent", "DefMemPerCPU=50")
+    assert [one.default_memory for one in fit.ask_cluster().partitions] == [{"GPU": 300}, {"GPU": 300, "CPU": 50}]
 
 
 @pytest.mark.parametrize(("free", "level"), [(40e9, "failed"), (60e9, "ok")])

@@ -2,7 +2,7 @@ import pytest
 
 from rcclab.launch import SlurmOptions
 from rcclab.scheduler.arrays import directives
-from rcclab.scheduler.fit import Cluster, is_permanent, never_starts, sized, within_memory_limit
+from rcclab.scheduler.fit import Cluster, is_permanent, never_starts, sized
 from rcclab.scheduler.queue_records import Partition, SlurmNode
 from rcclab.scheduler.sbatch import submission_environment
 
@@ -12,7 +12,7 @@ PARTITIONS = [
     Partition(name="lean", max_memory_per_cpu=100),
 ]
 NODES = [
-    SlurmNode(name=f"n{index}", address="", host="", state="IDLE", partitions=("short", "long", "lean"), **sizes)
+    SlurmNode(name=f"n{index}", address="", state="IDLE", partitions=("short", "long", "lean"), **sizes)
     for index, sizes in enumerate([{"gpus": 8, "cpus": 8, "memory": 8000}] * 3 + [{"cpus": 4, "memory": 4000}])
 ]
 CLUSTER = Cluster(NODES, PARTITIONS, default="short")
@@ -60,7 +60,7 @@ def test_only_a_limit_on_the_job_itself_lasts_for_ever():
     ],
 )
 def test_an_exclusive_job_asks_for_all_the_memory_that_it_may_have(keys, memory):
-    asked = directives("name", 2, within_memory_limit(SlurmOptions(**keys), CLUSTER), "/")
+    asked = directives("name", 2, sized(SlurmOptions(**keys), CLUSTER), "/")
     assert {key: value for key, value in asked.items() if key.startswith("mem")} == memory
     assert bool(submission_environment({"SBATCH_MEM_PER_CPU": "1"}, asked)) == (not memory)
 

@@ -95,6 +95,13 @@ def test_a_site_that_hides_its_nodes_and_partitions(lab, make_cluster, wrap):
     assert "+50.00 %" in lab.submit("--wait").stdout
 
 
+def test_doctor_on_a_site_that_hides_only_its_partitions(lab, make_cluster, wrap):
+    make_cluster(PrivateData="partitions")
+    denied = 'echo "slurm_load_partitions error: Access/permission denied" >&2; exit 1'
+    wrap("scontrol", f'case "$*" in *"show partition"*) {denied};; esac; exec "$REAL" "$@"')
+    assert "A, B started" in lab.write(nodes=1, slurm={"partition": "main"}).rcclab("doctor", lab.sweep).stdout
+
+
 def test_a_partition_that_is_closed_to_the_account_is_refused(lab, cluster):
     cluster.run("scontrol", "create", "PartitionName=theirs", "Nodes=ALL", "AllowAccounts=others")
     lab.write(slurm={"partition": "theirs", "account": "mine"})
