@@ -12,6 +12,14 @@ from rcclab_analysis.errors import InputError
 from support.cluster import wait_for
 from support.lab import Lab
 
+MADE_UP_PYSLURM = """
+class Made(dict):
+    __getattr__ = dict.get
+job = Made(id=8, array_id=7, state="RUNNING", allocated_nodes="a", time_limit=1, run_time=10)
+node = Made(name="a", state="IDLE", partitions=[], configured_gres={"gpu:x": 2}, effective_cpus=4, real_memory=900)
+Jobs, Nodes = Made(load=lambda: {8: job}), Made(load=lambda: {"a": node})
+"""
+
 
 @pytest.fixture(autouse=True, params=[queue_commands, queue_pyslurm], ids=["commands", "pyslurm"])
 def _source(request, monkeypatch):
@@ -135,6 +143,13 @@ class TestCommandsOnly:
         assert queue.jobs([job_id])[job_id].state == "PENDING"
         assert len(queue.nodes()) == 4
         assert tries.read_text() == "x"
+
+    def test_pyslurms_answers_come_back_from_its_child(self, monkeypatch, tmp_path):
+        (tmp_path / "pyslurm.py").write_text(MADE_UP_PYSLURM)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        job = Job(id="7_0", state="RUNNING", nodes="a", seconds_left=50, exit_code=0)
+        assert (queue_pyslurm.jobs(["7"]), queue_pyslurm.jobs(["9"])) == ([("8", job)], [])
+        assert queue_pyslurm.nodes() == [SlurmNode(name="a", address="a", state="IDLE", gpus=2, cpus=4, memory=900)]
 
     def test_hostnames_and_config(self, make_cluster, monkeypatch):
         make_cluster(MaxArraySize=7)
