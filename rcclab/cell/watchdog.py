@@ -124,9 +124,10 @@ class Watchdog:
         return self._printed_all and any(self._is_through(rank) for rank in self.ranks)
 
     def _is_through(self, rank: RankState) -> bool:
-        """Steps may follow the last step line. A marker or a clean exit ends the wait for them."""
+        """Steps may still be owed where the lines do not show them all. A marker or a clean exit ends the wait."""
         exited = rank.printed_last and rank.exit is not None and not rank.exit.code
-        return rank.marked or exited or (self.steps is not None and rank.done >= self.steps)
+        shows_all = rank.progress is not None and self.steps is not None and rank.progress.count.shows_all(self.steps)
+        return rank.marked or exited or shows_all
 
     @property
     def _printed_all(self) -> bool:

@@ -16,7 +16,8 @@ from rcclab_analysis.results.reading import read_folder
 from rcclab_analysis.runs.ending import Ending
 from rcclab_analysis.runs.judge import Required, judge_run
 from rcclab_analysis.runs.reading import read_run
-from support.fanout import Printed, run_in_process
+from support.clock import step_line
+from support.fanout import Printed, prints, run_in_process
 
 PATTERN = r"step (?P<step>\d+) took (?P<seconds>[\d.]+) s, loss (?P<loss>\S+)"
 TRACEBACK = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "RuntimeError: died"]
@@ -109,6 +110,16 @@ def test_a_sweep_and_compare_give_one_verdict(tmp_path, capsys, seed):
     expected = verdict("report", out)
     assert (expected == "invalid") == died_early or candidate.dies_at == STEPS
     assert compare(cell) == compare(logs_alone, "--step-pattern", PATTERN) == expected
+
+
+@pytest.mark.parametrize(("between", "code", "status"), [("", -11, "failed"), ("", 0, "ok"), ("Epoch 1", -11, "ok")])
+def test_step_numbers_that_start_over_unexplained_need_a_clean_exit(lab, between, code, status):
+    """The last 8 lines may be an evaluation's, so that the crash came at step 12 of 20."""
+    lines = [step_line(number, 1 + at / 100) for at, number in enumerate([*range(12), *range(8)])]
+    printed = prints("Epoch 0" if between else "", *lines[:12], between, *lines[12:], code=code)
+    lab.write(nodes=1, pairs=1, workload={"command": ["train"], "steps": 20})
+    run_in_process(lab.sweep, lab.out, lambda env, rank: printed)
+    assert lab.runs()[0].status == status
 
 
 @pytest.mark.parametrize(("peer_code", "late_cause"), [(0, None), (-11, "unknown")])
