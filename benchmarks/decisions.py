@@ -3,10 +3,11 @@
 Nothing here is a measurement of a cluster. tests/support/simulation.py has the model of the noise, and calls the
 product's own scheduling and judging code.
 
-    python benchmarks/decisions.py [--times 1000] [verdicts] [windows] [nights] [bisect] [races]
+    python benchmarks/decisions.py [--times 1000] [verdicts] [levels] [nights] [bisect] [races]
 """
 
 import argparse
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,8 +43,8 @@ def _shown(value: float, unit: str) -> str:
 def verdicts(rng: np.random.Generator, times: int) -> Figures:
     for startup, limit in ((60, 27), (300, 60)):
         auto, full = (
-            np.mean([sim.published_gpu_hours(rng, startup, length) for _ in range(times // 10)])
-            for length in ("auto", "full")
+            np.mean([sim.published_gpu_hours(rng, startup, length) for _ in range(count)])
+            for length, count in (("auto", times // 2), ("full", times // 10))
         )
         yield at_most(f"published rows, {startup} s start-up", auto, limit, "GPU-h")
         note("  with length: full", full, "GPU-h")
@@ -71,12 +72,16 @@ def fast_steps(rng: np.random.Generator, times: int) -> list[object]:
     return [sim.row(World(rng, step=rng.uniform(0.09, 0.11), jitter=0.006)) for _ in range(times)]
 
 
-def windows(rng: np.random.Generator, times: int) -> Figures:
-    """The same cases at the noise of real windows of 20 steps, which is twice that of whole runs."""
+def levels(rng: np.random.Generator, times: int) -> Figures:
+    """The same cases if all the noise of 20 steps lay in a run's level, so that more steps did not shrink it."""
+
+    def noise(rng: np.random.Generator) -> float:
+        return math.hypot(*sim.real_noise(rng))
+
     for startup in (60, 300):
-        hours = [sim.published_gpu_hours(rng, startup, noise=sim.window_noise) for _ in range(times // 10)]
+        hours = [sim.published_gpu_hours(rng, startup, noise=noise) for _ in range(times // 2)]
         note(f"noisier: published rows, {startup} s", np.mean(hours), "GPU-h")
-    equal, slower = ([sim.row(World(rng, (0, e), sim.window_noise(rng))) for _ in range(times)] for e in (0, 0.0096))
+    equal, slower = ([sim.row(World(rng, (0, effect), noise(rng))) for _ in range(times)] for effect in (0, 0.0096))
     note("noisier: equal arms, pairs", mean_pairs(equal), "")
     note("noisier: +0.96 % found", share(slower, "slower"))
     yield at_most("noisier: equal arms, false alarms", share(equal, *ALARMS), 0.05, "%")
@@ -131,7 +136,7 @@ def races(rng: np.random.Generator, times: int) -> Figures:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (verdicts, windows, nights, bisect, races)}
+    parts = {part.__name__: part for part in (verdicts, levels, nights, bisect, races)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=int, default=1000)
     parser.add_argument("parts", nargs="*")

@@ -38,6 +38,6 @@ def _measured(plan: Plan, cell: Cell, row: Judgement, outcome: gate.Outcome, rea
     assert isinstance(question, GateQuestion)
     estimate, statistic = question.measured(row, row.comparison)
     by_medians, by_means = row.rule.spread(row.comparison.medians), row.rule.spread(row.comparison.means)
-    noise = Noise(by_medians.deviation, by_means.deviation, by_means.degrees_of_freedom)
+    noise = Noise(by_medians.deviation, by_means.deviation, int(by_means.degrees_of_freedom))
     calibration = Calibration(noise, "median" if statistic == "median" else "mean")
     return Answer(outcome, estimate.delta_percent or 0, reason, calibration if outcome == "regression" else None)

@@ -21,8 +21,8 @@ def flat(*seconds):
 def test_the_interval_is_that_of_the_manual_and_ignores_the_cap(cap):
     old, new = [3.08, 3.11, 3.05, 3.10], [3.22, 3.24, 3.21, 3.26]
     d, u = np.log(new) - np.log(old), np.log(new) + np.log(old)
-    squares = 0.0015**2 + np.sum((d - d.mean()) ** 2) + np.sum((u[::2] - u[1::2]) ** 2) / 2
-    half = stats.t.ppf(1 - 0.035 / 4 / 2, 6) * math.sqrt(squares / 6 / 4)
+    squares = 1.5 * 0.0015**2 + np.sum((d - d.mean()) ** 2) + np.sum((u[:3] - u[:3].mean()) ** 2)
+    half = stats.t.ppf(1 - 0.03 / 4 / 2, 6.5) * math.sqrt(squares / 6.5 / 4)
     result = compare(flat(*old), flat(*new), cap)
     assert [result.low_percent, result.high_percent] == pytest.approx(
         100 * np.expm1(d.mean() + np.array([-half, half]))
@@ -37,6 +37,20 @@ def test_pairs_of_two_allocations_make_no_block():
     old, new = flat(1.0, 1.001), flat(1.002, 1.002)
     one, two = (Effect.between("mean", old, new, 0, allocations).spread() for allocations in ("aa", "ab"))
     assert (one.degrees_of_freedom, two.degrees_of_freedom) == (2, 1)
+
+
+@pytest.mark.parametrize("levels", [(1, 9, 9), (1, 1, 9), (2, 1, 1), (1, 2, 1)])
+def test_a_jump_in_both_arms_is_no_noise(levels):
+    assert compare(flat(*levels), flat(*(1.05 * level for level in levels))).verdict == "slower"
+
+
+def test_a_jump_in_one_arm_is_noise():
+    assert compare(flat(1, 1, 1), flat(1.05, 1.05, 9)).verdict == "undecided"
+
+
+def test_more_pairs_find_an_effect_under_a_steady_drift():
+    levels = 1.005 ** np.arange(24).reshape(-1, 4)  # The order is AB, BA.
+    assert compare(flat(*levels[:, [0, 3]].flat), flat(*(1.02 * levels[:, [1, 2]]).flat)).verdict == "slower"
 
 
 @pytest.mark.parametrize(("seconds", "pairs"), [(1.1, 3), (0.9, 3), (1.3, 2), (0.7, 2), (2, 2), (0.1, 2), (2.2, 1)])
@@ -76,7 +90,7 @@ def test_many_rows_delay_a_difference_and_not_a_same():
     def verdicts(*new):
         return [decide(flat(1, 1, 1), flat(*new), Rule(rows=rows), "mean", 0).verdict for rows in (1, 5, 100)]
 
-    assert verdicts(1.007, 1.010, 1.009) == ["slower", "slower", "undecided"]
+    assert verdicts(1.005, 1.009, 1.008) == ["slower", "slower", "undecided"]
     assert verdicts(0.999, 1.002, 1.001) == ["same"] * 3
 
 
@@ -141,8 +155,9 @@ def test_stalls_that_medians_hide_are_slower():
 def test_the_pairs_needed_are_the_fewest_whose_interval_would_exclude_zero():
     result = compare(flat(1, 1, 1), flat(1.0, 1.02, 1.04))
     d = np.log([1.0, 1.02, 1.04])
-    deviation = math.sqrt((0.0015**2 + np.sum((d - d.mean()) ** 2) + d[1] ** 2 / 2) / 4)
-    enough = next(n for n in range(3, 99) if stats.t.isf(0.0175 / n, n + n // 2) * deviation / n**0.5 < d.mean())
+    deviation = math.sqrt((1.5 * 0.0015**2 + 2 * np.sum((d - d.mean()) ** 2)) / 5.5)
+    freedom = {n: 1.5 + 2 * n - 1 - math.ceil(n / 3) for n in range(3, 99)}
+    enough = next(n for n in freedom if stats.t.isf(0.015 / n, freedom[n]) * deviation / n**0.5 < d.mean())
     assert result.pairs_needed == enough - 3 > 0
 
 
@@ -154,7 +169,7 @@ def test_unequal_runs_are_cut_to_the_same_steps_and_say_so():
 
 def test_arrays_series_and_generators_are_runs():
     old, new = np.ones((2, 5)), (pd.Series([2.0] * 5, index=range(10, 15)) for _ in range(2))
-    assert repr(compare(old, new)) == "<Comparison slower: +100.0 % (+99.42 to +100.6 %, 2 pairs)>"
+    assert repr(compare(old, new)) == "<Comparison slower: +100.0 % (+99.38 to +100.6 %, 2 pairs)>"
 
 
 def test_two_pairs_far_apart_do_not_overflow():

@@ -1,12 +1,12 @@
 """Simulated sweeps, scheduled and judged by the product's own code. Nothing here is a measurement of a cluster.
 
-`noise` is the standard deviation of a run's median step. `REAL` draws it for each sweep, as published runs on the same
-nodes have it. Part of it comes from the steps, which wander (AR(1), 0.6) and now and then take 1 % longer, and the
-rest from the run's level. The first two steps are far off, and times are rounded to 1 ms.
+A run's level is drawn anew each time. Its steps wander around that level (AR(1), 0.6), and now and then take 1 % longer.
+The first two steps are far off, the next few are a little fast, and times are rounded to 1 ms.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -30,14 +30,27 @@ REAL = None
 CELL = Cell(index=0, name="2n", nodes=2, steps=50)
 
 
-def real_noise(rng, median=0.0009, tail=0.0023):
-    """Log-normal, with this median and 90th percentile."""
-    return median * math.exp(rng.normal(0, math.log(tail / median) / 1.2816))
+class Noise(NamedTuple):
+    """The two parts of a run's noise, as standard deviations."""
+
+    level: float
+    steps: float
+    """Of the mean of 20 steps. More steps shrink it."""
 
 
-def window_noise(rng):
-    """Published runs often average hundreds of steps. Windows of 20 steps from them are noisier."""
-    return real_noise(rng, 0.0019, 0.005)
+def real_noise(rng):
+    """Draw a config's noise, as published runs on the same nodes have it.
+
+    Over 20 steps it is 0.19 % at the median and 0.5 % at the 90th percentile. Over hundreds, 0.09 % is left.
+    """
+    scale = math.exp(rng.normal(0, math.log(0.005 / 0.0019) / 1.2816))
+    return Noise(0.0009 * scale, math.sqrt(0.0019**2 - 0.0009**2) * scale)
+
+
+def mostly_level(total):
+    """Return noise that longer runs hardly shrink, as on a busy cluster."""
+    steps = min(0.001, 0.6 * total)
+    return Noise(math.sqrt(total**2 - steps**2), steps)
 
 
 @dataclass
@@ -46,7 +59,8 @@ class World:
 
     rng: np.random.Generator
     effects: tuple = (0, 0)
-    noise: float | None = REAL
+    noise: Noise | float | None = REAL
+    """A number is the total, and `mostly_level`."""
     step: float = 3.0
     startup: float = 60.0
     stalls: tuple = (0, 2.0)
@@ -60,15 +74,16 @@ class World:
     """Of single steps, independently."""
 
     def __post_init__(self):
-        self.noise = real_noise(self.rng) if self.noise is REAL else self.noise
+        if not isinstance(self.noise, Noise):
+            self.noise = real_noise(self.rng) if self.noise is REAL else mostly_level(self.noise)
+        self.fast_start = self.rng.exponential(0.015)
 
     def seconds(self, arm, number, count):
         rng = self.rng
-        step_noise = min(0.002, 1.5 * self.noise)
-        level_noise = math.sqrt(self.noise**2 - (0.42 * step_noise) ** 2)  # The median of 40 steps keeps that share.
-        level = self.step * (1 + self.effects[arm]) * (1 + rng.normal(0, level_noise)) * (1 + self.drift) ** number
+        level = self.step * (1 + self.effects[arm]) * (1 + rng.normal(0, self.noise.level)) * (1 + self.drift) ** number
         level *= 1 + self.second_mode * (rng.random() < 0.5)
-        wander = np.convolve(rng.normal(0, step_noise, count), 0.6 ** np.arange(12))[:count]
+        shocks = rng.normal(0, self.noise.steps / 0.532, count)  # The mean of 20 steps keeps that share of one shock.
+        wander = np.convolve(shocks, 0.6 ** np.arange(12))[:count]
         steps = level * (1 + wander + 0.01 * (rng.random(count) < 0.02))
         steps *= np.where(rng.random(count) < self.stalls[0] * bool(arm), self.stalls[1], 1)
         if self.jitter:
@@ -76,6 +91,7 @@ class World:
         if self.every and arm:
             steps[rng.integers(self.every) :: self.every] *= 2
         steps[:2] *= (1.5, 0.5)
+        steps[2:] *= 1 - self.fast_start * 0.7 ** np.arange(count - 2)
         return steps.round(3).tolist()
 
     def finish(self, run):
@@ -160,11 +176,11 @@ def extended_row(world, most_pairs=60):
     return judged
 
 
-def any_false_alarm(rng, count=30, noise=real_noise):
+def any_false_alarm(rng, count=30):
     """Run a sweep of so many cells of equal arms."""
     plan = make_plan()
     plan = replace(plan, cells=plan.cells * count)
-    judged = (judge_cell(plan, drive(plan, World(rng, noise=noise(rng))))[0] for _ in range(count))
+    judged = (judge_cell(plan, drive(plan, World(rng)))[0] for _ in range(count))
     return any(one.verdict in ("slower", "faster") for one in judged)
 
 

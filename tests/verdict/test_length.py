@@ -59,6 +59,22 @@ def test_only_a_far_slower_arm_is_cut_and_no_slower_one_needs_a_whole_pair(secon
     assert row.comparison.delta_percent == pytest.approx(100 * (seconds - 1))
 
 
+@pytest.mark.parametrize(
+    ("candidate", "cell", "made"),
+    [
+        (lambda step: 61.0, CELL, 6),
+        (lambda step: 31.0, CELL, 7),
+        (lambda step: 61.0, replace(CELL, warmup=10), 12),
+        (lambda step: 61.0 + 6 * (step % 2), CELL, 12),
+    ],
+    ids=["long", "less-long", "stated-warm-up", "uneven"],
+)
+def test_level_steps_that_lose_minutes_are_cut_sooner(candidate, cell, made):
+    lengths, row = sweep(candidate, cell=cell)
+    assert (lengths[1:], row.verdict) == ([made], "slower")
+    assert row.comparison.candidate_seconds == pytest.approx(np.mean([candidate(step) for step in range(3, made)]))
+
+
 def test_a_slowdown_that_only_a_whole_pair_shows_is_not_diluted_by_more_short_ones():
     lengths, row = sweep(lambda step: 1.2 if step >= 40 else 1.0)
     assert (set(lengths[2:]), row.verdict) == ({50}, "slower")
@@ -119,8 +135,9 @@ def test_an_arm_that_is_faster_only_in_its_first_steps_is_not_cut():
         (lambda step: 2.0 if step < 10 else 1.0, CELL),
         (lambda step: 2.0 if step < 15 else 1.0, replace(CELL, warmup=15)),
         (lambda step: 1 + max(0, 13 - step), replace(CELL, steps=500)),
+        (lambda step: 100 * 0.9**step if step < 10 else 1.0, CELL),
     ],
-    ids=["slow-warm-up", "stated-warm-up", "still-settling"],
+    ids=["slow-warm-up", "stated-warm-up", "still-settling", "minutes-of-settling"],
 )
 def test_an_arm_that_is_only_slow_to_warm_up_is_not_cut(candidate, cell):
     lengths, row = sweep(candidate, cell=cell)

@@ -119,9 +119,9 @@ def test_rare_stalls_are_not_the_same(rng):
     assert share(simulation.rows(rng, 100, stalls=(0.05, 2)), "same") <= 0.05
 
 
-@pytest.mark.parametrize(("startup", "limit"), [(60, 28), (300, 61)])
+@pytest.mark.parametrize(("startup", "limit"), [(60, 27), (300, 60)])
 def test_the_published_rows_cost_little(rng, startup, limit):
-    assert np.mean([simulation.published_gpu_hours(rng, startup) for _ in range(20)]) <= limit
+    assert np.mean([simulation.published_gpu_hours(rng, startup) for _ in range(60)]) <= limit
 
 
 def test_an_extended_row_keeps_its_rule_whichever_arm_is_the_baseline(rng):

@@ -15,6 +15,10 @@ from rcclab_analysis.stats.quantiles import t_quantile
 Runs = Sequence[Sequence[float]]
 """The steady step seconds of each run of one arm."""
 
+BLOCK_PAIRS = 3
+"""So many neighbouring pairs are taken to share a level. Over more of them, a drift would pass for noise."""
+_JUMP_RATIO = 1.25
+
 _STATISTICS: dict[Statistic, Callable[[Sequence[float]], float]] = {
     "median": median,
     "mean": fmean,
@@ -27,7 +31,7 @@ class Spread(NamedTuple):
     """An estimate of the standard deviation of one pair's log ratio."""
 
     deviation: float
-    degrees_of_freedom: int
+    degrees_of_freedom: float
 
     @property
     def squares(self) -> float:
@@ -49,8 +53,8 @@ class Effect(Struct, frozen=True, kw_only=True):
     """log(candidate / baseline) of each pair."""
     rounding: float
     """How far the log's rounding can move the log ratio."""
-    block_shifts: tuple[float, ...]
-    """How much log(baseline × candidate) moved from pair 1 to pair 2, from 3 to 4 and so on, within one allocation."""
+    blocks: tuple[tuple[float, ...], ...]
+    """log(baseline × candidate) of each pair, in blocks of neighbours that should share a level."""
 
     @classmethod
     def between(
@@ -60,8 +64,6 @@ class Effect(Struct, frozen=True, kw_only=True):
         before, after = ([_STATISTICS[statistic](run) for run in side] for side in (baseline, candidate))
         old, new = geometric_mean(before), geometric_mean(after)
         pairs = list(zip(before, after, strict=True))
-        sums = [math.log(first) + math.log(second) for first, second in pairs]
-        blocks = [at for at in range(1, len(pairs), 2) if not allocations or allocations[at] == allocations[at - 1]]
         if statistic == "mean":
             resolution *= max(fmean(map(_rounding_left_in_mean, side)) for side in (baseline, candidate))
         return cls(
@@ -70,7 +72,7 @@ class Effect(Struct, frozen=True, kw_only=True):
             candidate=new,
             log_ratios=tuple(math.log(second / first) for first, second in pairs),
             rounding=resolution / min(old, new),
-            block_shifts=tuple(sums[at] - sums[at - 1] for at in blocks),
+            blocks=_blocks(pairs, allocations),
         )
 
     @property
@@ -87,8 +89,8 @@ class Effect(Struct, frozen=True, kw_only=True):
 
     def spread(self) -> Spread:
         """From how the pairs' ratios differ, and how neighbouring pairs differ in level. One pair shows none."""
-        centre, freedom = self.log_ratio, self.pairs - 1 + len(self.block_shifts)
-        squares = sum((one - centre) ** 2 for one in self.log_ratios) + sum(one**2 / 2 for one in self.block_shifts)
+        groups = (self.log_ratios, *self.blocks)
+        squares, freedom = sum(map(_squares, groups)), sum(len(group) - 1 for group in groups)
         return Spread(math.sqrt(squares / max(freedom, 1)), freedom)
 
     def around(self, half_width: float) -> tuple[float, float]:
@@ -101,6 +103,23 @@ class Effect(Struct, frozen=True, kw_only=True):
         if self.pairs < 2:
             return None
         return self.around(Spread(float(np.std(self.log_ratios, ddof=1)), self.pairs - 1).half_width(alpha, self.pairs))
+
+
+def _blocks(pairs: Sequence[tuple[float, float]], allocations: Sequence[Hashable]) -> tuple[tuple[float, ...], ...]:
+    """A block ends early at a new allocation, and where both arms' times jump. Pairing cancels such a change."""
+    blocks: list[list[float]] = []
+    for at, (old, new) in enumerate(pairs):
+        moves = (old / pairs[at - 1][0], new / pairs[at - 1][1])
+        jumped = min(moves) > _JUMP_RATIO or max(moves) < 1 / _JUMP_RATIO
+        if at % BLOCK_PAIRS == 0 or jumped or (allocations and allocations[at] != allocations[at - 1]):
+            blocks.append([])
+        blocks[-1].append(math.log(old) + math.log(new))
+    return tuple(map(tuple, blocks))
+
+
+def _squares(values: Sequence[float]) -> float:
+    centre = fmean(values)
+    return sum((value - centre) ** 2 for value in values)
 
 
 def _rounding_left_in_mean(steps: Sequence[float]) -> float:

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rcclab_analysis.stats.choices import Statistic
-from rcclab_analysis.stats.effect import Effect, Spread
+from rcclab_analysis.stats.effect import BLOCK_PAIRS, Effect, Spread
 from rcclab_analysis.stats.estimate import Estimate
 
 Verdict = Literal["slower", "faster", "same", "undecided", "invalid"]
 
 CONFIDENCE_PERCENT = 95.0
 """Over all the looks at a row together."""
-_LEVEL = 0.035
+_LEVEL = 0.03
 """The interval after n pairs misses with this chance / n. Neighbouring looks mostly agree, so all stay near 5 %."""
 UNCORRECTED_ROWS = 5
-USUAL_NOISE = Spread(0.0015, 1)
-"""The prior where no earlier comparison gives one. It is as in published GPU runs, and weighs as much as one pair."""
+USUAL_NOISE = Spread(0.0015, 1.5)
+"""The prior where no earlier comparison gives one. Its size and its weight are fitted to published GPU runs."""
 NODE_SET_DEVIATION = 0.0097
 """Of one config's step time over sets of nodes, at the 90th percentile of published runs."""
 HUGE_RATIO = 1.25
@@ -52,7 +52,7 @@ class Rule:
         pairs = pairs or effect.pairs
         level = _LEVEL / max(1, self.rows - UNCORRECTED_ROWS + 1) if shared else _LEVEL
         deviation, freedom = self.spread(effect)
-        freedom += pairs - effect.pairs + pairs // 2 - effect.pairs // 2
+        freedom += _freedom(pairs) - _freedom(effect.pairs)
         return effect.around(math.hypot(Spread(deviation, freedom).half_width(level / pairs, pairs), 2 * self.bias))
 
     def estimate(self, effect: Effect) -> Estimate:
@@ -73,3 +73,8 @@ class Rule:
     def _fewest_pairs(self, effect: Effect) -> int:
         """Where runs fall into two modes, two pairs often agree on a difference that is not there."""
         return 2 if abs(effect.log_ratio) > math.log(HUGE_RATIO) or self.max_pairs <= 2 else 3
+
+
+def _freedom(pairs: int) -> int:
+    """Return the degrees of freedom of so many pairs in one allocation."""
+    return 2 * pairs - 1 - math.ceil(pairs / BLOCK_PAIRS)

@@ -18,6 +18,8 @@ from rcclab_analysis.verdict.times import FEWEST_MEASURED, MOST_MEASURED, WHOLE_
 CUT_AFTER = 8
 _STEPS_PAST_WARMUP = 2
 """An arm's first cut waits for this many. One that is only slow to warm up would else look slow."""
+_LEVEL_STEPS, _LEVEL_RATIO, _LOST_SECONDS = 3, 1.05, 120
+"""Steps that stay this level while they lose this much time are no warm-up, so their cut does not wait."""
 
 Stop = Literal["enough", "cut"]
 
@@ -38,7 +40,7 @@ class LengthRule:
         """Take the time of each step line so far, and the seconds since the run began."""
         if self.steps is not None and len(seconds) >= self.steps:
             return None
-        if self.cut_after and len(seconds) >= self.cut_after and self._is_plain(seconds[: self.cut_after]):
+        if self.cut_after and self._is_plain(seconds[: self.cut_after]):
             return "cut"
         if len(seconds) < (self.enough or 0):
             return None
@@ -50,15 +52,18 @@ class LengthRule:
         return "enough" if len(seconds) >= enough else None
 
     def _is_plain(self, seconds: Sequence[float]) -> bool:
+        due = len(seconds) == self.cut_after
         if not self.reference:
-            return True
-        both = list(zip(seconds, self.reference, strict=False))[CUT_FROM:]
-        if not all(min(pair) > 0 for pair in both):
+            return due
+        own, other = seconds[CUT_FROM:], self.reference[CUT_FROM : len(seconds)]
+        if len(own) < _LEVEL_STEPS or min(other) <= 0:
             return False
-        ratios = [own / other for own, other in both]
-        huge = min(ratios) > HUGE_RATIO
-        # A gap that is still closing is a warm-up. It has settled if the ratio, or the slower arm, is steady.
-        return huge and any(max(one) <= HUGE_RATIO * min(one) for one in (ratios, list(map(max, both))))
+        ratios = [mine / theirs for mine, theirs in zip(own, other, strict=True)]
+        if min(ratios) <= HUGE_RATIO:
+            return False
+        if due:  # A gap that is still closing is a warm-up. It has settled if the ratio, or the slower arm, is steady.
+            return any(max(one) <= HUGE_RATIO * min(one) for one in (ratios, own))
+        return self.warmup is None and max(own) <= _LEVEL_RATIO * min(own) and sum(own) - sum(other) >= _LOST_SECONDS
 
 
 def measured_steps(startup: float, step: float) -> int:
