@@ -1,6 +1,6 @@
 """Simulated sweeps, scheduled and judged by the product's own code. Nothing here is a measurement of a cluster.
 
-A run's level is drawn anew each time. Its steps wander around that level (AR(1), 0.6), and now and then take 1 % longer.
+Each run has a level of its own. Its steps wander around that level (AR(1), 0.6), and now and then take 1 % longer.
 The first two steps are far off, the next few are a little fast, and times are rounded to 1 ms.
 """
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from rcclab_analysis.results.plan import Allowance, Arm, Cell, Plan
-from rcclab_analysis.results.records import Run
+from rcclab_analysis.results.records import Check, Run
 from rcclab_analysis.stats.comparison import Comparison
 from rcclab_analysis.verdict.libraries import chooses_library
 from rcclab_analysis.verdict.notes import Note, Severity
@@ -23,10 +23,13 @@ def missing_evidence(
     found: dict[Allowance, list[str]] = {code: [] for code in CODES}
     for arm, other in ((baseline, candidate), (candidate, baseline)):
         own = [run for run in runs if run.arm == arm.name]
-        if chooses_library(baseline, candidate, runs):
-            found["library-unseen"] += _unseen_library(arm, own)
-        if arm.source_commit != other.source_commit:
-            found["other-code"] += _unseen_source(arm, own)
+        if chooses_library(baseline, candidate, runs) and (check := _never_proved("library", own)):
+            found["library-unseen"].append(
+                f"No run of {arm.name} was shown to use its library: {check.detail.rstrip('.')}. Check that the "
+                "trainer loads it, prints each step at once, and runs for more than a few seconds."
+            )
+        if arm.source_commit != other.source_commit and (check := _never_proved("source", own)):
+            found["other-code"].append(f"No run of {arm.name} was shown to run its own commit: {check.detail}.")
         if not _is_control(cell):
             found["setting-unread"] += _unread_settings(arm, other, own)
     return [
@@ -51,19 +54,10 @@ def _is_control(cell: Cell) -> bool:
     return cell.nodes == 1 and cell.note.strip().lower() == "control"
 
 
-def _unseen_library(arm: Arm, runs: Sequence[Run]) -> Iterator[str]:
-    checks = [check for run in runs for check in run.checks if check.name == "library"]
-    if checks and not any(check.outcome == "proved" for check in checks):
-        yield (
-            f"No run of {arm.name} was shown to use its library: {checks[-1].detail.rstrip('.')}. Check that the "
-            "trainer loads it, prints each step at once, and runs for more than a few seconds."
-        )
-
-
-def _unseen_source(arm: Arm, runs: Sequence[Run]) -> Iterator[str]:
-    checks = [check for run in runs for check in run.checks if check.name == "source"]
-    if checks and not any(check.outcome == "proved" for check in checks):
-        yield f"No run of {arm.name} was shown to run its own commit: {checks[-1].detail}."
+def _never_proved(name: str, runs: Sequence[Run]) -> Check | None:
+    """Return the last check of this name, if no run proved it."""
+    checks = [check for run in runs for check in run.checks if check.name == name]
+    return checks[-1] if checks and not any(check.outcome == "proved" for check in checks) else None
 
 
 def _unread_settings(arm: Arm, other: Arm, runs: Sequence[Run]) -> Iterator[str]:
