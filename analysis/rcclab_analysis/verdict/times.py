@@ -44,8 +44,9 @@ def row_rule(plan: Plan, cell: Cell, candidate: str, pairs: Sequence[Pair]) -> R
 
 
 def _rows(plan: Plan) -> int:
-    """A race may try one leader after another, so even that of a single cell is corrected."""
-    return len(plan.cells) + UNCORRECTED_ROWS if plan.goal == "best" else len(plan.cells) * (len(plan.arms) - 1)
+    if plan.goal == "best":  # A race may try one leader after another, so even that of a single cell is corrected.
+        return UNCORRECTED_ROWS + len(plan.cells) + 1
+    return len(plan.cells) * (len(plan.arms) - 1)
 
 
 def has_whole_pair(cell: Cell, pairs: Sequence[Pair]) -> bool:
