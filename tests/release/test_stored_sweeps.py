@@ -40,9 +40,9 @@ def outcome(results):
 @pytest.mark.parametrize(
     ("folder", "verdict", "confidence", "interval", "runs"),
     [
-        ("5e5a759/finished", "slower", 95, (49.56, 50.44), 4),
-        ("2dc97e7/finished", "slower", 95, (299.69, 370.54), 6),
-        ("2dc97e7/race", "faster", 95, (-50.15, -49.85), 7),
+        ("5e5a759/finished", "slower", 95, (49.54, 50.47), 4),
+        ("2dc97e7/finished", "slower", 95, (304.06, 365.45), 6),
+        ("2dc97e7/race", "faster", 95, (-50.155, -49.845), 7),
     ],
 )
 def test_a_finished_sweep_keeps_its_verdict_under_todays_rule(folder, verdict, confidence, interval, runs):

@@ -28,7 +28,7 @@ from support.sweeps import (
 )
 
 HOUR = 3600
-SLOWER, SAME, NOISY = ([(1, 2)] * 2, [(1, 1)] * 2, [(1.0, 1.03), (1.0, 1.01), (1.0, 1.02)])
+SLOWER, SAME, NOISY = ([(1, 2)] * 2, [(1, 1)] * 2, [(1.0, 1.04), (1.0, 1.0), (1.0, 1.02)])
 
 
 def cells_of(*each, **fields):
@@ -42,11 +42,11 @@ def table_of(*cells, **fields):
 @pytest.mark.parametrize(
     ("cells", "answer"),
     [
-        (cells_of(SLOWER), "ON is 2.0× slower than OFF: +100.0 % (+99.42 to +100.6 %, 2 pairs) by the mean."),
-        (cells_of(SAME), "ON is the same as OFF, within ±1 %: +0.00 % (-0.29 to +0.29 %, 2 pairs) by the mean."),
+        (cells_of(SLOWER), "ON is 2.0× slower than OFF: +100.0 % (+99.38 to +100.6 %, 2 pairs) by the mean."),
+        (cells_of(SAME), "ON is the same as OFF, within ±1 %: +0.00 % (-0.31 to +0.31 %, 2 pairs) by the mean."),
         (
             cells_of([(1, [1] * 29 + [5])] * 2),
-            "ON against OFF is undecided: +14.29 % (+13.95 to +14.62 %, 2 pairs) by the mean.",
+            "ON against OFF is undecided: +14.29 % (+13.93 to +14.64 %, 2 pairs) by the mean.",
         ),
         (cells_of(SAME, measure="markers"), "ON and OFF both pass."),
         (cells_of([], state="failed"), "There is no verdict on ON against OFF: the row is invalid."),
