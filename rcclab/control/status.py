@@ -19,7 +19,7 @@ from rcclab.scheduler.queue_records import Job
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.endings import Endings, Reason, is_open, last_job
 from rcclab_analysis.results.files import DamagedRecordError, read_record
-from rcclab_analysis.results.jobs import job_ending, job_log, last_allocation
+from rcclab_analysis.results.jobs import job_log
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.pairs import complete_pairs, runs_alone
 from rcclab_analysis.results.plan import Plan
@@ -183,21 +183,9 @@ class _Surveyor:
             return reason
         if job and job.reason.startswith("Dependency") and self._build:
             return Reason("unknown", f"the build job did not succeed: see {job_log(self._folder.slurm, self._build)}")
-        ending = job_ending(self._folder, job_id)
-        if cause := cause_in_state(job) or (ending and ending.cause):
+        if cause := cause_in_state(job):
             return Reason.named(cause)
-        return Reason("unknown", self._unexplained(job_id, started=last_job(results.record) == job_id))
-
-    def _unexplained(self, job_id: str, *, started: bool) -> str:
-        log = job_log(self._folder.slurm, job_id)
-        if started:
-            return f"its driver died: see {log}"
-        if not backend_of(job_id).detached:  # All its cells share one log, whose last line may be another cell's.
-            return f"the sweep ended before this cell's driver started: see {log}"
-        if not log.exists():
-            return f"its job ended with no log: it never started, or the nodes cannot write {self._folder.path}"
-        last_line = last_allocation(log).strip().rpartition("\n")[2]
-        return f"its job ended before its driver started: {last_line} (see {log})"
+        return self._endings.logged_reason(results.record, job_id, shares_log=not backend_of(job_id).detached)
 
 
 def follow(path: Path, on_survey: Callable[[Survey], None] | None = None, timeout: float | None = None) -> Survey:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from rcclab_analysis.results.build_failures import BuildFailure, read_build_failure
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.files import DamagedRecordError, listed, read_record
-from rcclab_analysis.results.jobs import cancelled_jobs, job_ending, job_log, latest_jobs
+from rcclab_analysis.results.jobs import cancelled_jobs, job_ending, job_log, last_allocation, latest_jobs
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.results.records import CellRecord
@@ -92,9 +92,20 @@ class Endings:
             return None
         if reason := self.own_reason(cell, record, job):
             return reason
-        if not (ending := job_ending(self._folder, job)):
-            return None
-        if ending.cause:
+        return self.logged_reason(record, job) if job_ending(self._folder, job) else None
+
+    def logged_reason(self, record: CellRecord | None, job: str, *, shares_log: bool = False) -> Reason:
+        """Return what the log of a job that is gone says. In a log that cells share, the last line may be another's."""
+        if (ending := job_ending(self._folder, job)) and ending.cause:
             return Reason.named(ending.cause)
-        what = "its driver died" if last_job(record) == job else "its job ended before its driver started"
-        return Reason("unknown", f"{what}: see {job_log(self._folder.slurm, job)}")
+        log = job_log(self._folder.slurm, job)
+        if last_job(record) == job:
+            detail = f"its driver died: see {log}"
+        elif shares_log:
+            detail = f"the sweep ended before this cell's driver started: see {log}"
+        elif not log.exists():
+            detail = f"its job ended with no log: it never started, or the nodes cannot write {self._folder.path}"
+        else:
+            last_line = last_allocation(log).strip().rpartition("\n")[2]
+            detail = f"its job ended before its driver started: {last_line} (see {log})"
+        return Reason("unknown", detail)
