@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 import msgspec
-import zstandard
+
+from rcclab_analysis import compression
 
 _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED_HEADER_BYTES = {1: 20, 2: 24, 3: 32}
@@ -25,7 +26,7 @@ def bundled_targets(section: bytes) -> tuple[str, ...]:
     try:
         index = _decompressed(section) if section.startswith(b"CCOB") else section
         names = list(_entry_names(index)) if index.startswith(_BUNDLE) else []
-    except (struct.error, zlib.error, zstandard.ZstdError, KeyError):
+    except (*compression.ERRORS, struct.error, KeyError):
         return ()
     return tuple(sorted({match[0] for name in names if (match := re.search(r"gfx.+", name))}))
 
@@ -63,8 +64,7 @@ def _decompressed(section: bytes) -> bytes:
     body = section[_COMPRESSED_HEADER_BYTES[version] :]
     if method == 0:
         return zlib.decompressobj().decompress(body, _INDEX_BYTES)
-    # clang's long-range mode writes windows larger than the default limit.
-    return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(body).read(_INDEX_BYTES)
+    return compression.start_of_zstd_frame(body, _INDEX_BYTES)
 
 
 def _entry_names(index: bytes) -> Iterable[str]:

@@ -3,23 +3,18 @@
 Only plain files are ever written, so no link can lead a later member outside the folder.
 """
 
-import bz2
-import gzip
-import lzma
 import posixpath
 import re
 import shutil
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
-
-import zstandard
+from typing import IO, NamedTuple
 
 from rcclab.overlay import elf, space, tables
+from rcclab_analysis import compression
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.wording import printable, some
 
@@ -27,24 +22,8 @@ MOST_BYTES = 16 << 30
 _BLOCK = 4096
 """The least room that a file takes."""
 _ELF, _ZIP = b"\x7fELF", b"PK"
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ": lzma.open,
-    b"BZh": bz2.open,
-    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(
-        file, read_across_frames=True
-    ),
-}
 # zipfile raises RuntimeError for a member that is encrypted, or packed in a way that it does not know.
-_DAMAGE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    zstandard.ZstdError,
-    EOFError,
-    RuntimeError,
-)
+_ERRORS = (*compression.ERRORS, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
 
 
 class _Member(NamedTuple):
@@ -58,7 +37,7 @@ class _Member(NamedTuple):
 
 def is_archive(file: Path) -> bool:
     head = _head(file)
-    return head.startswith((_ZIP, *_DECOMPRESSORS)) or head[257:262] == b"ustar"
+    return head.startswith((_ZIP, *compression.MAGIC)) or head[257:262] == b"ustar"
 
 
 def is_elf(file: Path) -> bool:
@@ -70,8 +49,8 @@ def unpack_library(archive: Path, shown: str, name: str, into: Path) -> Path:
     is_library = re.compile(rf"{re.escape(name)}(\.\d+)*").fullmatch
     try:
         links = _unpack(archive, shown, is_library, into)
-    except (*_DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # gzip and bzip2 tell of damage by one with no number.
+    except _ERRORS as error:
+        if not compression.is_damage(error):
             raise
         raise InputError(f"{shown} is damaged or cut short ({error}). Get it again.") from None
     for link in links:
@@ -130,9 +109,8 @@ def _zip_members(archive: Path) -> Iterator[_Member]:
 
 
 def _tar_members(archive: Path) -> Iterator[_Member]:
-    unpacked = next((opener for magic, opener in _DECOMPRESSORS.items() if _head(archive).startswith(magic)), None)
     with archive.open("rb") as file:
-        stream = unpacked(file) if unpacked else file
+        stream = compression.decompressed(file, _head(archive))
         with tarfile.open(fileobj=stream, mode="r|", bufsize=tarfile.BLOCKSIZE * 64) as opened:
             for one in opened:
                 if one.isfile():

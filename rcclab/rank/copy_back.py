@@ -12,7 +12,8 @@ from typing import IO, NamedTuple, cast
 
 from rcclab.host import secrets
 from rcclab.host.scratch import UNKEPT
-from rcclab.rank.packed import GZIP, may_pack_a_secret
+from rcclab.rank.packed import may_pack_a_secret
+from rcclab_analysis.compression import GZIP
 from rcclab_analysis.results.files import is_disk_full, write_whole
 from rcclab_analysis.results.layout import TRACE_NAMES, RunFolder
 from rcclab_analysis.wording import counted, printable

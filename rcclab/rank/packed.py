@@ -1,22 +1,16 @@
 """Look for secrets inside compressed files and archives, where blanking the file's own bytes would miss them."""
 
-import bz2
-import gzip
-import lzma
-import re
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
-from io import BufferedIOBase
-from typing import IO, cast
+from typing import IO
 
 from rcclab.host import secrets
+from rcclab_analysis import compression
 
-GZIP = b"\x1f\x8b\x08"
-_UNREADABLE = (b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"Rar!\x1a")
-"""How zstd, LZ4, 7-Zip and RAR files start."""
-_DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"Rar!\x1a")
+"""How LZ4, 7-Zip and RAR files start."""
+_DAMAGE = (*compression.ERRORS, RuntimeError, tarfile.TarError, zipfile.BadZipFile)
 _DEEPEST = 4
 _MOST_UNPACKED = 8 << 30
 _CHUNK = 1 << 20
@@ -56,13 +50,5 @@ def _members(file: IO[bytes]) -> Iterator[IO[bytes]]:
     elif head[257:262] == b"ustar":
         tar = tarfile.TarFile(fileobj=file)
         yield from filter(None, (tar.extractfile(member) for member in tar if member.isfile()))
-    elif stream := _decompressed(head, file):
-        yield cast(IO[bytes], stream)
-
-
-def _decompressed(head: bytes, file: IO[bytes]) -> BufferedIOBase | None:
-    if head.startswith(GZIP):
-        return gzip.GzipFile(fileobj=file, mode="rb")
-    if head.startswith(b"\xfd7zXZ"):
-        return lzma.LZMAFile(file)
-    return bz2.BZ2File(file) if re.match(rb"BZh[1-9]1AY", head) else None
+    elif head.startswith(compression.MAGIC):
+        yield compression.decompressed(file, head)

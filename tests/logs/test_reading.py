@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import tracemalloc
+from functools import partial
 
 import pytest
 import zstandard
@@ -134,11 +135,22 @@ def test_file_as_saved(tmp_path, save):
     assert (times(run), run.warnings) == ({0: 1.0, 1: 1.0, 2: 1.0}, ())
 
 
-def test_cut_gzip_gives_what_it_holds_and_says_so(tmp_path):
-    path = tmp_path / "run.log.gz"
-    path.write_bytes(gzip.compress("\n".join(steps(range(500), 1.0)).encode())[:-200])
+small_blocks = partial(bz2.compress, compresslevel=1)
+
+
+@pytest.mark.parametrize(
+    ("pack", "ending"),
+    [
+        *((pack, b"") for pack in (gzip.compress, lzma.compress, zstandard.compress, small_blocks)),
+        (small_blocks, bytes(200)),
+    ],
+    ids=["gzip", "xz", "zstd", "bzip2", "damaged-bzip2"],
+)
+def test_a_cut_or_damaged_file_gives_what_it_holds_and_says_so(tmp_path, pack, ending):
+    path = tmp_path / "run.log"
+    path.write_bytes(pack("\n".join(steps(range(5000), 1.0)).encode())[:-200] + ending)
     run = read_run([path])
-    assert 100 < len(run.steps) < 500
+    assert 100 < len(run.steps) < 5000
     assert "compressed data is cut" in run.warnings[0]
 
 

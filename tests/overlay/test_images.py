@@ -202,4 +202,4 @@ def test_rdma_core_must_leave_its_own_bnxt_re_provider_and_no_other(cmake_base, 
 def test_loading_an_image_imports_little():
     code = "import sys, rcclab.overlay.images; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"elftools", "numpy", "zstandard", "yaml"} & set(loaded)
+    assert not {"elftools", "numpy", "rcclab_analysis.compression", "yaml"} & set(loaded)

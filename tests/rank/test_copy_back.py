@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 
 import pytest
+import zstandard
 
 from rcclab.host import scratch
 from rcclab.rank.copy_back import CopyBack
@@ -86,7 +87,7 @@ def tarred(content):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("pack", [zipped, tarred, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("pack", [zipped, tarred, bz2.compress, lzma.compress, zstandard.compress])
 def test_an_archive_is_left_out_only_if_it_holds_a_secret(copy, monkeypatch, pack):
     monkeypatch.setenv("MY_TOKEN", TOKEN.decode())
     clean = pack(b"nothing " * 20)

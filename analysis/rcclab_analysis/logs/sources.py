@@ -1,23 +1,17 @@
 """Where a log's bytes come from: a file, a folder of rank logs, a compressed file, TensorBoard or standard input."""
 
-import bz2
 import codecs
-import gzip
 import io
 import itertools
-import lzma
 import os
 import re
 import sys
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
-import zstandard
-
+from rcclab_analysis import compression
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.logs.lines import clean, excerpt
 
@@ -37,12 +31,6 @@ _EVENTS_DEPTH = 5
 _EVENTS_MARK = b"brain.Event:"
 """The first record of an event file states its version."""
 _EVALUATION_FOLDER = re.compile(r"(?i)(?:^|[-_])(?:eval(?:uation)?|val(?:id(?:ation)?)?|test)(?:_results)?$")
-_DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ": lzma.open,
-    b"BZh": bz2.open,
-    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
-}
 
 
 def named_rank(path: Path) -> int | None:
@@ -143,11 +131,11 @@ def read_log(path: Path, feed: Callable[[bytes], None]) -> list[str]:
     try:
         for chunk in _chunks(path):
             feed(chunk)
-    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstandard.ZstdError):
+    except compression.ERRORS as error:
+        if not compression.is_damage(error):
+            raise InputError(f"cannot read {log_name(path)}: {getattr(error, 'strerror', error)}") from error
         what = "event file" if path.match(_EVENT_FILES) else "compressed data"
         return [f"the {what} is cut or damaged, so only the part before that was read"]
-    except OSError as error:
-        raise InputError(f"cannot read {log_name(path)}: {error.strerror or error}") from error
     return []
 
 
@@ -157,7 +145,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
         head = file.peek(8)
         if head.startswith(b"PK\x03\x04"):
             raise InputError(f"{log_name(path)} is a zip archive. Unpack it, and name the logs that it holds")
-        stream = next((unpack(file) for magic, unpack in _DECOMPRESSORS.items() if head.startswith(magic)), file)
+        stream = compression.decompressed(file, head)
         first = stream.read1(_CHUNK)
         chunks = itertools.chain([first], iter(lambda: stream.read1(_CHUNK), b""))
         if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell saves redirected output.
