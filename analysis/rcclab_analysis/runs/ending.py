@@ -8,7 +8,7 @@ from rcclab_analysis.results.hang import Hang
 from rcclab_analysis.wording import ranks_named
 
 Kind = Literal[
-    "exited",  # Every rank exited by itself.
+    "exited",  # Every rank exited by itself, with any code.
     "stopped",  # It has made enough steps for the verdict.
     "overshoot",  # It went on making steps long after it was due to end.
     "shutdown-hang",  # It printed its last step, and did not exit.
@@ -49,6 +49,12 @@ class Ending(Struct, frozen=True):
     def stopped_by_us(self) -> bool:
         """Whether it was killed while it trained well. Its ranks may then complain of each other."""
         return self.kind in ("stopped", "overshoot")
+
+    @property
+    def bad_exit(self) -> tuple[int, str] | None:
+        """The first rank whose exit code is not 0, and a clause that says so."""
+        rank = next((rank for rank, code in self.exit_codes.items() if code), None)
+        return None if rank is None else (rank, f"{self.named([rank])} {exit_described(self.exit_codes[rank])}")
 
     def named(self, ranks: list[int]) -> str:
         return ranks_named([(rank, self.nodes.get(rank, "")) for rank in sorted(ranks)])

@@ -11,7 +11,7 @@ from rcclab_analysis.diagnosis.blame import Diagnosis, blame, blame_restarts, re
 from rcclab_analysis.logs import worlds
 from rcclab_analysis.results.causes import cause_named
 from rcclab_analysis.results.plan import Measure
-from rcclab_analysis.runs.ending import Ending, exit_described
+from rcclab_analysis.runs.ending import Ending
 from rcclab_analysis.runs.faults import Fault, diagnosed, evidence_file, explain_ending, no_step_lines
 from rcclab_analysis.runs.reading import RunReading
 
@@ -31,6 +31,8 @@ class Required(NamedTuple):
 
 def judge_run(reading: RunReading, required: Required, ending: Ending) -> Fault | None:
     """Return the run's fault, if it has one. With a fault whose status is `ok`, its steps count all the same."""
+    if ending.kind == "exited" and (bad_exit := ending.bad_exit):
+        ending = replace(ending, kind="crash", rank=bad_exit[0], detail=bad_exit[1])
     fault = _failure(reading, required, ending) or _late_fault(reading, ending)
     if reading.wrong_values:
         fault = fault or Fault("invalid", "wrong-values", "rccl-tests found wrong values")
@@ -71,7 +73,7 @@ def _failure(reading: RunReading, required: Required, ending: Ending) -> Fault |
         if lacking.cause == "no-step-lines":
             lacking = replace(lacking, detail="it failed before its first step, though its exit code was 0")
         return diagnosed(lacking, found)
-    return None if ending.kind != "exited" or _shows_every_step(reading, required) else _hidden_crash(reading, ending)
+    return None if _shows_every_step(reading, required) else _hidden_crash(reading, ending)
 
 
 def _shows_every_step(reading: RunReading, required: Required) -> bool:
@@ -136,9 +138,9 @@ def _hidden_crash(reading: RunReading, ending: Ending) -> Fault | None:
 def _late_fault(reading: RunReading, ending: Ending) -> Fault | None:
     """Return a crash or hang that did not keep the run from making its steps."""
     fault = None
-    if crashed := next(((rank, code) for rank, code in ending.exit_codes.items() if code), None):
-        rank, code = crashed
-        detail = f"it made all its steps, then {ending.named([rank])} {exit_described(code)} at shutdown"
+    if crashed := ending.bad_exit:
+        rank, what = crashed
+        detail = f"it made all its steps, then {what} at shutdown"
         fault = Fault("ok", "unknown", detail, rank, reading.ranks[rank].last_lines)
     elif ending.kind in ("shutdown-hang", "stall", "lost"):
         detail = f"it made all its steps, then hung at shutdown: {ending.detail}"
