@@ -243,8 +243,8 @@ class Watchdog:
             return
         if self._most_steps < count.made < self.steps:  # It is still getting further.
             self._due_to_end = None
-        self._most_steps = 0 if event.maybe_evaluation else max(self._most_steps, count.made)
-        shows_all = count.shows_all(self.steps)
+        shows_all = count.shows_all(self.steps)  # It falls again only if those lines were an evaluation's.
+        self._most_steps = 0 if event.maybe_evaluation or shows_all else max(self._most_steps, count.made)
         if self._due_to_end is None:
             self._due_to_end = now if shows_all or count.attempted >= 2 * self.steps else None
         elif now - self._due_to_end > shutdown * (BUSY_FACTOR if self._awaits_marker or event.maybe_evaluation else 1):
@@ -274,7 +274,7 @@ class Watchdog:
         if self.only_exit_left or (rank.progress and self._is_through(rank)):
             return
         if event.code:
-            unseen = f", and only {rank.done} of its {self.steps} steps were seen" if rank.printed_last else ""
+            unseen = f", and its log does not show that it made all {self.steps} steps" if rank.printed_last else ""
             detail = self.ranks.about(event.rank, f"it {exit_described(event.code)}{unseen}")
             self._end(Ending("crash", "host-oom" if event.out_of_memory else None, detail, event.rank))
         elif not rank.progress:

@@ -96,6 +96,6 @@ class Outside:
         with suppress(OSError), self._log.open("rb") as log:
             for chunk in islice(iter(partial(log.read, 1 << 20), b""), _MOST_LOG_MEGABYTES):
                 scan.feed(chunk)
-        if path := facts.result(0).library_path:
+        if path := facts.result().library_path:
             self._logged[path] = None
             self._files.hold_named(pid, path)

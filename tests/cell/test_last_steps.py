@@ -125,6 +125,14 @@ def test_evaluation_lines_before_and_after_training_are_not_its_steps():
     assert clock.tell(p.Exit(0, 0)).detail.endswith("it ended after 19 of 20 steps")
 
 
+def test_a_long_evaluation_that_only_its_heading_marks_is_no_reason_to_end_the_training_after_it():
+    clock = Clock(1, steps=20, pattern=r"step (?P<step>\d+) took (?P<seconds>[\d.]+) s")
+    clock.prints("Validating", *(f"step {number} took 1.0 s" for number in range(30)))
+    for number in range(20):
+        assert (clock.wait(30), clock.prints(f"step {number} took 30.0 s")) == (None, None)
+    assert clock.tell(p.Exit(0, 0)).kind == "exited"
+
+
 @pytest.mark.parametrize(("time", "cause"), [("1,020.0", "no-step-lines"), ("990.0", None)])
 def test_a_pattern_that_catches_part_of_a_number_ends_the_run_at_once(time, cause):
     ending = Clock(1, pattern=r"step (?P<step>\d+) .*?(?P<ms>[\d.]+) ms").prints(f"step 1 | {time} ms")

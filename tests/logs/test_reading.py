@@ -77,6 +77,27 @@ def test_rerun_that_printed_no_step_is_pointed_out(read):
     assert "a later run starts" in read([*steps(range(3), 1.0), "Config param steps: 3"]).warnings[0]
 
 
+def header(version, setting, network):
+    said = [f"{setting} set by environment to 1", f"RCCL version : {version}", f"0 -> 8 [send] via NET/{network}/0"]
+    return [*(INFO + text for text in said), "Config param steps: 8"]
+
+
+@pytest.mark.parametrize("before", [[], [*header("2.20.5", "NCCL_OLD", "Socket"), *steps(range(8), 9.0)]])
+@pytest.mark.parametrize("later_steps", [None, 0, 3])
+def test_the_library_and_its_settings_are_those_of_the_run_whose_steps_are_read(read, before, later_steps):
+    later = [] if later_steps is None else [*header("2.28.3", "NCCL_NEW", "Socket"), *steps(range(later_steps), 5.0)]
+    run = read([*before, *header("2.27.7", "NCCL_OWN", "IB"), *steps(range(8), 1.0), *later], one_run=True)
+    facts = run.ranks[0].facts
+    assert times(run) == dict.fromkeys(range(8), 1.0)
+    assert (facts.banner_version, facts.settings) == ("2.27.7", {"NCCL_OWN": "1"})
+    assert facts.transport == run.errors[0].transport == "rdma"
+
+
+def test_steps_that_start_over_with_no_new_banner_keep_the_library(read):
+    run = read([*header("2.27.7", "NCCL_OWN", "IB"), *steps(range(4), 9.0), *steps(range(8), 1.0)])
+    assert run.ranks[0].facts.settings == {"NCCL_OWN": "1"}
+
+
 def test_echoed_tail_is_not_a_rerun(read):
     lines = [maxtext(step, 1 + step / 100) for step in range(20)]
     assert len(read([*lines, "the last lines of the log:", *lines[-5:]]).steps) == 20

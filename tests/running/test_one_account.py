@@ -131,3 +131,47 @@ def test_a_peer_that_is_missed_after_the_last_step_is_a_fault_only_if_it_crashed
     assert blame(reading.errors, failed=True).cause == "peer-lost"
     fault = judge_run(reading, Required(steps=5), Ending("exited", exit_codes={0: 0, 1: peer_code}))
     assert (fault and fault.cause) == late_cause
+
+
+@pytest.mark.parametrize("kind", ["exited", "crash"])
+@pytest.mark.parametrize(
+    ("numbers", "codes", "end", "status"),
+    [
+        (range(0, 50, 10), [-11], [], "failed"),
+        ([*range(30), *range(20)], [1], [], "failed"),
+        (range(50), [-11], [], "ok"),
+        (range(0, 50, 10), [0, -11], [], "ok"),
+        (range(0, 50, 10), [0, 1], TRACEBACK, "failed"),
+    ],
+)
+def test_the_judge_goes_by_the_exit_codes_whoever_ended_the_run(tmp_path, kind, numbers, codes, end, status):
+    for rank, code in enumerate(codes):
+        lines = [step_line(number, 1 + at / 100) for at, number in enumerate(numbers)]
+        (tmp_path / f"rank-{rank}.log").write_text("\n".join([*lines, *(end if code else []), ""]))
+    reading = read_run([tmp_path], one_run=True, planned=50)
+    fault = judge_run(reading, Required(steps=50), Ending(kind, exit_codes=dict(enumerate(codes))))
+    assert fault.status == status
+    assert fault.rank == len(codes) - 1 or kind == "crash"
+
+
+@pytest.mark.parametrize("batches", [5, 50])
+@pytest.mark.parametrize("heading", ["", "Epoch 0"])
+@pytest.mark.parametrize(("made", "status"), [(STEPS, "ok"), (12, "failed")])
+def test_an_evaluation_before_the_training_is_not_its_steps(lab, batches, heading, made, status):
+    evaluation = [f"step {number} took 0.2{number % 7} s, loss 5.0" for number in range(batches)]
+    training = [f"step {number} took 1.0{number % 7} s, loss 4.0" for number in range(made)]
+    printed = prints("Validating", *evaluation, heading, *training, code=int(made < STEPS))
+    lab.write(nodes=1, pairs=1, workload={"command": ["train"], "steps": STEPS, "step_pattern": PATTERN})
+    run_in_process(lab.sweep, lab.out, lambda env, rank: printed)
+    run = lab.runs()[0]
+    assert (run.status, run.restarted, [step.loss for step in run.ranks[0].steps]) == (status, False, [4.0] * made)
+
+
+@pytest.mark.parametrize(
+    ("heading", "later", "made"), [("Epoch 1", range(8), 28), ("", range(15, 28), 28), ("Epoch 1", [0], 21)]
+)
+def test_training_that_slows_down_after_a_word_of_evaluation_keeps_its_first_steps(tmp_path, heading, later, made):
+    lines = ["evaluation: off", "Epoch 0", *(f"step {number} took 1.0 s, loss 4.0" for number in range(20)), heading]
+    lines += [f"step {number} took 2.0 s, loss 4.0" for number in later]
+    (tmp_path / "rank-0.log").write_text("\n".join([*lines, ""]))
+    assert len(read_run([tmp_path], step_pattern=PATTERN).steps) == made

@@ -103,10 +103,10 @@ class LogErrors(NamedTuple):
 
 
 class ErrorScanner:
-    """Collects the error lines of one log. Its steps, table and transport show which of them the run got past."""
+    """Collects the error lines of one log. Its steps and table show which of them the run got past."""
 
-    def __init__(self, steps: StepLog, table: TableLog, transport: Transport) -> None:
-        self._steps, self._table, self._transport = steps, table, transport
+    def __init__(self, steps: StepLog, table: TableLog) -> None:
+        self._steps, self._table = steps, table
         self._found: dict[tuple[str, Depth, bool, bool, bool], deque[ErrorLine]] = {}
         self._waits: dict[tuple[Origin, str | None], ErrorLine] = {}
         self._tracebacks = tracebacks.Tracebacks()
@@ -150,16 +150,16 @@ class ErrorScanner:
     def _progress(self) -> int:
         return self._steps.progress + self._table.rows_seen
 
-    def result(self, last_lines: Sequence[str]) -> LogErrors:
-        steps, transport = self._steps, self._transport.name(self._steps.earlier_runs_end)
-        sockets = sorted(self._transport.socket_lines.values()) if transport == "socket" else None
+    def result(self, last_lines: Sequence[str], transport: Transport) -> LogErrors:
+        steps = self._steps
+        sockets = sorted(transport.socket_lines.values()) if transport.name() == "socket" else None
         found, reach = _settled(self._unrecovered(), last_lines), steps.reach()
         shutdown = self._shutdown_start(reach)
         return LogErrors(
             found=[replace(error, at_shutdown=error.offset >= shutdown) for error in found],
             before_restarts=self._before_restarts(),
             socket_fallback=self._error("socket-fallback", Depth.ROOT, sockets) if sockets else None,
-            transport=transport,
+            transport=transport.name(),
             first_exit=self._first_exit.rank,
             has_steps=bool(steps.progress),
             has_rows=bool(self._table.rows_seen),

@@ -104,11 +104,11 @@ class Transport:
     """Which network carried a log's traffic between nodes."""
 
     def __init__(self) -> None:
-        self._routes: dict[tuple[str, bool], int] = {}
-        """Where each network was last seen on a channel, with or without GPU-direct."""
-        self._networks: dict[str, int] = {}
-        """Where the library last said that it chose each."""
-        self._providers: dict[str, int] = {}
+        self._routes: set[tuple[str, bool]] = set()
+        """Each network that was seen on a channel, with or without GPU-direct."""
+        self._networks: set[str] = set()
+        """Those that the library said it chose."""
+        self._providers: set[str] = set()
         self._nodes = 0
         self._local_channels = False
         self.socket_lines: dict[str, Line] = {}
@@ -118,7 +118,7 @@ class Transport:
         return [
             Topic(("via NET/",), self._route, repetitive=True),
             Topic(("/Socket/",), self._route, repetitive=True),  # Apart, so that no flood of good routes hides one.
-            Topic(("via P2P", "via SHM"), self._local, most=1),
+            Topic(("via P2P", "via SHM"), self._local, repetitive=True),
             Topic(("Using network",), self._chosen, repetitive=True),
             Topic(("OFI Selected ",), self._provider, repetitive=True),
             Topic(("nNodes ",), self._size, repetitive=True),
@@ -130,7 +130,7 @@ class Transport:
         # A line that is cut or spliced may have lost its /GDRDMA.
         whole = line.ended and _is_one_line(line)
         if match and len(self._routes) < _MOST_NAMES and (whole or match[2] or match[1] == "Socket"):
-            self._routes[match[1], bool(match[2])] = line.offset
+            self._routes.add((match[1], bool(match[2])))
             if match[1] == "Socket":
                 self.socket_lines.setdefault("route", line)
 
@@ -139,13 +139,13 @@ class Transport:
 
     def _chosen(self, line: Line) -> None:
         if (match := _NETWORK.search(line.text)) and len(self._networks) < _MOST_NAMES:
-            self._networks[match[1]] = line.offset
+            self._networks.add(match[1])
             if match[1] == "Socket":
                 self.socket_lines.setdefault("network", line)
 
     def _provider(self, line: Line) -> None:
         if (match := _PROVIDER.search(line.text)) and len(self._providers) < _MOST_NAMES:
-            self._providers[match[1]] = line.offset
+            self._providers.add(match[1])
             if match[1] in _SOCKET_PROVIDERS:
                 self.socket_lines.setdefault("provider", line)
 
@@ -157,22 +157,20 @@ class Transport:
         if "NET/IB" in line.text or "IB_DISABLE set by environment to 1" in line.text:
             self.socket_lines.setdefault("reason", line)
 
-    def _used(self, since: int) -> set[tuple[str, bool]]:
-        if routes := {route for route, offset in self._routes.items() if offset >= since}:
-            return routes
+    def _used(self) -> set[tuple[str, bool]]:
+        if self._routes:
+            return self._routes
         # The library picks a network on one node too, and then sends nothing over it.
         if self._nodes == 1 or (self._local_channels and not self._nodes):
             return set()
-        return {(network, False) for network, offset in self._networks.items() if offset >= since}
+        return {(network, False) for network in self._networks}
 
-    def name(self, since: int) -> str | None:
-        """The transport, by the lines from offset `since` on."""
-        providers = [name for name, offset in self._providers.items() if offset >= since]
-        return slowest_transport(_transport(*route, providers) for route in self._used(since))
+    def name(self) -> str | None:
+        return slowest_transport(_transport(*route, self._providers) for route in self._used())
 
-    def network(self, since: int) -> str | None:
+    def network(self) -> str | None:
         """The library's own names for it."""
-        return ", ".join(sorted({network for network, _ in self._used(since)})) or None
+        return ", ".join(sorted({network for network, _ in self._used()})) or None
 
 
 class Facts:
@@ -193,12 +191,12 @@ class Facts:
             Topic(("set by environment",), self._setting, repetitive=True),
             Topic((" set to ", "reset to NCCL_", "using NCCL_"), self._also_read, repetitive=True),
             Topic(("Invalid value ", "environment is ignored"), self._rejection, repetitive=True),
-            Topic(("env override: ", "will be overridden to "), self._override),
+            Topic(("env override: ", "will be overridden to "), self._override, repetitive=True),
             Topic(("tuning configurations from",), self._tuning_table, repetitive=True),
             Topic(("nranks ", "nRanks "), self._communicator, repetitive=True),
             # RCCL repeats nRanks on every channel line. These come once, and must not be lost in that flood.
             Topic((" nNodes ", "Init COMPLETE"), self._communicator, repetitive=True),
-            Topic((" Pid ",), self._host),
+            Topic((" Pid ",), self._host, repetitive=True),
             Topic(("JAX global devices", "num_processes", "process_count"), self._jax, repetitive=True),
         ]
 
@@ -262,15 +260,15 @@ class Facts:
         elif "jax" in line.text.lower() and (match := _PROCESSES.search(line.text)):
             self._facts.jax_processes = int(match[1])
 
-    def result(self, since: int) -> LibraryFacts:
+    def result(self) -> LibraryFacts:
         placed = {each.ranks for each in self._communicators if each.nodes}
         sizes = sorted(each for each in self._communicators if each.nodes or each.ranks not in placed)
         return replace(
             self._facts,
             banner_commit=self._facts.banner_commit
             or self._nccl_commit,  # RCCL has both, and its own is in its banner.
-            transport=self._transport.name(since),
-            network=self._transport.network(since),
+            transport=self._transport.name(),
+            network=self._transport.network(),
             communicators=tuple(sizes),
             nranks=sizes[-1].ranks if sizes else None,
             own_ranks=frozenset(rank for rank, size in self._members if size == sizes[-1].ranks),

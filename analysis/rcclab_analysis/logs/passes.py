@@ -20,6 +20,7 @@ Copies = list[StepLine]
 
 _EVALUATION_SHARE = 0.6  # Of a training step's time.
 _RECENT = 100
+_FEWEST_TIMES = 3  # The first step of a pass is often slow.
 
 
 class Context(NamedTuple):
@@ -70,7 +71,9 @@ class StepSeries:
     restarted: list[Pass] = field(default_factory=list)
     """The pass that each restart or rerun began with."""
     left_out: int = 0
-    """How many steps came in later passes that are not training, or that did not get as far."""
+    """How many steps came in other passes that are not training, or that did not get as far."""
+    left_out_after: int = 0
+    """The offset of its last step line, if only such passes follow."""
 
 
 def _is_echo(later: Pass, before: Pass) -> bool:
@@ -110,6 +113,7 @@ class Joiner:
                 copies = [replace(each, step=replace(each.step, step=step), after_break=not index) for each in copies]
             self.series.steps.append(copies)
         self._numbers += numbers
+        self.series.left_out_after = 0
         self.series.count = count_epoch(self._numbers, self._earlier)
 
     @property
@@ -121,7 +125,10 @@ class Joiner:
         first, last = self._numbers[0], self._numbers[-1]
         beyond = [number for number in numbers if number > last]
         from_checkpoint = numbers[0] > first and later.context.epoch >= self._context.epoch
-        if self._is_new_epoch(later, numbers) and not self._is_announced_evaluation(later):
+        if self._began_with_evaluation(later):
+            self.series = StepSeries(Pass(later.context, later.started, series.first.after), left_out=len(series.steps))
+            self._begin(later, shift=0)
+        elif self._is_new_epoch(later, numbers) and not self._is_announced_evaluation(later):
             series.epochs += 1
             if series.count.guessed or later.context.epoch == self._context.epoch:
                 series.count = replace(series.count, guessed=series.count.made)
@@ -136,6 +143,7 @@ class Joiner:
             self._append(later, beyond)
         elif self._is_lesser(numbers) or self._is_announced_evaluation(later):
             series.left_out += len(numbers)
+            series.left_out_after = series.left_out_after or later.after
         else:
             self.series = StepSeries(later, runs=series.runs + 1, restarted=[*series.restarted, later])
             self._begin(later, shift=0)
@@ -161,6 +169,15 @@ class Joiner:
         head = numbers[: -len(beyond)]
         gaps = [after - before for before, after in pairwise(head)]
         return beyond[0] - head[-1] > max([*gaps, self._stride])
+
+    def _began_with_evaluation(self, later: Pass) -> bool:
+        """A trainer may evaluate before it trains. A config may speak of evaluation too, so much has to agree."""
+        began, now, series = self._context, later.context, self.series
+        if not began.evaluating or now.evaluating or now.starts != began.starts or len(later.lines) < _FEWEST_TIMES:
+            return False
+        if series.epochs > 1 or 0 <= began.epoch < now.epoch or min(later.lines) > self._numbers[0] + self._stride:
+            return False  # An epoch has ended, or it went back to a checkpoint.
+        return 0 < _median_seconds(series.steps) < _EVALUATION_SHARE * _median_seconds(later.lines.values())
 
     def _is_announced_evaluation(self, later: Pass) -> bool:
         """A rerun may speak of evaluation at its start too, but only an evaluation skips the backward pass."""

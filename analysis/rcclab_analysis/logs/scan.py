@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rcclab_analysis.logs.lines import Line, LineFilter, Picked
@@ -24,6 +25,23 @@ class Topic(NamedTuple):
     """Whether it wants the next line, whatever that holds. Reading is slow for as long as it does."""
     most: int | None = None
     """For a topic that a sample would mislead: it gets this many lines, and no more."""
+
+
+class KeptLines:
+    """Holds back the lines of some topics, since only a log's end shows which of its runs each belongs to."""
+
+    def __init__(self, topics: Sequence[Topic]) -> None:
+        self._lines: list[tuple[int, Line]] = []
+        self.topics = [topic._replace(take=partial(self._keep, index)) for index, topic in enumerate(topics)]
+
+    def _keep(self, index: int, line: Line) -> None:
+        self._lines.append((index, line))
+
+    def replay(self, topics: Sequence[Topic], since: int, until: int) -> None:
+        """Give the lines between two offsets to the same topics of another reader."""
+        for index, line in self._lines:
+            if since <= line.offset <= until:
+                topics[index].take(line)
 
 
 class Scan:

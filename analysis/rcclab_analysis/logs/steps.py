@@ -223,6 +223,12 @@ class StepLog:
         """Offset of the last step line of the runs before. The last run's start-up lines come after it."""
         return max((each.series.first.after for each in self.last_run()), default=0)
 
+    @property
+    def later_runs_start(self) -> int:
+        """Offset of the last step line that counts, if a run may follow it whose steps do not. Otherwise 0."""
+        end = self.last_at if self._started_again else 0
+        return max((each.series.left_out_after or end for each in self.last_run()), default=0)
+
     def notes(self) -> list[str]:
         """What a reader of the times must know about how they were put together."""
         run, found = [each.series for each in self.last_run()], []

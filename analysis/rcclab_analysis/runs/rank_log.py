@@ -14,7 +14,7 @@ from rcclab_analysis.logs.joins import Join, Joins
 from rcclab_analysis.logs.lines import Line, excerpt
 from rcclab_analysis.logs.passes import Expected
 from rcclab_analysis.logs.rank_steps import RankSteps
-from rcclab_analysis.logs.scan import Scan, Topic
+from rcclab_analysis.logs.scan import KeptLines, Scan, Topic
 from rcclab_analysis.logs.sources import STDIN, LogEnds
 from rcclab_analysis.logs.steps import StepLog
 from rcclab_analysis.logs.tables import TableLog
@@ -77,16 +77,17 @@ class RankLog:
         """The offset of the last line with each marker that has come."""
         self.joins = Joins()
         self._waits: deque[tuple[waits.Wait, Line]] = deque(maxlen=_MOST_WAITS)
-        self._transport, self._sample = Transport(), LogEnds()
-        self._facts = Facts(self._transport)
+        self._sample = LogEnds()
+        self._transport_lines = KeptLines(Transport().topics())
+        self._fact_lines = KeptLines(Facts(Transport()).topics())
         self.topics = [
             *self.steps.topics(),
             *self.table.topics(),
             Topic(waits.LITERALS, self._wait),
             *(self.joins.topics() if joins else ()),
             *(Topic((marker,), partial(self._marker, marker), repetitive=True) for marker in markers if marker),
-            *(self._transport.topics() if facts or errors else ()),
-            *(self._facts.topics() if facts else ()),
+            *(self._transport_lines.topics if facts or errors else ()),
+            *(self._fact_lines.topics if facts else ()),
             *(self._errors.topics() if errors else ()),
             *more,
         ]
@@ -96,7 +97,7 @@ class RankLog:
     def _errors(self) -> "ErrorScanner":
         from rcclab_analysis.diagnosis.error_lines import ErrorScanner  # The agent starts faster without it.
 
-        return ErrorScanner(self.steps, self.table, self._transport)
+        return ErrorScanner(self.steps, self.table)
 
     def feed(self, chunk: bytes) -> None:
         self._scan.feed(chunk)
@@ -126,8 +127,8 @@ class RankLog:
             table=self.table,
             format=steps.format,
             setup=steps.run_setup,
-            facts=self._facts.result(steps.earlier_runs_end),
-            errors=self._errors.result(last_lines),
+            facts=self._facts(steps.earlier_runs_end, steps.later_runs_start or self._size),
+            errors=self._errors.result(last_lines, self._transport(steps.earlier_runs_end, self._size)),
             joins=self.joins.latest(),
             markers=tuple(self.markers),
             marked_after_steps=any(offset >= steps.last_at for offset in self.markers.values()),
@@ -141,6 +142,20 @@ class RankLog:
             last_lines=last_lines,
             sample=None if has_times or self.table.rows_seen else self._sample,
         )
+
+    def _transport(self, since: int, until: int) -> Transport:
+        transport = Transport()
+        self._transport_lines.replay(transport.topics(), since, until)
+        return transport
+
+    def _facts(self, since: int, until: int) -> LibraryFacts:
+        """Steps that start over with no new banner may be those of the same process, whose library is still loaded."""
+        for start in (since, 0) if since else (0,):
+            facts = Facts(self._transport(since, until))
+            self._fact_lines.replay(facts.topics(), start, until)
+            if (found := facts.result()).banner_version:
+                break
+        return found
 
     def _wait(self, line: Line) -> None:
         self._waits.extend((wait, line) for wait in waits.parse_waits(line.text) if wait.clique)

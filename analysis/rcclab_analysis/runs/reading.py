@@ -129,7 +129,9 @@ def read_run(
     expected = Expected(one_run, planned, by_probe)
 
     def read(path: Path) -> LogReading:
-        return read_file(path, RankLog(step_pattern, expected, markers, facts=details, errors=details, joins=False))
+        log = read_file(path, RankLog(step_pattern, expected, markers, facts=details, errors=details, joins=False))
+        # The errors may be those of a later run, but the transport has to be that of the steps.
+        return log._replace(errors=log.errors._replace(transport=log.facts.transport))
 
     logs = read_logs(paths, read, metrics_too=step_pattern is None)
     files = _most_trusted(logs.files)
