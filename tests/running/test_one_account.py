@@ -14,7 +14,7 @@ from rcclab.rank.reporter import Reporter
 from rcclab_analysis.diagnosis.blame import blame
 from rcclab_analysis.results.reading import read_folder
 from rcclab_analysis.runs.ending import Ending
-from rcclab_analysis.runs.judge import Required, judge_run
+from rcclab_analysis.runs.judge import Required, judge_run, passed_errors
 from rcclab_analysis.runs.reading import read_run
 from support.clock import step_line
 from support.fanout import Printed, prints, run_in_process
@@ -175,3 +175,11 @@ def test_training_that_slows_down_after_a_word_of_evaluation_keeps_its_first_ste
     lines += [f"step {number} took 2.0 s, loss 4.0" for number in later]
     (tmp_path / "rank-0.log").write_text("\n".join([*lines, ""]))
     assert len(read_run([tmp_path], step_pattern=PATTERN).steps) == made
+
+
+@pytest.mark.parametrize(("end", "notes"), [([], 1), (TRACEBACK, 0)])
+def test_a_silent_ranks_error_gets_no_note_beside_the_crash_that_explains_it(tmp_path, end, notes):
+    (tmp_path / "rank-0.log").write_text("\n".join([*map(step_line, range(5)), *end, ""]))
+    (tmp_path / "rank-1.log").write_text(f"{LOST}\n")
+    reading = read_run([tmp_path], one_run=True, planned=5)
+    assert len(passed_errors(reading, Ending("exited", exit_codes={0: 0, 1: 0}))) == notes

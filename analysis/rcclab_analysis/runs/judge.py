@@ -44,8 +44,8 @@ def judge_run(reading: RunReading, required: Required, ending: Ending) -> Fault 
 
 def passed_errors(reading: RunReading, ending: Ending) -> list[str]:
     """Tell of an error that is not held against the run, since nothing shows that it ended a process."""
-    found = _in_silent_logs(reading, ending)
-    if not found.fatal or found.cause in _NEVER_CAUGHT or any(ending.exit_codes.values()):
+    found, late = _in_silent_logs(reading, ending), _late_fault(reading, ending)
+    if not found.fatal or ending.bad_exit or (late and late.evidence):
         return []
     return [f"{evidence_file(found)} holds an error, which the run may have got past: {found.evidence[-1]}"]
 
