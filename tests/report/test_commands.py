@@ -6,6 +6,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from rcclab.cli import main
@@ -270,3 +271,18 @@ def test_the_report_says_what_was_proved_and_what_could_not_be_checked():
         "  - Could not check setting X: no access.",
     ]
     assert "  - Could not check setting X: no access." in render(report, "markdown")
+
+
+@pytest.mark.parametrize(("shared", "pairs"), [("by one run", 1), ("by the data", 3), ("by a period", 3), ("not", 3)])
+def test_logs_that_share_their_noise_are_nodes_of_one_run(compare, shared, pairs):
+    rng = np.random.default_rng(0)
+    of_the_data = rng.normal(3, 0.03, 50)
+
+    def logs(period):
+        of_the_run = rng.normal(3, 0.03, 50)
+        patterns = {"by one run": of_the_run, "by the data": of_the_data, "by a period": 3 + np.arange(50) % period}
+        runs = (patterns.get(shared, rng.normal(3, 0.03, 50)) + rng.normal(0, 0.001, 50) for _ in range(3))
+        return ["".join(f"completed step: {at}, seconds: {time:.3f}\n" for at, time in enumerate(run)) for run in runs]
+
+    (row,) = compare(logs(1), logs(3))["rows"]
+    assert (row["pairs"], row["baseline_failed"], row["candidate_failed"]) == (pairs, 0, 0)

@@ -112,9 +112,7 @@ def test_many_arms_get_one_sentence_and_a_line_for_each_value():
 @pytest.mark.parametrize(("status", "told"), [("failed", True), ("abandoned", False)])
 def test_the_answer_tells_of_a_crash_that_a_retry_got_past(status, told):
     cell = make_cell([make_run(0, "ON", 1, status=status, cause="unknown"), *make_pairs(*SAME)])
-    assert (
-        table_of(cell).splitlines()[3] == "1 run of ON crashed or hung. The delta does not include those runs."
-    ) == told
+    assert (table_of(cell).splitlines()[3] == "1 run of ON crashed or hung. The delta does not include that.") == told
 
 
 def test_a_new_baseline_that_an_arm_never_ran_beside_is_explained():

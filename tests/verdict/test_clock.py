@@ -1,6 +1,7 @@
 """The agent's clock beside the printed times, through the real reporter, driver and report."""
 
 import itertools
+from collections import Counter
 
 import pytest
 import yaml
@@ -14,9 +15,12 @@ STEPS = 30
 
 def swept(tmp_path, *arms, **keys):
     """Each arm has the seconds that it prints and that it takes, and may have a start-up, an interval and a buffer."""
+    made = Counter()
 
     def workload(env, _rank):
         arm = {"startup": 20, "every": 1, "buffered": 1} | arms[int(env["ARM"])]
+        made[env["ARM"]] += 1
+        arm |= arm.get("in_run", {}).get(made[env["ARM"]], {})
         numbers = range(arm["every"], STEPS * arm["every"] + 1, arm["every"])
         lines = [f"completed step: {step}, seconds: {arm['prints']:.4f}, loss: 2.5\n".encode() for step in numbers]
         ends = [*range(arm["buffered"], STEPS, arm["buffered"]), STEPS]
@@ -54,6 +58,13 @@ def test_the_clock_decides_only_where_the_arms_hide_unequal_time(tmp_path, old, 
     assert {run.step_source for run in report.runs} == {source}
 
 
+@pytest.mark.parametrize(("honest_runs", "delta"), [({2}, 100 * (2**0.75 - 1)), ({2, 3, 4}, 0)])
+def test_the_clock_decides_where_most_runs_hide_time(tmp_path, honest_runs, delta):
+    candidate = {"prints": 1, "takes": 2, "in_run": {run: {"takes": 1} for run in honest_runs}}
+    report = swept(tmp_path, {"prints": 1, "takes": 1}, candidate, pairs=4)
+    assert report.rows[0].delta_percent == pytest.approx(delta, abs=0.01)
+
+
 def test_a_race_ranks_by_the_clock_too(tmp_path):
     arms = [{"prints": prints, "takes": takes} for prints, takes in ((0.01, 1), (0.005, 1.2), (0.01, 0.8))]
     assert swept(tmp_path, *arms, goal="best").best[0].arm == "arm2"
@@ -64,3 +75,11 @@ def test_a_far_longer_start_up_is_a_doubt(tmp_path, startup, seconds, told):
     report = swept(tmp_path, {"prints": 1, "takes": 1}, {"prints": seconds, "takes": seconds, "startup": startup})
     assert [note.severity for note in report.rows[0].notes if note.code == "slow-start"] == ["doubt"] * told
     assert {run.startup_seconds for run in report.runs} == {21, startup + seconds}
+
+
+@pytest.mark.parametrize(("startups", "told"), [((20, 60), True), ((20, 20), False)])
+@pytest.mark.parametrize("cold", [0, 1])
+def test_one_cold_start_neither_hides_a_slow_start_nor_makes_one(tmp_path, startups, told, cold):
+    arms = [{"prints": 1, "takes": 1, "startup": startup} for startup in startups]
+    arms[cold]["in_run"] = {1: {"startup": 90}}
+    assert swept(tmp_path, *arms).rows[0].has("slow-start") == told

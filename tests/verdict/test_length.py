@@ -80,6 +80,35 @@ def test_a_slowdown_that_only_a_whole_pair_shows_is_not_diluted_by_more_short_on
     assert (set(lengths[2:]), row.verdict) == ({50}, "slower")
 
 
+def test_a_short_pair_that_ended_before_a_stall_does_not_count_beside_whole_ones():
+    _, row = sweep(lambda step: 6.0 if step % 25 == 24 else 1.0)
+    assert (row.verdict, row.comparison.pairs, row.has("whole-pairs-only")) == ("slower", 3, True)
+    assert row.comparison.delta_percent == pytest.approx(100 * 10 / 48)
+
+
+@pytest.mark.parametrize("gate_rows", [0, 1])
+@pytest.mark.parametrize(("arms", "broken"), [({"arm1"}, True), ({"arm0", "arm1"}, False)])
+def test_a_crash_after_the_last_step_gets_a_second_whole_pair(gate_rows, arms, broken):
+    world, plan = World(np.random.default_rng(0), noise=0.0005), make_plan(length="auto", gate_rows=gate_rows)
+    world.finish = lambda run: replace(run, late_cause="unknown") if run.arm in arms and not run.stopped_after else run
+    (row,) = judge_cell(plan, drive(plan, world))
+    assert (row.has("candidate-fails"), row.verdict) == (broken, "invalid" if broken else "same")
+
+
+@pytest.mark.parametrize(("seconds", "told"), [(1.4, True), (1.1, False)])
+def test_a_long_warm_up_does_not_hide_what_it_lost(seconds, told):
+    _, row = sweep(lambda step: seconds if step < 30 else 1.0, length="full")
+    assert (row.verdict, row.warmup, row.has("slow-start")) == ("same", 30, told)
+
+
+def test_an_arm_that_cures_a_stall_is_not_cut_for_its_slower_steps():
+    world, plan = World(np.random.default_rng(0)), make_plan(length="auto", gate_rows=1)
+    world.seconds = lambda arm, _, count: [1.3 if arm else 30.0 if step % 25 == 24 else 1.0 for step in range(count)]
+    (row,) = judge_cell(plan, drive(plan, world))
+    assert (row.verdict, row.gate.outcome) == ("faster", "pass")
+    assert row.comparison.delta_percent == pytest.approx(100 * (1.3 * 48 / 106 - 1))
+
+
 def test_short_pairs_alone_do_not_show_same():
     plan = make_plan(length="auto")
     results = drive(plan, World(np.random.default_rng(0), noise=0.0005))

@@ -229,3 +229,9 @@ def test_a_row_from_before_an_edit_says_so_when_later_runs_follow(digest, told):
 def test_a_jump_in_both_arms_times_is_noted(level, told):
     row = judged(make_pairs((1, 2), (1, 2), (level, 2 * level)))
     assert (row.verdict, any("-fold" in note.text for note in row.notes)) == ("slower", told)
+
+
+@pytest.mark.parametrize(("lasts", "loss"), [(4, "close"), (6, "diverged")])
+def test_a_spike_may_heal_in_a_runs_last_steps(lasts, loss):
+    spiked = FALLING * np.where((STEPS >= 44) & (44 + lasts > STEPS), 2, 1)
+    assert compare_losses(np.array([spiked, FALLING]), np.array([FALLING] * 2)).loss == loss

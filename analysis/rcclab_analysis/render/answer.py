@@ -59,7 +59,7 @@ def crashes(report: Report) -> list[str]:
         if (run.status == "failed" or run.late_cause) and run.purpose != "profiled" and (run.cell, run.arm) in timed
     )
     each = [f"{wording.counted(count, 'run')} of {arm}" for arm, count in counts.items()]
-    return [f"{wording.some(each)} crashed or hung. The delta does not include those runs."] if each else []
+    return [f"{wording.some(each)} crashed or hung. The delta does not include that."] if each else []
 
 
 def _one_row(row: Row, margin: float) -> str:

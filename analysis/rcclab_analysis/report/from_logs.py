@@ -71,9 +71,13 @@ def read_loose(
     ]
     required = Required(measure, max(clean, default=0) or None, whole=False)
     runs = tuple(
-        replace(_run(number, read, required, work, why_a_repeat(read, found[: number - 1])), place=place)
+        replace(_run(number, read, required, work), place=place)
         for number, (read, work, place) in enumerate(zip(found, comparable_work(found), places(found), strict=True), 1)
     )
+    repeats = [run.status == "ok" and why_a_repeat(found[at], found[:at]) for at, run in enumerate(runs)]
+    warnings += [f"{why}, so it does not count." for why in repeats if why]
+    found = [read for read, why in zip(found, repeats, strict=True) if not why]
+    runs = tuple(run for run, why in zip(runs, repeats, strict=True) if not why)
     cell = Cell(
         index=0,
         name="logs",
@@ -137,7 +141,7 @@ def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> Logge
     return LoggedRun(arm, pair, name, reading, blame(reading.errors))
 
 
-def _run(number: int, read: LoggedRun, required: Required, work: dict[str, str], repeated: str | None) -> Run:
+def _run(number: int, read: LoggedRun, required: Required, work: dict[str, str]) -> Run:
     reading, diagnosis = read.reading, read.diagnosis
     transport = Check(name="transport", outcome="proved", detail=diagnosis.transport or "")
     unknown = replace(transport, outcome="unchecked", detail="the log names none; run with NCCL_DEBUG=INFO")
@@ -158,8 +162,7 @@ def _run(number: int, read: LoggedRun, required: Required, work: dict[str, str],
         ranks=tuple(Rank(rank=rank.rank, steps=rank.steps, transfers=rank.transfers) for rank in reading.ranks),
     )
     fault = judge_run(reading, required, Ending("unseen"))
-    run = with_fault(run, fault and replace(fault, detail=f"{read.name}: {fault.detail}"))
-    return replace(run, status="failed", detail=wording.printable(repeated)) if repeated and run.status == "ok" else run
+    return with_fault(run, fault and replace(fault, detail=f"{read.name}: {fault.detail}"))
 
 
 def _left_out(run: Run) -> str:

@@ -11,8 +11,10 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from rcclab_analysis import wording
-from rcclab_analysis.results.steps import find_warmup
+from rcclab_analysis.results.steps import FULL_WARMUP, find_warmup
 
 if TYPE_CHECKING:
     from rcclab_analysis.diagnosis.blame import Diagnosis
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 _RANK = re.compile(r"[-_.]?(?<![a-z])(?:rank|node)[-_]?\d+", re.IGNORECASE)
 _FEWEST_CHANGES = 8  # Times that change this often, and in the same way, are not equal by chance.
 _SAME_MOMENT = 1.0
+_MOST_COMPARED, _LONGEST_PERIOD, _SCATTER_OVER_GAP, _LIKE_ORDER = 200, 10, 5, 0.4
 _PAUSE_SECONDS = 6 * 3600
 """Runs with a longer pause between them are of different days."""
 _CONTAINER_ID = re.compile("[0-9a-f]{12}")
@@ -64,6 +67,9 @@ def why_a_repeat(run: LoggedRun, before: Sequence[LoggedRun]) -> str | None:
             return f"{run.name} made its steps at the same moments as {earlier.name}, as a rank of that run would"
         if _are_other_ranks(run.reading, earlier.reading):
             return f"{run.name} has other ranks than {earlier.name}, as another node of that run would"
+        others = [each.reading for each in before if each.arm != run.arm]
+        if _share_their_noise(run.reading, earlier.reading, others):
+            return f"{run.name} has the step-to-step noise of {earlier.name}, as another node of that run would"
     return None
 
 
@@ -106,6 +112,22 @@ def _are_other_ranks(one: RunReading, other: RunReading) -> bool:
     """Two runs both have a rank 0, and the logs of two nodes of one run have no rank in common."""
     ours, theirs = ({own for rank in reading.ranks for own in rank.facts.own_ranks} for reading in (one, other))
     return bool(ours and theirs) and not ours & theirs
+
+
+def _share_their_noise(one: RunReading, other: RunReading, other_arms: Sequence[RunReading]) -> bool:
+    """Nodes wait for each other, so their times rise and fall together.
+
+    So do separate runs, where the pattern repeats itself, or comes from the data and so shows in the other arm too.
+    """
+    series = [[step.seconds for step in each.steps if step.seconds] for each in (one, other, *other_arms[:1])]
+    count = min(_MOST_COMPARED, *map(len, series))
+    if not other_arms or count < FULL_WARMUP + 2 * _LONGEST_PERIOD:
+        return False
+    ours, theirs, unrelated = (np.array(times[FULL_WARMUP:count]) for times in series)
+    scatter = min(np.median(abs(ours[lag:] - ours[:-lag])) for lag in range(1, _LONGEST_PERIOD + 1))
+    apart = max(np.median(abs(ours - theirs)), one.resolution / 2)
+    order, unrelated_order = (times.argsort().argsort() for times in (ours, unrelated))
+    return bool(scatter > _SCATTER_OVER_GAP * apart and np.corrcoef(order, unrelated_order)[0, 1] < _LIKE_ORDER)
 
 
 def outliers(runs: Sequence[LoggedRun]) -> Iterator[str]:

@@ -80,7 +80,8 @@ def step_seconds(run: Run) -> list[float]:
 
 
 @_once_for_each_run
-def _run_warmup(run: Run) -> int:
+def run_warmup(run: Run) -> int:
+    """Return how many first steps this run took to settle."""
     numbers, timed = step_numbers(run)[: run.stopped_after], step_values(run, 0)
     if len(timed) <= LEAST_WARMUP:
         return default_warmup(len(numbers))
@@ -98,7 +99,7 @@ def cell_warmup(cell: Cell, runs: Iterable[Run]) -> int:
             by_arm[run.arm].append(run)
     if not by_arm:
         return default_warmup(cell.steps or 2 * FULL_WARMUP)
-    found = max(median_low(map(_run_warmup, own)) for own in by_arm.values())
+    found = max(median_low(map(run_warmup, own)) for own in by_arm.values())
     shortest = min(max(len(step_numbers(run)) for run in own) for own in by_arm.values())
     return min(found, max(shortest - _SETTLED_STEPS, default_warmup(shortest)))
 

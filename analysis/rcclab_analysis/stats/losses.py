@@ -126,7 +126,8 @@ def _lone_spikes(gaps: Curves, floor: Curves) -> NDArray[np.bool_]:
         peak, usual = int(np.nanargmax(sizes)), np.nanmedian(sizes)
         calm = np.flatnonzero(sizes <= np.maximum(floor, 2 * usual))
         before, after = calm[calm < peak], calm[calm > peak]
-        if sizes[peak] > max(floor[peak], _SPIKE_OVER_USUAL * usual) and len(before) and len(after) >= _STEPS_IN_A_ROW:
+        healed = len(after) >= _STEPS_IN_A_ROW or np.flatnonzero(np.isfinite(sizes))[-1] in after
+        if sizes[peak] > max(floor[peak], _SPIKE_OVER_USUAL * usual) and len(before) and healed:
             start, end = before[-1] + 1, after[0]
             if end - start <= _LONGEST_SPIKE:
                 marked[pair, start:end], signs[pair] = True, np.sign(gaps[pair, peak])

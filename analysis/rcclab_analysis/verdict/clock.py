@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from statistics import fmean, median
+from statistics import fmean
 from typing import NamedTuple
 
 from rcclab_analysis import wording
 from rcclab_analysis.results.pairs import Pair
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.results.steps import CUT_FROM, step_numbers, step_seconds, step_values
+from rcclab_analysis.results.steps import CUT_FROM, run_warmup, step_numbers, step_seconds, step_values
 from rcclab_analysis.verdict.notes import Note
 
 _READ_SECONDS = 0.1
@@ -71,15 +71,15 @@ def hides_more(one: Pace, other: Pace) -> bool:
 
 
 def deciding_paces(pairs: Sequence[Pair], warmup: int) -> list[tuple[Pace, Pace]]:
-    """Return each pair's paces if the same arm hides more time in every pair, so that the clock must decide."""
+    """Return each pair's paces if one arm hides more time in at least half of the pairs. The clock then decides."""
     paces = []
     for pair in pairs:
         old, new = (pace(run, CUT_FROM if pair.cut else warmup) for run in pair)
         if not (old and new and old.seconds.keys() & new.seconds.keys()):
             return []
         paces.append((old, new))
-    one_sided = all(hides_more(old, new) for old, new in paces) or all(hides_more(new, old) for old, new in paces)
-    return paces if one_sided else []
+    lead = sum(hides_more(new, old) - hides_more(old, new) for old, new in paces)
+    return paces if 2 * abs(lead) >= len(paces) else []
 
 
 def clock_note(pair: Pair, paces: Sequence[tuple[Pace, Pace]]) -> Note:
@@ -97,15 +97,22 @@ def clock_note(pair: Pair, paces: Sequence[tuple[Pace, Pace]]) -> Note:
 
 
 def slow_start(pairs: Sequence[Pair], warmup: int, step_ratio: float) -> Iterator[Note]:
-    """Tell of a candidate that takes far longer to reach a steady step in every pair, beyond its slower steps."""
-    ratio = _SLOW_START_RATIO * max(1, step_ratio)
+    """Tell of a candidate that takes far longer to reach a steady step, beyond its slower steps.
+
+    Each arm's quickest start counts, since any one run may meet cold caches.
+    """
     for measure in (_settled_by_clock, _settled_by_log):
-        times = [[measure(run, warmup) for run in pair] for pair in pairs]
-        if all(old > 0 and new > ratio * old + _SLOW_START_SECONDS for old, new in times):
-            old, new = (wording.duration(median(side)) for side in zip(*times, strict=True))
+        old = min(measure(run, min(warmup, run_warmup(run))) for run, _ in pairs)
+        old_in_all, new = (min(measure(run, warmup) for run in side) for side in zip(*pairs, strict=True))
+        # The steps that the baseline has made in the meantime allow little, or a long warm-up would hide itself.
+        allowed = _SLOW_START_RATIO * old + (1 + _LARGE_GAP) * (old_in_all - old)
+        if old > 0 and new > max(1, step_ratio) * allowed + _SLOW_START_SECONDS:
             baseline, candidate = pairs[0]
-            text = f"{candidate.arm} takes {new} to reach a steady step, and {baseline.arm} takes {old}."
-            yield Note("slow-start", "doubt", f"{text} The delta does not include that.")
+            text = (
+                f"{candidate.arm} takes {wording.duration(new)} to reach a steady step, and {baseline.arm} takes "
+                f"{wording.duration(old)}. The delta does not include that."
+            )
+            yield Note("slow-start", "doubt", text)
             return
 
 

@@ -83,6 +83,8 @@ def _row(
     metric = METRICS[cell.measure]
     current, notes = likeness.current_pairs(pairs)
     samples = metric.samples(cell, current, warmup or 0)
+    if warmup is not None:
+        samples = times.without_short_pairs(cell, samples, plan.margin_percent, warmup)
     notes += validity.run_notes(baseline, candidate, own, in_race=plan.goal == "best")
     counted = own if _voids(notes) else [run for pair in current for run in pair]
     libraries = compare_libraries(plan, baseline, candidate, counted)

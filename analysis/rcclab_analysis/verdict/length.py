@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import fmean, median
 from typing import Literal
 
 from rcclab_analysis.results.plan import Cell, Plan
@@ -107,4 +107,6 @@ def length_rule(
     if not series:
         return uncut
     fastest = min(series, key=lambda seconds: sum(seconds[CUT_FROM:after]))
-    return replace(uncut, cut_after=after, reference=tuple(fastest[:after]))
+    # Its later stalls count too, or an arm that cures them would be cut for its slower steps.
+    with_stalls = max(1, fmean(fastest[CUT_FROM:]) / (fmean(fastest[CUT_FROM:after]) or math.inf))
+    return replace(uncut, cut_after=after, reference=tuple(with_stalls * step for step in fastest[:after]))

@@ -14,7 +14,7 @@ from rcclab_analysis.stats.rule import Verdict
 from rcclab_analysis.verdict import gate, race, validity
 from rcclab_analysis.verdict.evidence import Evidence
 from rcclab_analysis.verdict.metrics import METRICS
-from rcclab_analysis.verdict.times import changes_late, has_whole_pair
+from rcclab_analysis.verdict.times import changes_late, crashed_in_its_whole_pair, has_whole_pair
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,15 @@ class Question:
             return all(note.code == "candidate-fails" for note in row.invalid) and statuses[-1] != "ok"
         if not METRICS[self.cell.measure].has_times:
             return row.pairs_run < row.limits.min_pairs or not row.samples.pairs
+        if crashed_in_its_whole_pair(self.cell, row.samples.pairs):  # Only a second one shows whether it keeps on.
+            return True
         asked_for = self.cell.min_pairs_set or row.candidate.name in self.cell.extensions or self.cell.min_pairs > 2
         return (asked_for and row.pairs_run < row.limits.min_pairs) or self._is_open(row)
 
     def wants_whole_pair(self, row: Evidence) -> bool:
         """Whether the row's next pair must make every step, as one must before `same` or `faster`."""
+        if crashed_in_its_whole_pair(self.cell, row.samples.pairs):
+            return True
         if has_whole_pair(self.cell, row.samples.pairs):
             return row.has("loss-in-doubt") or changes_late(self.cell, row.samples, self.plan.margin_percent)
         if self.is_gate or self.is_race or row.limits.max_pairs == 1:

@@ -13,10 +13,10 @@ from rcclab_analysis.results.plan import Cell, Plan
 from rcclab_analysis.stats.choices import Statistic
 from rcclab_analysis.stats.comparison import Comparison, decide
 from rcclab_analysis.stats.effect import Spread
-from rcclab_analysis.stats.rule import NODE_SET_DEVIATION, UNCORRECTED_ROWS, Rule
+from rcclab_analysis.stats.rule import HUGE_RATIO, NODE_SET_DEVIATION, UNCORRECTED_ROWS, Rule
 from rcclab_analysis.verdict import clock
 from rcclab_analysis.verdict.notes import Note
-from rcclab_analysis.verdict.samples import Samples
+from rcclab_analysis.verdict.samples import Samples, step_samples
 
 FEWEST_MEASURED, MOST_MEASURED = 20, 40
 """The steps after warm-up of a short run."""
@@ -53,14 +53,39 @@ def has_whole_pair(cell: Cell, pairs: Sequence[Pair]) -> bool:
     return any(_is_whole(cell, pair) for pair in pairs)
 
 
+def crashed_in_its_whole_pair(cell: Cell, pairs: Sequence[Pair]) -> bool:
+    """Whether the candidate alone failed after its last step, the one time that it got there."""
+    whole = [pair for pair in pairs if _is_whole(cell, pair)]
+    return len(whole) == 1 and bool(whole[0].candidate.late_cause) and not whole[0].baseline.late_cause
+
+
 def changes_late(cell: Cell, samples: Samples, margin_percent: float) -> bool:
     """Whether the latest whole pair has another delta than its first steps, which are all that a short pair sees."""
+    return any(abs(change) > margin_percent for change in _late_changes(cell, samples)[-1:])
+
+
+def without_short_pairs(cell: Cell, samples: Samples, margin_percent: float, warmup: int) -> Samples:
+    """Leave out the short pairs if the whole ones agree on a change that comes later. They would dilute it."""
+    whole = [pair for pair in samples.pairs if _is_whole(cell, pair)]
+    if not 1 < len(whole) < len(samples.pairs):
+        return samples
+    least, *_, most = sorted(_late_changes(cell, samples), key=abs)
+    if abs(least) <= margin_percent or not 0 < most / least <= HUGE_RATIO:
+        return samples
+    kept = step_samples(whole, warmup)
+    text = f"The delta changes late in a run, so only the {len(whole)} pairs that made every step count."
+    kept.notes.append(Note("whole-pairs-only", "info", text))
+    return kept
+
+
+def _late_changes(cell: Cell, samples: Samples) -> list[float]:
+    """Return, for each whole pair, by how many percent the ratio of its first steps is off."""
     both = zip(samples.pairs, samples.baseline, samples.candidate, strict=False)  # Markers have no values.
-    for pair, old, new in reversed(list(both)):
-        if _is_whole(cell, pair):
-            early = sum(new[:FEWEST_MEASURED]) / (sum(old[:FEWEST_MEASURED]) or math.inf)
-            return 100 * abs(early * sum(old) / sum(new) - 1) > margin_percent
-    return False
+    return [
+        100 * (sum(new[:FEWEST_MEASURED]) / (sum(old[:FEWEST_MEASURED]) or math.inf) * sum(old) / sum(new) - 1)
+        for pair, old, new in both
+        if _is_whole(cell, pair)
+    ]
 
 
 def _is_whole(cell: Cell, pair: Pair) -> bool:
