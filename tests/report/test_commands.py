@@ -96,6 +96,11 @@ def test_a_run_that_went_wrong_does_not_count_and_is_named(compare, log, cause):
     assert (row["pairs"], row["delta_percent"]) == (1, pytest.approx(100))
     (note,) = (note for note in row["notes"] if f"({cause}), so it does not count." in note)
     assert note.startswith("candidate-2.log: ")
+    (alone,) = compare([maxtext_log(1.0)], [log])["rows"]
+    assert (alone["verdict"], len([note for note in alone["notes"] if "fail" in note or cause in note])) == (
+        "invalid",
+        1,
+    )
 
 
 def test_unequal_numbers_of_runs_are_explained(compare):

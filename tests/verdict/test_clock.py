@@ -41,6 +41,7 @@ def swept(tmp_path, *arms, **keys):
     ("old", "new", "shared", "delta", "source"),
     [
         ((0.01, 1), (0.01, 1.5), {}, 50, "clock"),
+        ((0.01, 3), (0.01, 3.06), {}, 2, "clock"),
         ((1, 1), (1, 1.5), {"every": 10}, 50, "clock"),
         ((1, 1), (1, 1.5), {"buffered": 4}, 50, "clock"),
         ((0.01, 1), (0.03, 1), {}, 0, "clock"),
@@ -50,7 +51,18 @@ def swept(tmp_path, *arms, **keys):
         ((1, 0.1), (1, 0.3), {}, 0, "lines"),
         ((1, 1), (1, 1.5), {"buffered": STEPS}, 0, "lines"),
     ],
-    ids=["dispatch", "interval", "blocks", "no-change", "honest", "honest-interval", "same-gap", "replayed", "at-exit"],
+    ids=[
+        "dispatch",
+        "small",
+        "interval",
+        "blocks",
+        "no-change",
+        "honest",
+        "honest-interval",
+        "same-gap",
+        "replayed",
+        "at-exit",
+    ],
 )
 def test_the_clock_decides_only_where_the_arms_hide_unequal_time(tmp_path, old, new, shared, delta, source):
     report = swept(tmp_path, *({"prints": prints, "takes": takes, **shared} for prints, takes in (old, new)))

@@ -235,3 +235,11 @@ def test_a_jump_in_both_arms_times_is_noted(level, told):
 def test_a_spike_may_heal_in_a_runs_last_steps(lasts, loss):
     spiked = FALLING * np.where((STEPS >= 44) & (44 + lasts > STEPS), 2, 1)
     assert compare_losses(np.array([spiked, FALLING]), np.array([FALLING] * 2)).loss == loss
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(("spiked", "pairs", "loss"), [(1, 2, "close"), (1, 3, "close"), (2, 2, "diverged")])
+def test_a_spike_at_the_last_step_counts_only_if_it_recurs(side, spiked, pairs, loss):
+    sides = [np.array([FALLING] * pairs) for _ in range(2)]
+    sides[side][:spiked, -1] *= 2
+    assert compare_losses(*sides).loss == loss

@@ -93,7 +93,6 @@ def read_loose(
         allow=tuple(allow),
     )
     counted = [read for read, run in zip(found, runs, strict=True) if run.status == "ok"]
-    warnings += [_left_out(run) for run in runs if run.status == "failed"]
     warnings += [f"{text.rstrip('.')}." for read in found for text in _warnings(read)]
     warnings += [*shared_between_arms(counted), *outliers(counted)]
     record = CellRecord(state="done" if complete_pairs(plan, runs) else "failed")
@@ -163,12 +162,6 @@ def _run(number: int, read: LoggedRun, required: Required, work: dict[str, str])
     )
     fault = judge_run(reading, required, Ending("unseen"))
     return with_fault(run, fault and replace(fault, detail=f"{read.name}: {fault.detail}"))
-
-
-def _left_out(run: Run) -> str:
-    why = " `rcclab diagnose` shows the evidence." if run.evidence else ""
-    cause = f" ({run.cause})" if run.cause else ""
-    return f"{run.detail}{cause}, so it does not count.{why}"
 
 
 def _warnings(read: LoggedRun) -> Iterator[str]:

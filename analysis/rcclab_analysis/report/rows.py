@@ -147,7 +147,7 @@ def _numbers(comparison: Comparison, in_seconds: bool) -> dict[str, Any]:
 def _notes(plan: Plan, results: CellResults, judged: Judgement) -> Iterator[Note]:
     record, decision = results.record, judged.gate
     ended_the_cell = results.failed and record and any(run.final and run.cause == record.cause for run in judged.runs)
-    explained = bool(judged.invalid or (ended_the_cell and judged.has("given-up")))
+    explained = bool(judged.invalid or judged.has("failed-log") or (ended_the_cell and judged.has("given-up")))
     if decision:
         # The notes that follow give the reason for a row that is invalid or whose arm was given up.
         why = "" if explained else f": {decision.reason.rstrip('. :')}"

@@ -118,7 +118,10 @@ def _is_frozen(baseline: Curves, candidate: Curves, digit: float) -> bool:
 
 
 def _lone_spikes(gaps: Curves, floor: Curves) -> NDArray[np.bool_]:
-    """Mark each pair's widest gap if it is a spike that heals. One that most pairs have, the same way, is the arm's."""
+    """Mark each pair's widest gap if it is a spike that heals, or that the run's end leaves no time to heal.
+
+    One that most pairs have, the same way, is the arm's.
+    """
     marked, signs = np.zeros(gaps.shape, bool), np.zeros(len(gaps))
     for pair, sizes in enumerate(np.abs(gaps)):
         if np.isnan(sizes).all():
@@ -126,11 +129,13 @@ def _lone_spikes(gaps: Curves, floor: Curves) -> NDArray[np.bool_]:
         peak, usual = int(np.nanargmax(sizes)), np.nanmedian(sizes)
         calm = np.flatnonzero(sizes <= np.maximum(floor, 2 * usual))
         before, after = calm[calm < peak], calm[calm > peak]
-        healed = len(after) >= _STEPS_IN_A_ROW or np.flatnonzero(np.isfinite(sizes))[-1] in after
-        if sizes[peak] > max(floor[peak], _SPIKE_OVER_USUAL * usual) and len(before) and healed:
-            start, end = before[-1] + 1, after[0]
-            if end - start <= _LONGEST_SPIKE:
-                marked[pair, start:end], signs[pair] = True, np.sign(gaps[pair, peak])
+        if not len(before) or sizes[peak] <= max(floor[peak], _SPIKE_OVER_USUAL * usual):
+            continue
+        last = np.flatnonzero(np.isfinite(sizes))[-1]
+        start, end = before[-1] + 1, after[0] if len(after) else last + 1
+        had_no_time = len(gaps) > 1 and last - start < _STEPS_IN_A_ROW
+        if (len(after) >= _STEPS_IN_A_ROW or last in after or had_no_time) and end - start <= _LONGEST_SPIKE:
+            marked[pair, start:end], signs[pair] = True, np.sign(gaps[pair, peak])
     for sign in (-1, 1):
         if (signs == sign).sum() > max(1, len(gaps) / 2):
             marked[signs == sign] = False

@@ -17,7 +17,8 @@ _PROBE_READ_SECONDS = 0.2
 _FEWEST_ARRIVALS = 3
 _LARGE_GAP = 0.10
 """Honest lines arrive 1 to 2 % further apart than their times add up to."""
-_UNEQUAL_GAPS = 0.03
+_UNEQUAL_GAPS, _UNEQUAL_IN_SHORT_RUNS = 0.01, 0.03
+"""A run of a few seconds is also moved by whatever else its host does."""
 _SLOW_START_RATIO, _SLOW_START_SECONDS = 1.5, 3.0
 
 
@@ -67,7 +68,8 @@ def hides_more(one: Pace, other: Pace) -> bool:
     least = one.gap / (1 + one.error)
     if one.by_probe and one.hidden_seconds < 2 * other.hidden_seconds:  # Pauses that both arms make stay left out.
         return False
-    return least > 1 + _LARGE_GAP and least > other.gap * (1 + other.error + _UNEQUAL_GAPS)
+    unequal = min(_UNEQUAL_GAPS + 2 * other.error, _UNEQUAL_IN_SHORT_RUNS)
+    return least > 1 + _LARGE_GAP and least > other.gap * (1 + other.error + unequal)
 
 
 def deciding_paces(pairs: Sequence[Pair], warmup: int) -> list[tuple[Pace, Pace]]:

@@ -19,7 +19,8 @@ def run_notes(baseline: Arm, candidate: Arm, runs: Sequence[Run], *, in_race: bo
     for arm, other in ((baseline, candidate), (candidate, baseline)):
         notes = list(_failures(arm, other, runs))
         if notes and arm is candidate and blamed and blamed.status != "invalid":
-            text = " ".join([*(note.text for note in notes), f"{baseline.name} ran well on the same nodes."])
+            where = " on the same nodes" if blamed.allocation else ""
+            text = " ".join([*(note.text for note in notes), f"{baseline.name} ran well{where}."])
             notes = [Note("candidate-fails", "invalid", text)]
         yield from notes
         yield from _lone_restarts(arm, other, runs)
@@ -93,7 +94,11 @@ def _invalid(run: Run) -> Note:
 
 def _failures(arm: Arm, other: Arm, runs: Sequence[Run]) -> Iterator[Note]:
     """One note tells of all the arm's failed runs, and one of those that failed after their last step."""
-    if failed := failed_runs(arm, runs):
+    if (failed := failed_runs(arm, runs)) and not failed[0].allocation:  # Each loose log is named.
+        for run in failed:
+            more = " `rcclab diagnose` shows the evidence." if run.evidence else ""
+            yield Note("failed-log", "doubt", f"{run.detail} ({run.cause}), so it does not count.{more}")
+    elif failed:
         causes = Counter(run.cause or "unknown" for run in failed)
         named = [f"{times} {cause}" for cause, times in causes.items()] if len(causes) > 1 else list(causes)
         ended = sum(run.arm == arm.name and run.status != "running" for run in runs)
