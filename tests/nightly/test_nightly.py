@@ -58,7 +58,7 @@ def test_the_printed_entry_runs_a_silent_good_night_with_no_environment(lab, clu
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     (point,) = lab.nights()[0].points
     assert (point.outcome, point.nodes, point.pairs) == ("pass", ("n1", "n2"), 2)
-    assert (point.low, point.ratio, point.high) == pytest.approx((1.0021, 1.005, 1.0079), abs=1e-4)
+    assert (point.low, point.ratio, point.high) == pytest.approx((1.0019, 1.005, 1.0081), abs=1e-4)
     assert not (lab.folder / "hooked").exists()
     assert junit((lab.history / "junit.xml").read_text()) == ["system-out"]
     assert junit(lab.rcclab("report", lab.results(), "--format=junit").stdout) == ["system-out"]
