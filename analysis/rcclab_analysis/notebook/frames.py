@@ -1,111 +1,73 @@
 """Reports as tidy DataFrames. Each has the same columns and types, whether it is empty or not."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
 import pandas as pd
 from msgspec.structs import asdict
 
 from rcclab_analysis.report.build import Report, Reports, RunRow
+from rcclab_analysis.report.race import Best, Ranked
+from rcclab_analysis.report.rows import Row
+from rcclab_analysis.report.variables import ValueEffect
 from rcclab_analysis.results.differences import arm_differences
+from rcclab_analysis.results.hang import Hang, StackGroup
 from rcclab_analysis.results.plan import Cell
+from rcclab_analysis.results.records import Health, Step, Transfer
 from rcclab_analysis.results.steps import cell_warmup, step_numbers
 
 _Line = dict[str, Any]
 
+_TYPES: dict[object, str] = {bool: "bool", int: "int64", int | None: "Int64", float: "float64", float | None: "float64"}
+_TEXTS = ("note", "detail", "advice", "variable", "reference", "value", "where", "summary")
+"""These hold free text. Other strings are categories."""
+
+
+def _columns(record: type, *names: str) -> dict[str, str]:
+    """Return the column types of some fields of a record, by default of all but `cell`, which every frame has."""
+    hints = get_type_hints(record)
+    return {name: "string" if name in _TEXTS else _type(hints[name]) for name in names or hints if name != "cell"}
+
+
+def _type(hint: object) -> str:
+    holds_many = any(get_origin(one) in (tuple, dict) for one in (hint, *get_args(hint)))
+    return "object" if holds_many else _TYPES.get(hint, "category")
+
+
 _CELL = {"sweep": "category", "cell": "category", "model": "category", "nodes": "Int64"}
 _RUN = {"arm": "category", "pair": "int64", "run": "int64", "status": "category"}
-_RANK = {"rank": "int64", "node": "category"}
-
-
-def _floats(*names: str) -> dict[str, str]:
-    return dict.fromkeys(names, "float64")
-
-
+_RANK = {**_RUN, "rank": "int64", "node": "category"}
 _STEPS = {
-    **_RUN,
     **_RANK,
-    "step": "int64",
-    "seconds": "float64",
+    **_columns(Step, "step", "seconds"),
     "warmup": "bool",
-    **_floats("tokens_per_second", "tflops", "samples_per_second", "frames_per_second", "mfu_percent", "loss"),
+    **_columns(Step, "tokens_per_second", "tflops", "samples_per_second", "frames_per_second", "mfu_percent", "loss"),
 }
-_TRANSFERS = {
-    **_RUN,
-    **_RANK,
-    "size": "int64",
-    **_floats("seconds", "algorithm_bandwidth", "bus_bandwidth"),
-    "wrong": "Int64",
-}
+_TRANSFERS = _RANK | _columns(Transfer)
 _RUNS = {
     **_RUN,
-    "cause": "category",
-    "rank": "Int64",
-    "median_seconds": "float64",
-    "transport": "category",
-    "started": "datetime64[ns, UTC]",
-    "ended": "datetime64[ns, UTC]",
-    "detail": "string",
-    "evidence": "object",
-    "advice": "string",
-    "purpose": "category",
-    "round": "Int64",
-    "late_cause": "category",
-    "step_source": "category",
-    "startup_seconds": "float64",
-    "peak_memory_bytes": "Int64",
+    **_columns(RunRow, "cause", "rank", "median_seconds", "transport"),
+    **dict.fromkeys(("started", "ended"), "datetime64[ns, UTC]"),
+    **_columns(RunRow, "detail", "evidence", "advice", "purpose", "round", "late_cause"),
+    **_columns(RunRow, "step_source", "startup_seconds", "peak_memory_bytes"),
 }
-_HEALTH = {**_RUN, **dict.fromkeys(("node", "device", "counter"), "category"), "change": "int64"}
+_HEALTH = _RUN | _columns(Health)
 _DELTAS = {
-    "note": "string",
-    "baseline": "category",
-    "candidate": "category",
-    "pairs": "int64",
-    **_floats("baseline_seconds", "candidate_seconds", "delta_seconds", "delta_percent", "low_percent", "high_percent"),
-    "verdict": "category",
-    "mean_delta_percent": "float64",
-    "pairs_needed": "Int64",
-    "baseline_failed": "int64",
-    "candidate_failed": "int64",
-    "notes": "object",
-    "loss": "category",
-    "reason": "category",
-    "statistic": "category",
-    **_floats("median_delta_percent", "baseline_median_seconds", "candidate_median_seconds"),
-    "gate": "category",
+    **_columns(Row, "note", "baseline", "candidate", "pairs", "baseline_seconds", "candidate_seconds", "delta_seconds"),
+    **_columns(Row, "delta_percent", "low_percent", "high_percent", "verdict", "mean_delta_percent", "pairs_needed"),
+    **_columns(Row, "baseline_failed", "candidate_failed", "notes", "loss", "reason", "statistic"),
+    **_columns(Row, "median_delta_percent", "baseline_median_seconds", "candidate_median_seconds", "gate"),
 }
-_BEST = {
-    "arm": "category",
-    "settings": "object",
-    **_floats("delta_percent", "low_percent", "high_percent"),
-    "verdict": "category",
-}
-_RANKING = {
-    "place": "Int64",
-    "arm": "category",
-    "state": "category",
-    "runs": "int64",
-    **_floats("seconds", "behind_percent"),
-    "cause": "category",
-    "detail": "string",
-}
-_VARIABLES = {
-    **dict.fromkeys(("variable", "reference", "value"), "string"),
-    **_floats("delta_percent", "least_percent", "most_percent"),
-    "comparisons": "int64",
-}
+_BEST = _columns(Best, "arm", "settings", "delta_percent", "low_percent", "high_percent", "verdict")
+_RANKING = _columns(Ranked)
+_VARIABLES = _columns(ValueEffect, "variable", "reference", "value") | _columns(ValueEffect)
 _HANGS = {
     **_RUN,
-    "kind": "category",
-    "collective": "category",
-    "sequence": "Int64",
-    "culprit": "bool",
-    "ranks": "object",
-    "processes": "int64",
+    **_columns(Hang, "kind", "collective", "sequence"),
+    **_columns(StackGroup, "culprit", "ranks", "processes"),
     "state": "string",
-    "where": "string",
-    "stack": "object",
-    "summary": "string",
+    **_columns(StackGroup, "where", "stack"),
+    **_columns(Hang, "summary"),
 }
 _TAKEN = {*_CELL, *_HANGS, *_STEPS, *_TRANSFERS, *_RUNS, *_HEALTH, *_DELTAS, *_BEST, *_RANKING, *_VARIABLES}
 
