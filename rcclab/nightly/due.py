@@ -78,7 +78,7 @@ def with_history(sweep: Sweep, nights: Sequence[Night]) -> Sweep:
             if (noise := recent_noise(points)) and points[-1].planned == planned_digest(sweep.launch, cell, arm):
                 history[candidate.name] = noise
         cells.append(replace(cell, gate=replace(cell.gate, history=history)))
-    return replace(sweep, plan=replace(sweep.plan, cells=tuple(cells)))
+    return sweep.with_plan(cells=tuple(cells))
 
 
 def _pinned(launch: Launch) -> tuple[list[ArmLaunch], tuple[str, ...]]:

@@ -11,33 +11,46 @@ from rcclab.nightly.leads import leads
 from rcclab.sweep.resolved import CommitKey, followed_commit
 from rcclab_analysis.history.records import Night, Point, Side
 from rcclab_analysis.history.series import creep_note, split_series, undecided_note
-from rcclab_analysis.results.reading import Recorded
+from rcclab_analysis.report.build import Report
+from rcclab_analysis.report.rows import Row
+from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Run
-from rcclab_analysis.verdict.judgement import Judgement, judge_cell
 
 
-def night_points(recorded: Recorded, launch: Launch) -> Iterator[Point]:
-    plan = recorded.plan
-    for results in recorded.cells:
-        for arm, judged in enumerate(judge_cell(plan, results), 1):
-            assert judged.gate
-            outcome, reason, warnings = judged.gate
-            allocations = results.record.allocations if results.record else ()
-            point = Point(
-                cell=results.cell.name,
-                baseline=_side(recorded, launch, 0, followed_commit(plan, arm)),
-                candidate=_side(recorded, launch, arm, followed_commit(plan, arm)),
-                setup=series_digest(recorded, launch, results, arm),
-                planned=planned_digest(launch, results.cell, arm),
-                nodes=tuple(dict.fromkeys(node for allocation in allocations for node in allocation.nodes)),
-                pairs=0 if judged.invalid else len(judged.samples.pairs),
-                threshold_percent=results.cell.gate.threshold_percent,
-                outcome=outcome,
-                reason=reason,
-                warnings=tuple(note.text for note in warnings),
-                hangs=_hangs(results.runs, (plan.arms[0].name, plan.arms[arm].name)),
-            )
-            yield _with_numbers(point, judged)
+def night_points(report: Report, launch: Launch) -> Iterator[Point]:
+    for results in report.recorded.cells:
+        for arm, row in enumerate(report.rows_of(results.cell.name).values(), 1):
+            yield _point(report.recorded, launch, results, arm, row)
+
+
+def _point(recorded: Recorded, launch: Launch, results: CellResults, arm: int, row: Row) -> Point:
+    decision, comparison, followed = row.judged.gate, row.judged.comparison, followed_commit(recorded.plan, arm)
+    assert decision
+    allocations = results.record.allocations if results.record else ()
+    ratio, low, high = (None if percent is None else 1 + percent / 100 for percent in row.numbers.values())
+    return Point(
+        cell=row.cell,
+        baseline=_side(recorded, launch, 0, followed),
+        candidate=_side(recorded, launch, arm, followed),
+        setup=series_digest(recorded, launch, results, arm),
+        planned=planned_digest(launch, results.cell, arm),
+        nodes=tuple(dict.fromkeys(node for allocation in allocations for node in allocation.nodes)),
+        pairs=0 if row.judged.invalid else row.pairs,
+        baseline_seconds=row.baseline_seconds,
+        candidate_seconds=row.candidate_seconds,
+        statistic=row.statistic or "median",
+        ratio=ratio,
+        low=low,
+        high=high,
+        pair_ratios=tuple(map(math.exp, comparison.medians.log_ratios)) if comparison else (),
+        mean_pair_ratios=tuple(map(math.exp, comparison.means.log_ratios)) if comparison else (),
+        threshold_percent=results.cell.gate.threshold_percent,
+        outcome=decision.outcome,
+        reason=decision.reason,
+        warnings=tuple(note.text for note in decision.warnings),
+        hangs=_hangs(results.runs, (row.baseline, row.candidate)),
+        explanation=row.explanation,
+    )
 
 
 def with_trends(night: Night, earlier: Sequence[Night], rerun: Sequence[str] = ()) -> Night:
@@ -58,23 +71,6 @@ def with_trends(night: Night, earlier: Sequence[Night], rerun: Sequence[str] = (
 def _hangs(runs: Sequence[Run], arms: Sequence[str]) -> tuple[str, ...]:
     first = {run.arm: run.hang for run in reversed(runs) if run.hang}
     return tuple(f"In {arm}: {first[arm].summary}" for arm in arms if arm in first)
-
-
-def _with_numbers(point: Point, judged: Judgement) -> Point:
-    if not (comparison := judged.comparison):
-        return point
-    low, high = (None if end is None else 1 + end / 100 for end in (comparison.low_percent, comparison.high_percent))
-    return replace(
-        point,
-        statistic=comparison.statistic,
-        baseline_seconds=comparison.baseline_seconds if judged.samples.in_seconds else None,
-        candidate_seconds=comparison.candidate_seconds if judged.samples.in_seconds else None,
-        ratio=1 + comparison.delta_percent / 100,
-        low=low,
-        high=high,
-        pair_ratios=tuple(map(math.exp, comparison.medians.log_ratios)),
-        mean_pair_ratios=tuple(map(math.exp, comparison.means.log_ratios)),
-    )
 
 
 def _side(recorded: Recorded, launch: Launch, index: int, followed: CommitKey | None) -> Side:

@@ -78,9 +78,8 @@ def record(history: HistoryFolder, night: OpenNight, state: Survey) -> Night:
     results, plan = history.results(night.id), state.recorded.plan
     result, report = gated(results, state, night.started)
     notes = (*(read_open(history) or night).notes, *_new_damage(damaged, earlier), *result.notes)
-    result = replace(result, id=night.id, notes=notes)
-    fault = read_build_failure(Folder(results), plan)
-    result = with_trends(result, earlier, () if fault else plan.rerun)  # Bisect needs a bad commit that builds.
+    rerun = () if read_build_failure(Folder(results), plan) else plan.rerun  # Bisect needs a bad commit that builds.
+    result = with_trends(replace(result, notes=notes), earlier, rerun)
     write_ci_files([results, history.path], result, report)  # At the top, a CI system has one path to read.
     if history.record(night.id).exists():  # It is damaged, or it would have been found above.
         history.record(night.id).rename(history.record(night.id).with_suffix(".damaged"))
@@ -94,11 +93,7 @@ def gated(path: Path, state: Survey, started: datetime) -> tuple[Night, Report]:
     fault = read_build_failure(folder, plan)
     recorded = replace(state.recorded, cells=tuple(map(_closed, state.recorded.cells)))
     report = build_report(recorded)
-    explanations = {(row.cell, row.candidate): row.explanation for row in report.rows}
-    points = tuple(
-        replace(point, explanation=explanations[point.cell, point.candidate.arm])
-        for point in night_points(recorded, read_launch(folder))
-    )
+    points = tuple(night_points(report, read_launch(folder)))
     notes = list(recorded.warnings)
     if fault:
         first, *log = fault.message.splitlines() or [""]

@@ -114,7 +114,7 @@ def test_a_new_baseline_starts_a_series_and_is_no_change_point():
 
 def test_one_odd_night_is_no_change_point():
     (series,) = split_series(noisy_nights([0] * 10 + [8] + [0] * 10 + [8]))
-    assert [100 * stretch.level for stretch in series.stretches] == pytest.approx([0], abs=0.2)
+    assert [stretch.percent for stretch in series.stretches] == pytest.approx([0], abs=0.2)
 
 
 def test_a_step_is_mentioned_once_with_its_commits():

@@ -23,6 +23,7 @@ from rcclab.sweep import load
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.hangs.answer import explain_hang
 from rcclab_analysis.history.records import Side
+from rcclab_analysis.report.build import build_report
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Build, CellRecord
@@ -66,7 +67,7 @@ def test_a_series_goes_by_the_baseline_and_the_cell_and_not_by_the_candidates_co
         loaded = sweep(*overrides)
         cells = tuple(CellResults(cell=cell) for cell in loaded.plan.cells)
         recorded = Recorded(plan=replace(loaded.plan, gate_rows=2), cells=cells, builds={"base": Build(key=baseline)})
-        return next(night_points(recorded, loaded.launch)).setup
+        return next(night_points(build_report(recorded), loaded.launch)).setup
 
     assert setup() == setup(f"arms.tip.overlay.commit={'c' * 40}", "pairs=9", "gate.threshold=5%", "time=3h")
     changed = [setup(), setup(baseline="two"), setup("env.X=1"), setup("workload.steps=60")]
@@ -165,6 +166,6 @@ def test_the_nights_message_says_who_held_up_a_run(sweep):
     loaded, hang = sweep(), explain_hang(ranks(BLOCK, LOADER))
     runs = (make_run(1, "base", 1), make_run(2, "tip", 1, status="failed", cause="step-stall", hang=hang, final=True))
     cells = tuple(CellResults(cell=cell, runs=runs, record=CellRecord(state="failed")) for cell in loaded.plan.cells)
-    points = night_points(Recorded(plan=replace(loaded.plan, gate_rows=2), cells=cells), loaded.launch)
+    points = night_points(build_report(Recorded(plan=replace(loaded.plan, gate_rows=2), cells=cells)), loaded.launch)
     message = summary(replace(make_night(0, []), points=tuple(points)), Path("results"))
     assert "In tip: Rank 1 (n2) holds up the run. It is at train.py:57 in load_batch." in message

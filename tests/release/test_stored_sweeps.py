@@ -14,6 +14,7 @@ from rcclab.nightly.points import night_points
 from rcclab.sweep import load
 from rcclab.sweep.resolved import read_sweep, write_sweep
 from rcclab_analysis.history.records import HistoryFolder, read_nights
+from rcclab_analysis.report.build import build_report
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import FORMAT
 from rcclab_analysis.results.reading import read_folder
@@ -94,7 +95,7 @@ def test_the_same_sweep_file_continues_the_stored_series(release, tmp_path):
     night = read_nights(HistoryFolder(HERE / release / "history"))[0][-1]
     recorded = read_folder(HERE / release / "history/results" / night.id)
     launch = msgspec.json.encode(load(stored / "sweep.yaml").launch).replace(bytes(stored), RECORDED_IN.encode())
-    [point] = night_points(recorded, msgspec.json.decode(launch, type=Launch))
+    [point] = night_points(build_report(recorded), msgspec.json.decode(launch, type=Launch))
     assert point.setup == night.points[0].setup
 
 

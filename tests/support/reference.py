@@ -44,7 +44,7 @@ TITLES = {
     Night: "A night",
 }
 """The records that get a table of their own. One that is not here is described in the row of the key that holds it."""
-NOT_PRINTED = {(Row, "counted"), (Diagnosis, "fatal"), (ArmTime, "notes")}
+NOT_PRINTED = {(Row, "judged"), (Row, "traced"), (Diagnosis, "fatal"), (ArmTime, "notes")}
 
 
 def names(words):

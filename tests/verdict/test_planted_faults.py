@@ -116,7 +116,7 @@ def simulate(rng, fault, **plan_fields):
 
 
 def night_of(world, recorded):
-    points = tuple(night_points(recorded, world.launch))
+    points = tuple(night_points(build_report(recorded), world.launch))
     code = gate.exit_code(point.outcome for point in points)
     return Night(id="", started=datetime.now(UTC), sweep="", exit_code=code, points=points)
 
@@ -144,7 +144,7 @@ def test_no_fault_gives_a_clean_verdict_or_an_unearned_proof(fault):
     for world, recorded in hit_sweeps(fault):
         arm = f"arm{world.arm}"
         for row in (row for row in build_report(recorded).rows if arm in (row.baseline, row.candidate)):
-            counted = set(world.hit) & set(row.counted)
+            counted = set(world.hit) & row.counted
             if counted or fault != "unseen trainer":
                 proved = {check.name for check in row.checks if check.arm == arm and check.outcome == "proved"}
                 assert not proved & claims.get(fault, set())
@@ -185,7 +185,7 @@ def test_a_fault_of_the_site_is_told_of_and_never_blamed_on_an_arm(fault):
         assert (is_quiet(night), night.exit_code == 1) == (False, False)
         for row in build_report(recorded).rows:
             assert not row.has("candidate-fails")
-            assert not set(row.counted) & set(world.hit)
+            assert not row.counted & set(world.hit)
 
 
 @pytest.mark.parametrize("fault", ["gpu-busy", "hardware-fault"])

@@ -23,8 +23,8 @@ class Stretch(NamedTuple):
     first: int
     last: int
     """Places in the nights given."""
-    level: float
-    """The mean log ratio."""
+    percent: float
+    """The mean delta, in percent."""
 
 
 def stretches(nights: Sequence[Sequence[float]]) -> list[Stretch]:
@@ -44,7 +44,8 @@ def stretches(nights: Sequence[Sequence[float]]) -> list[Stretch]:
                 break
             kept = np.delete(kept, alone)
     parts = (kept[start:end] for start, end in bounds)
-    return [Stretch(int(at[0]), int(at[-1]), float(np.average(values[at], weights=weights[at]))) for at in parts]
+    levels = ((at, np.average(values[at], weights=weights[at])) for at in parts)
+    return [Stretch(int(at[0]), int(at[-1]), 100 * math.expm1(level)) for at, level in levels]
 
 
 def _noise(nights: Sequence[Sequence[float]], values: NDArray[np.float64], weights: NDArray[np.float64]) -> float:

@@ -1,7 +1,6 @@
 """Follow each row through the nights, and say what only several nights can show."""
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -56,13 +55,9 @@ class Series:
     @property
     def changes(self) -> list[Change]:
         return [
-            Change(self.measured[old.last], self.measured[new.first], level_percent(old), level_percent(new))
+            Change(self.measured[old.last], self.measured[new.first], old.percent, new.percent)
             for old, new in itertools.pairwise(self.stretches)
         ]
-
-
-def level_percent(stretch: Stretch) -> float:
-    return 100 * math.expm1(stretch.level)
 
 
 def split_series(nights: Iterable[Night]) -> list[Series]:
@@ -103,7 +98,7 @@ def creep_note(series: Series) -> str | None:
     since = [stretch for stretch in series.stretches if stretch.last >= told]
     if not since or not series.entries[-1].point.pair_ratios:
         return None
-    lowest, now = min(map(level_percent, since)), level_percent(since[-1])
+    lowest, now = min(stretch.percent for stretch in since), since[-1].percent
     if now - lowest < _CREEP_SHARE * series.entries[-1].point.threshold_percent:
         return None
     before, after = series.changes[-1][:2]

@@ -14,7 +14,7 @@ from rcclab_analysis.errors import InputError
 from rcclab_analysis.notebook import frames
 from rcclab_analysis.notebook.explanation import Explanation, Paths, as_paths
 from rcclab_analysis.render import render
-from rcclab_analysis.render.document import document
+from rcclab_analysis.render.document import Document
 from rcclab_analysis.render.markup import template
 from rcclab_analysis.report.build import Report, Reports, build_report
 from rcclab_analysis.report.cost import Cost, total_cost
@@ -84,7 +84,7 @@ class Results(Reports):
         return "\n".join(render(report, "table") for report in self._titled()).rstrip()
 
     def _repr_html_(self) -> str:
-        return "".join(template("fragment.html").render(page=document(report)) for report in self._titled())
+        return "".join(template("fragment.html").render(page=Document(report)) for report in self._titled())
 
     def _titled(self) -> list[Report]:
         """Several runs of one sweep file share its name, so each is shown under its folder's."""

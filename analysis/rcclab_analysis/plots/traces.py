@@ -1,6 +1,5 @@
 """What profiler traces show: each arm's split of a step, each device's wait, and time by collective."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -13,16 +12,11 @@ from rcclab_analysis.errors import InputError
 from rcclab_analysis.plots import style
 from rcclab_analysis.report.build import Reports
 from rcclab_analysis.report.explained import Explained, explained_reports, time_unit
-from rcclab_analysis.traces.explanation import ExplainedRow, RankTime
-from rcclab_analysis.traces.reason import collective_changes, mean
+from rcclab_analysis.traces.explanation import ExplainedRow
+from rcclab_analysis.traces.reason import PARTS, collective_changes, mean
 
 _MOST_COLLECTIVES = 10
-_PARTS: dict[str, tuple[str, Callable[[RankTime], float]]] = {
-    "compute": ("#009e73", lambda rank: rank.compute_seconds),
-    "exposed communication": ("#e69f00", lambda rank: rank.exposed_communication_seconds),
-    "exposed copy": ("#cc79a7", lambda rank: rank.exposed_copy_seconds),
-    "idle": ("#bbbbbb", lambda rank: rank.idle_seconds),
-}
+_PART_COLOURS = ("#009e73", "#e69f00", "#cc79a7", "#bbbbbb")
 
 
 class _Explanation(Protocol):
@@ -37,7 +31,7 @@ def split(results: Source, cell: str | None = None, *, candidate: str | None = N
     row, label = _select(results, cell, candidate)
     ax, places, left = style.axes(ax), range(len(row.arms)), np.zeros(len(row.arms))
     entries: list[tuple[Artist, str]] = []
-    for name, (colour, part) in _PARTS.items():
+    for (name, part), colour in zip(PARTS.items(), _PART_COLOURS, strict=True):
         lengths = [1e3 * mean(arm, part) for arm in row.arms]
         entries.append((ax.barh(places, lengths, 0.6, left=left, color=colour)[0], name))
         left = left + lengths

@@ -7,7 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from rcclab_analysis.history.series import Entry, Series, labels, level_percent
+from rcclab_analysis.history.series import Entry, Series, labels
 from rcclab_analysis.plots import style
 
 SIZE = (style.WIDE, 3.8)
@@ -56,7 +56,7 @@ def _draw(ax: Axes, series: Series, colour: str) -> None:
     ax.scatter(days, [point.estimate.delta_percent or 0 for point in points], 14, faces, edgecolors=edges, zorder=3)
     for stretch in series.stretches:
         ends = [days[stretch.first], days[stretch.last]]
-        ax.plot(ends, [level_percent(stretch)] * 2, color="black", linewidth=1.2, zorder=4)
+        ax.plot(ends, [stretch.percent] * 2, color="black", linewidth=1.2, zorder=4)
 
 
 def _frame(ax: Axes, every: Sequence[Series], threshold: float) -> None:

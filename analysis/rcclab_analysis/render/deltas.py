@@ -105,7 +105,7 @@ def legend(report: Report) -> str:
         parts.append(f"The cell is {', '.join([first.cell, *map(str, about)])}.")
     if warmups := sorted({row.warmup for row in measured if row.warmup is not None}):
         span = f"{warmups[0]} to " if len(warmups) > 1 else ""
-        others = [row_name(report, row.cell, row.candidate) for row in measured if row.statistic != statistic]
+        others = [row_name(report, row) for row in measured if row.statistic != statistic]
         but = f" (median in {wording.some(others)})" if others else ""
         steps = wording.counted(warmups[-1], "step")
         parts.append(f"Times are {statistic} step times{but} after a warm-up of {span}{steps}.")

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rcclab_analysis.grid import Table
 from rcclab_analysis.hangs.view import group_lines
 from rcclab_analysis.render import answer, health, savings, sections
 from rcclab_analysis.render.alone import alone_answer
 from rcclab_analysis.render.deltas import delta_table, legend, shown_rows
 from rcclab_analysis.render.paste import to_paste
 from rcclab_analysis.render.provenance import what_ran
-from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report, RunRow
 from rcclab_analysis.report.rows import Row
 from rcclab_analysis.results.hang import Hang
@@ -30,67 +28,35 @@ class Headline:
     """For a hang: where each group of ranks was."""
 
 
-@dataclass(frozen=True)
 class Document:
-    title: str
-    label: str
-    answers: list[Headline]
-    """One, or under `goal: best` one for each cell, and the hangs. With no delta to give, the hangs come first."""
-    facts: list[tuple[str, str]]
-    """What ran, each with its name."""
-    deltas: Table
-    """Its last column is each row's outcome. It has no lines while a race is on."""
-    marks: list[list[int]]
-    """The footnotes of each row, numbered from 1."""
-    footnotes: list[str]
-    shared_notes: list[str]
-    """The notes that each of several rows has. They get no marks."""
-    legend: str
-    warnings: list[str]
-    reasons: Section | None
-    counters: Section | None
-    race: list[Section]
-    savings: Section | None
-    """Where several rows are decided, so that the opening cannot give the cost of each."""
-    sizes: list[Table]
-    differences: Table | None
-    proof: list[tuple[str, tuple[str, ...]]]
-    """Groups of rows: their names, and the sentences on what was proved for them."""
-
-    @property
-    def sections(self) -> list[Section]:
-        return [*filter(None, (self.savings, self.reasons, self.counters)), *self.race]
-
-
-def document(report: Report) -> Document:
-    plan, shared = report.recorded.plan, _shared_notes(report.rows)
-    rows = shown_rows(report)
-    numbers: dict[Note, int] = {}
-    marks = [
-        sorted(numbers.setdefault(note, len(numbers) + 1) for note in row.notes if note not in shared) for row in rows
-    ]
-    of_races = (section for race in report.races for section in sections.race_sections(race, len(plan.cells) > 1))
-    answers, hangs = _answers(report), _hangs(report)
-    measured = report.races or any(row.delta_percent is not None for row in report.rows)
-    return Document(
-        title=plan.name,
-        label=plan.label,
-        answers=[*answers, *hangs] if measured else [*hangs, *answers],
-        facts=what_ran(report),
-        deltas=delta_table(report),
-        marks=marks,
-        footnotes=[note.text for note in numbers],
-        shared_notes=[note.text for note in shared],
-        legend=legend(report),
-        warnings=list(report.warnings),
-        reasons=sections.reason_section(report),
-        counters=health.section(report),
-        race=list(of_races),
-        savings=savings.section(report, rows),
-        sizes=[sections.size_table(report, row) for row in report.rows if row.sizes],
-        differences=sections.differences_table(report),
-        proof=list(sections.proof_groups(report)),
-    )
+    def __init__(self, report: Report) -> None:
+        plan, rows, shared = report.recorded.plan, shown_rows(report), _shared_notes(report.rows)
+        self.title, self.label = plan.name, plan.label
+        answers, hangs = _answers(report), _hangs(report)
+        measured = report.races or any(row.delta_percent is not None for row in rows)
+        self.answers = [*answers, *hangs] if measured else [*hangs, *answers]
+        """One, or under `goal: best` one for each cell, and the hangs. With no delta to give, the hangs come first."""
+        self.facts = what_ran(report)
+        self.deltas = delta_table(report)
+        """Its last column is each row's outcome. It has no lines while a race is on."""
+        footnotes = dict.fromkeys(note for row in rows for note in row.notes if note not in shared)
+        numbers = {note: number for number, note in enumerate(footnotes, 1)}
+        self.marks = [sorted(numbers[note] for note in row.notes if note in numbers) for row in rows]
+        """The numbers of each row's footnotes."""
+        self.footnotes = [note.text for note in footnotes]
+        self.shared_notes = [note.text for note in shared]
+        """The notes that each of several rows has. They get no marks."""
+        self.legend = legend(report)
+        self.warnings = report.warnings
+        self.savings = savings.section(report, rows)
+        """Where several rows are decided, so that the opening cannot give the cost of each."""
+        self.counters = health.section(report)
+        self.race = [one for race in report.races for one in sections.race_sections(race, len(plan.cells) > 1)]
+        self.sections = [*filter(None, (self.savings, sections.reason_section(report), self.counters)), *self.race]
+        self.sizes = [sections.size_table(report, row) for row in report.rows if row.sizes]
+        self.differences = sections.differences_table(report)
+        self.proof = list(sections.proof_groups(report))
+        """Groups of rows: their names, and the sentences on what was proved for them."""
 
 
 def _shared_notes(rows: Sequence[Row]) -> list[Note]:
@@ -112,7 +78,7 @@ def _answers(report: Report) -> Iterator[Headline]:
                 *(note.text for note in race.notes),
                 *(row.explanation for row in winner if row.explanation),
             ],
-            [line for arm in plan.arms if arm.name == best.arm for line in to_paste(plan.arms[0], arm)],
+            [line for row in winner for line in to_paste(plan.arms[0], row.judged.candidate)],
         )
     if not report.races and (sentence := answer.comparison_answer(report)):
         yield Headline(sentence, [*answer.crashes(report), *_saving(report, report.rows), *_main_reason(report)])
@@ -144,5 +110,5 @@ def _main_reason(report: Report) -> list[str]:
     if not explained:
         return []
     row = max(explained, key=lambda row: abs(row.delta_percent or 0))
-    where = f"{sections.row_name(report, row.cell, row.candidate)}: " if len(report.rows) > 1 else ""
+    where = f"{sections.row_name(report, row)}: " if len(report.rows) > 1 else ""
     return [f"{where}{row.explanation}"]

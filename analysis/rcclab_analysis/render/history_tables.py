@@ -1,10 +1,10 @@
 """The history as flat rows for programs, and as tables for people."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rcclab_analysis import wording
 from rcclab_analysis.grid import Column, Table, columns_of, join_blocks, titled, wrap
-from rcclab_analysis.history.series import Entry, Series, labels, level_percent
+from rcclab_analysis.history.series import Entry, Series, labels
 from rcclab_analysis.render.history_answer import history_answer
 
 _ROW = ("night", "started", "cell", "candidate", "series")
@@ -39,19 +39,17 @@ def change_rows(every: Sequence[Series]) -> list[dict[str, object]]:
 
 
 def nights_table(series: Series, entries: Sequence[Entry]) -> Table:
-    def column(heading: str, cell: Callable[[Entry], str], numeric: bool = False) -> Column:
-        return Column(heading, [cell(entry) for entry in entries], numeric)
-
+    points = [entry.point for entry in entries]
     columns = [
-        column("Night", lambda entry: f"{entry.night.started:%Y-%m-%d %H:%M}"),
-        column("Commit", _commit),
-        column("Nodes", lambda entry: wording.some(entry.point.nodes)),
-        column("Delta", lambda entry: entry.point.estimate.delta_text, True),
-        column("Interval", lambda entry: entry.point.estimate.interval_text, True),
-        column("Pairs", lambda entry: str(entry.point.pairs), True),
-        column("Gate", lambda entry: entry.point.outcome),
+        Column("Night", [f"{entry.night.started:%Y-%m-%d %H:%M}" for entry in entries]),
+        Column("Commit", [_commit(entry) for entry in entries]),
+        Column("Nodes", [wording.some(point.nodes) for point in points]),
+        Column("Delta", [point.estimate.delta_text for point in points], True),
+        Column("Interval", [point.estimate.interval_text for point in points], True),
+        Column("Pairs", [str(point.pairs) for point in points], True),
+        Column("Gate", [point.outcome for point in points]),
     ]
-    level = f", lately on average {wording.percent(level_percent(series.stretches[-1]))}" if series.stretches else ""
+    level = f", lately on average {wording.percent(series.stretches[-1].percent)}" if series.stretches else ""
     shown = f"the last {len(entries)} of " if len(entries) < len(series.entries) else ""
     nights = wording.counted(len(series.entries), "night")
     title = f"{series.name} against {series.entries[-1].point.baseline.arm}: {shown}{nights}{level}"

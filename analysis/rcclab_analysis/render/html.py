@@ -8,7 +8,7 @@ from rcclab_analysis.plots.runs import has_loss
 from rcclab_analysis.plots.selection import CellView, views
 from rcclab_analysis.plots.step_times import step_times
 from rcclab_analysis.render import explanation
-from rcclab_analysis.render.document import document
+from rcclab_analysis.render.document import Document
 from rcclab_analysis.render.markup import template
 from rcclab_analysis.render.pictures import Picture, draw
 from rcclab_analysis.render.sections import checks_table, settings_table
@@ -31,7 +31,7 @@ def render(report: Report) -> str:
         for place, row in enumerate(report.explanations)
     ]
     return template("page.html").render(
-        page=document(report),
+        page=Document(report),
         plan=plan,
         explanation=explanation,
         reasons=reasons,

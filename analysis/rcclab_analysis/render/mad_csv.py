@@ -44,7 +44,7 @@ def _lines(report: Report) -> Iterator[dict[str, object]]:
             if row.verdict == "invalid" or not row.pairs:
                 yield shared | {"status": "FAILURE"}
                 continue
-            for metric, value in list(_metrics(results, arm, row)) or [(None, None)]:
+            for metric, value in list(_metrics(arm, row)) or [(None, None)]:
                 yield shared | {"status": "SUCCESS", "metric": metric, "performance": value}
 
 
@@ -74,7 +74,7 @@ def _identity(report: Report, results: CellResults, arm: Arm, row: Row) -> dict[
     }
 
 
-def _metrics(results: CellResults, arm: Arm, row: Row) -> Iterator[tuple[str | None, float | None]]:
+def _metrics(arm: Arm, row: Row) -> Iterator[tuple[str | None, float | None]]:
     is_baseline = arm.name == row.baseline
     for size in row.sizes:
         rate = size.baseline_bus_bandwidth if is_baseline else size.candidate_bus_bandwidth
@@ -83,7 +83,7 @@ def _metrics(results: CellResults, arm: Arm, row: Row) -> Iterator[tuple[str | N
         return
     if seconds := row.baseline_seconds if is_baseline else row.candidate_seconds:
         yield "seconds_per_step", seconds
-    runs = [run for run in results.runs if run.arm == arm.name and run.number in row.counted]
+    runs = [run for pair in row.judged.samples.pairs for run in pair if run.arm == arm.name]
     for field, metric in _RATES.items():
         rates = [median(values.values()) for run in runs if (values := steady_values(run, row.warmup, field))]
         if rates and min(rates) > 0:

@@ -4,8 +4,8 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from rcclab_analysis.grid import Column
-from rcclab_analysis.render.document import Document, Headline, document
+from rcclab_analysis.grid import Column, Table
+from rcclab_analysis.render.document import Document, Headline
 from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import CODE, printable
@@ -16,7 +16,7 @@ _BLOCK_START = re.compile(r"^(\d*)([-+#.)=])")
 
 
 def render(report: Report) -> str:
-    page = document(report)
+    page = Document(report)
     blocks = [
         f"## {_text(page.title)}",
         f"> {paragraph(page.label)}" if page.label else "",
@@ -27,7 +27,7 @@ def render(report: Report) -> str:
         f"Every row:\n\n{_items(page.shared_notes)}" if page.shared_notes else "",
         *map(paragraph, (page.legend, *page.warnings)),
         *(block for section in page.sections for block in _section(section)),
-        *(_folded(table.title, table.columns) for table in (*page.sizes, page.differences) if table),
+        *(_folded(table) for table in (*page.sizes, page.differences) if table),
     ]
     if page.proof:
         groups = (f"- {paragraph(names)}\n{_items(claims, '  ')}" for names, claims in page.proof)
@@ -57,14 +57,13 @@ def _section(section: Section) -> Iterator[str]:
     yield f"### {_text(section.title)}"
     yield _table(section.columns) if section.columns else _items(section.items)
     if section.rest:
-        yield _folded(section.rest.title, section.rest.columns)
+        yield _folded(section.rest)
     yield paragraph(section.remark)
 
 
-def _folded(title: str, columns: Sequence[Column]) -> str:
-    return (
-        f"<details><summary>{html.escape(printable(title), quote=False)}</summary>\n\n{_table(columns)}\n\n</details>"
-    )
+def _folded(table: Table) -> str:
+    title = html.escape(printable(table.title), quote=False)
+    return f"<details><summary>{title}</summary>\n\n{_table(table.columns)}\n\n</details>"
 
 
 def _items(texts: Iterable[str], indent: str = "") -> str:

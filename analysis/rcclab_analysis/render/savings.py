@@ -41,7 +41,7 @@ def section(report: Report, rows: Sequence[Row]) -> Section | None:
     if len(costed) < 2:
         return None
     columns = [
-        Column("Row", [row_name(report, row.cell, row.candidate) for row, _ in costed]),
+        Column("Row", [row_name(report, row) for row, _ in costed]),
         Column(f"Change in {unit(report)}", [hours for _, hours in costed], numeric=True),
     ]
     return folded_section("Over a million steps", columns, "row", "")

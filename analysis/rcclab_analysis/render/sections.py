@@ -31,17 +31,11 @@ _CLAIMS = {
 
 
 @dataclass(frozen=True)
-class Section:
-    title: str
-    columns: list[Column] = field(default_factory=list)
+class Section(Table):
     rest: Table | None = None
     """The lines past the first few. The page and Markdown fold them away, and a terminal only counts them."""
     items: list[str] = field(default_factory=list)
     remark: str = ""
-
-    @property
-    def table(self) -> Table:
-        return Table(self.title, self.columns)
 
 
 def race_sections(race: Race, several_cells: bool) -> Iterator[Section]:
@@ -63,7 +57,7 @@ def race_sections(race: Race, several_cells: bool) -> Iterator[Section]:
             "be noise. The range holds that noise, and the influence of other variables.",
         )
     if dropped := [ranked for ranked in race.ranking if ranked.state == "dropped"]:
-        yield Section(f"Dropped out{where}", items=list(_dropouts(dropped)))
+        yield Section(f"Dropped out{where}", [], items=list(_dropouts(dropped)))
 
 
 def folded_section(title: str, columns: Sequence[Column], noun: str, remark: str) -> Section:
@@ -113,23 +107,26 @@ def reason_section(report: Report) -> Section | None:
     if len(report.explanations) <= 1 and not any(one.notes for one in report.explanations):
         return None
     items = [
-        " ".join([f"{row_name(report, one.cell or '', one.candidate or '')}: {one.summary}", *one.notes])
-        for one in report.explanations
+        " ".join([f"{row_name(report, row)}: {row.traced.summary}", *row.traced.notes])
+        for row in report.rows
+        if row.traced
     ]
     return Section(
-        "Why", items=items, remark="`rcclab explain` on the results shows each step's split and collectives."
+        "Why", [], items=items, remark="`rcclab explain` on the results shows each step's split and collectives."
     )
 
 
-def row_name(report: Report, cell: str, candidate: str) -> str:
+def row_name(report: Report, row: Row) -> str:
     plan = report.recorded.plan
-    return cell if len(plan.arms) == 2 else candidate if len(plan.cells) == 1 else f"{cell} ({candidate})"
+    return (
+        row.cell if len(plan.arms) == 2 else row.candidate if len(plan.cells) == 1 else f"{row.cell} ({row.candidate})"
+    )
 
 
 def size_table(report: Report, row: Row) -> Table:
     sizes = row.sizes
     return Table(
-        f"{row_name(report, row.cell, row.candidate)}: time and bus bandwidth by message size",
+        f"{row_name(report, row)}: time and bus bandwidth by message size",
         [
             Column("Size", [wording.size(size.size) for size in sizes], True),
             Column(row.baseline, [f"{size.baseline_seconds * 1e6:.2f} us" for size in sizes], True),
@@ -193,7 +190,7 @@ def proof_groups(report: Report) -> Iterator[tuple[str, tuple[str, ...]]]:
         matters = named or any(one.name == "library" and one.outcome != "unchecked" for one in row.checks)
         checks = [one for one in row.checks if matters or one.name != "library"]
         if checks:
-            groups[_claims(row, checks, several)].append(row_name(report, row.cell, row.candidate))
+            groups[_claims(row, checks, several)].append(row_name(report, row))
     for claims, names in groups.items():
         yield "Every row" if len(names) == len(report.rows) > 1 else _names(names), claims
 

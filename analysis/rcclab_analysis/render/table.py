@@ -3,7 +3,7 @@
 from rich.cells import cell_len
 
 from rcclab_analysis.grid import GAP, Column, Table, grid, join_blocks, titled, wrap
-from rcclab_analysis.render.document import Document, Headline, document
+from rcclab_analysis.render.document import Document, Headline
 from rcclab_analysis.render.sections import Section
 from rcclab_analysis.report.build import Report
 from rcclab_analysis.wording import printable
@@ -15,7 +15,7 @@ _COLOURS |= {"regression": _COLOURS["slower"], "broken": _COLOURS["slower"]}
 
 def render(report: Report, width: int | None = None, colour: bool = False) -> str:
     """Without a `width`, as for a pipe, each row and each note is one line."""
-    page = document(report)
+    page = Document(report)
     blocks = [
         [printable(page.title), *wrap([page.label], width)],
         *(block for answer in page.answers for block in _answer(answer, width, colour)),
@@ -38,7 +38,7 @@ def _answer(answer: Headline, width: int | None, colour: bool) -> list[list[str]
 
 
 def _section(section: Section, width: int | None) -> list[str]:
-    lines = [*titled(section.table), *wrap(section.items, width, _BULLET)]
+    lines = [*titled(section), *wrap(section.items, width, _BULLET)]
     if section.rest:
         lines.append(f"... and {section.rest.title}, which the page and the JSON list.")
     return [*lines, *wrap([section.remark], width)]

@@ -1,6 +1,7 @@
 """All that a report says, as data. Each format renders this."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
 from msgspec import Struct
@@ -9,19 +10,19 @@ from msgspec.structs import replace
 from rcclab_analysis.report.cost import Cost, sweep_cost
 from rcclab_analysis.report.health import CounterLead, counter_leads
 from rcclab_analysis.report.options import Options
-from rcclab_analysis.report.progress import extend_note
 from rcclab_analysis.report.race import Best, Race, cell_race, with_dropout_notes
-from rcclab_analysis.report.rows import Row, cell_rows
+from rcclab_analysis.report.rows import Row, judged_row
 from rcclab_analysis.results.differences import Difference, arm_differences, build_differences, version_differences
 from rcclab_analysis.results.hang import Hang
 from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.results.records import Health, Purpose, Run
 from rcclab_analysis.results.steps import cell_warmup, steady_values, step_numbers
 from rcclab_analysis.traces.explanation import ExplainedRow
-from rcclab_analysis.traces.sweep import explain_row
 from rcclab_analysis.verdict.clock import pace
+from rcclab_analysis.verdict.judgement import judge_cell
 from rcclab_analysis.verdict.notes import Note
 from rcclab_analysis.verdict.questions import question_of
+from rcclab_analysis.wording import printable
 
 
 class RunRow(Struct, frozen=True, kw_only=True):
@@ -72,7 +73,6 @@ class Report(Struct, frozen=True, kw_only=True):
     runs: tuple[RunRow, ...]
     races: tuple[Race, ...]
     """One for each cell under `goal: best`, where only the arms that came to be confirmed have rows."""
-    explanations: tuple[ExplainedRow, ...]
     counter_leads: tuple[CounterLead, ...]
     differences: tuple[Difference, ...]
     cost: Cost
@@ -81,6 +81,10 @@ class Report(Struct, frozen=True, kw_only=True):
     @property
     def best(self) -> tuple[Best, ...]:
         return tuple(race.best for race in self.races)
+
+    @property
+    def explanations(self) -> list[ExplainedRow]:
+        return [row.traced for row in self.rows if row.traced]
 
     def rows_of(self, cell: str) -> dict[str, Row]:
         """Return one cell's rows, by candidate."""
@@ -96,18 +100,16 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
     runs: list[RunRow] = []
     races: list[Race] = []
     for results, as_run in zip(recorded.cells, original.cells, strict=True):
-        of_cell = cell_rows(plan, results, options.statistic)
+        of_cell = [judged_row(recorded, results, judged) for judged in judge_cell(plan, results, options.statistic)]
         runs += _run_rows(results, of_cell)
         if question_of(plan, results.cell).is_race:
             races.append(cell_race(original.plan, as_run, of_cell))
             of_cell = with_dropout_notes(of_cell, races[-1])
         rows += of_cell
-    explained = (explain_row(recorded, row.cell, (row.baseline, row.candidate), row.delta_percent) for row in rows)
-    explanations = tuple(filter(None, explained))
-    rows = list(_with_reasons(_with_control_notes(rows), explanations))
+    rows = list(_with_control_notes(rows))
     warnings = list(recorded.warnings)
     if options == Options():
-        rows = _with_extend_note(recorded, rows, races)
+        rows = list(_with_extend_notes(recorded, rows, races))
     elif recorded.path:
         warnings.append("This analysis is not the one that the sweep stopped by. Trying several raises false alarms.")
     return Report(
@@ -117,7 +119,6 @@ def build_report(original: Recorded, options: Options | None = None) -> Report:
         rows=tuple(rows),
         runs=tuple(_by_start_time(runs)),
         races=tuple(races),
-        explanations=explanations,
         counter_leads=tuple(lead for results in recorded.cells for lead in counter_leads(results)),
         cost=sweep_cost(recorded),
         differences=(
@@ -191,28 +192,17 @@ def _with_control_notes(rows: Sequence[Row]) -> Iterator[Row]:
         yield row
 
 
-def _with_reasons(rows: Iterable[Row], explanations: Sequence[ExplainedRow]) -> Iterator[Row]:
-    found = {(one.cell, one.candidate): one for one in explanations}
-    for row in rows:
-        one = found.get((row.cell, row.candidate))
-        yield replace(row, reason=one.reason, explanation=one.summary) if one else row
-
-
-def _with_extend_note(recorded: Recorded, rows: list[Row], races: Sequence[Race]) -> list[Row]:
+def _with_extend_notes(recorded: Recorded, rows: Sequence[Row], races: Sequence[Race]) -> Iterator[Row]:
     """Give the command for more pairs to the undecided rows of finished cells. A night's results are not extended."""
-    if recorded.path is None or any(row.gate for row in rows):
-        return rows
     done = {results.cell.name for results in recorded.cells if results.record and results.record.state == "done"}
     leaders = {race.best.cell: race.leader for race in races}
-
-    def can_go_on(row: Row) -> bool:
+    for row in rows:
         undecided = row.verdict == "undecided" and (row.pairs_needed is not None or row.has("loss-in-doubt"))
-        return undecided and row.cell in done and leaders.get(row.cell, row.candidate) == row.candidate
-
-    return [
-        replace(row, notes=(*row.notes, extend_note(recorded.path, row.pairs_needed or 1))) if can_go_on(row) else row
-        for row in rows
-    ]
+        leads = leaders.get(row.cell, row.candidate) == row.candidate
+        if undecided and leads and row.cell in done and recorded.path and not row.gate:
+            command = shlex.join(["rcclab", "extend", str(recorded.path), "--pairs", str(row.pairs_needed or 1)])
+            row = replace(row, notes=(*row.notes, Note("extend", "info", printable(f"To add pairs: `{command}`"))))
+        yield row
 
 
 class Reports:

@@ -71,9 +71,8 @@ def _explain_folder(path: Path) -> Explained:
 
 
 def _why_rows_are_missing(report: "Report") -> str | None:
-    plan, done = report.recorded.plan, {(row.cell, row.candidate) for row in report.explanations}
-    changed = [row for row in report.rows if row.verdict in ("slower", "faster")]
-    cells = list(dict.fromkeys(row.cell for row in changed if (row.cell, row.candidate) not in done))
+    plan, done = report.recorded.plan, report.explanations
+    cells = dict.fromkeys(row.cell for row in report.rows if row.verdict in ("slower", "faster") and not row.traced)
     if not (plan.explain or done):
         folder, sweep = str(report.recorded.path or "DIR"), plan.rerun[2] if plan.rerun[2:] else "SWEEP"
         return (

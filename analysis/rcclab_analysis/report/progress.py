@@ -1,7 +1,4 @@
-"""Notes on how far a cell has come, and on how to go on."""
-
-import shlex
-from pathlib import Path
+"""Notes on how far a cell has come."""
 
 from rcclab_analysis import wording
 from rcclab_analysis.results.reading import CellResults
@@ -27,8 +24,3 @@ def progress_notes(results: CellResults, pairs: int, *, explained: bool = False)
 def cell_notes(results: CellResults) -> list[Note]:
     notes = [Note("cell", "info", text) for text in (results.record.notes if results.record else ())]
     return notes + [Note("records", "doubt", text) for text in results.warnings]
-
-
-def extend_note(folder: Path, pairs: int) -> Note:
-    command = shlex.join(["rcclab", "extend", str(folder), "--pairs", str(pairs)])
-    return Note("extend", "info", wording.printable(f"To add pairs: `{command}`"))

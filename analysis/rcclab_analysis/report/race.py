@@ -62,7 +62,7 @@ class Race(Struct, frozen=True, kw_only=True):
 def cell_race(plan: Plan, results: CellResults, rows: Sequence[Row]) -> Race:
     """Replay the race under the plan that it ran by. `rows` may have been analysed another way."""
     found = standing(plan, results.cell, results.runs)
-    best = _best(plan, results, found, {row.candidate: row for row in rows})
+    best = _best(results, found, {row.candidate: row for row in rows})
     # Later rounds hold only the arms that looked fast, so the first is the one fair sample of every arm.
     sound = [entrant for entrant in found.entrants if entrant.state != "dropped"]
     first = {entrant.arm: math.log(entrant.first_seconds) for entrant in sound if entrant.first_seconds}
@@ -86,15 +86,11 @@ def with_dropout_notes(rows: Sequence[Row], race: Race) -> list[Row]:
     ]
 
 
-def _best(plan: Plan, results: CellResults, found: Standing, rows: dict[str, Row]) -> Best:
+def _best(results: CellResults, found: Standing, rows: dict[str, Row]) -> Best:
     name = results.cell.name
     if (row := rows.get(found.winner or "")) and row.verdict == "faster":
         return Best(
-            cell=name,
-            arm=row.candidate,
-            settings=next(arm.settings for arm in plan.arms if arm.name == row.candidate),
-            **row.numbers,
-            verdict="faster",
+            cell=name, arm=row.candidate, settings=row.judged.candidate.settings, **row.numbers, verdict="faster"
         )
     if row := rows.get(found.leader or ""):
         return Best(cell=name, verdict="undecided" if row.verdict == "faster" else row.verdict)

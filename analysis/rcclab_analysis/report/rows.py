@@ -10,16 +10,17 @@ from rcclab_analysis.report.patterns import find_patterns
 from rcclab_analysis.report.progress import cell_notes, progress_notes
 from rcclab_analysis.report.proof import ArmCheck, row_checks
 from rcclab_analysis.results.plan import Arm, Cell, Measure, Plan
-from rcclab_analysis.results.reading import CellResults
+from rcclab_analysis.results.reading import CellResults, Recorded
 from rcclab_analysis.stats.choices import Statistic
 from rcclab_analysis.stats.comparison import Comparison
 from rcclab_analysis.stats.estimate import Estimate
 from rcclab_analysis.stats.losses import Loss
 from rcclab_analysis.stats.rule import Verdict
-from rcclab_analysis.traces.explanation import Reason
+from rcclab_analysis.traces.explanation import ExplainedRow, Reason
+from rcclab_analysis.traces.sweep import explain_row
 from rcclab_analysis.verdict import validity
 from rcclab_analysis.verdict.gate import Outcome
-from rcclab_analysis.verdict.judgement import Judgement, judge_cell
+from rcclab_analysis.verdict.judgement import Judgement
 from rcclab_analysis.verdict.notes import Note
 from rcclab_analysis.verdict.samples import transfer_values
 from rcclab_analysis.verdict.times import compare_samples
@@ -79,8 +80,14 @@ class Row(Estimate, frozen=True, kw_only=True):
     """What was `proved`, `failed` or `unchecked` for each arm."""
     sizes: tuple[SizeRow, ...]
     """The message sizes of rccl-tests."""
-    counted: tuple[int, ...]
-    """The numbers of the runs in its pairs."""
+    judged: Judgement
+    traced: ExplainedRow | None
+    """With `judged`, the source of the fields above. Neither is printed."""
+
+    @property
+    def counted(self) -> set[int]:
+        """The numbers of the runs in its pairs."""
+        return {run.number for pair in self.judged.samples.pairs for run in pair}
 
     @property
     def outcome(self) -> Outcome | Verdict:
@@ -93,18 +100,16 @@ class Row(Estimate, frozen=True, kw_only=True):
     def public_fields(self) -> dict[str, Any]:
         """Return the row as JSON, CSV and DataFrames have it."""
         fields = asdict(self) | {"notes": tuple(note.text for note in self.notes)}
-        del fields["counted"]
+        del fields["judged"], fields["traced"]
         return fields
 
 
-def cell_rows(plan: Plan, results: CellResults, statistic: Statistic = "mean") -> list[Row]:
-    """Return a row for each arm after the first, whatever state the cell is in."""
-    return [_row(plan, results, judged) for judged in judge_cell(plan, results, statistic)]
-
-
-def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
-    cell, baseline, candidate, pairs = results.cell, plan.arms[0], judged.candidate, judged.samples.pairs
-    decision = judged.gate
+def judged_row(recorded: Recorded, results: CellResults, judged: Judgement) -> Row:
+    plan, cell, comparison = recorded.plan, results.cell, judged.comparison
+    baseline, candidate = plan.arms[0], judged.candidate
+    traced = None
+    if recorded.path and comparison:
+        traced = explain_row(recorded.path, results, (baseline.name, candidate.name), comparison.delta_percent)
     return Row(
         cell=cell.name,
         model=cell.model,
@@ -114,18 +119,21 @@ def _row(plan: Plan, results: CellResults, judged: Judgement) -> Row:
         measure=cell.measure,
         baseline=baseline.name,
         candidate=candidate.name,
-        pairs=len(pairs),
+        pairs=len(judged.samples.pairs),
         verdict=judged.verdict,
-        gate=decision.outcome if decision else None,
+        gate=judged.gate.outcome if judged.gate else None,
         loss=judged.loss,
+        reason=traced.reason if traced else None,
+        explanation=traced.summary if traced else None,
         warmup=judged.warmup,
         baseline_failed=len(validity.failed_runs(baseline, judged.runs)),
         candidate_failed=len(validity.failed_runs(candidate, judged.runs)),
         notes=tuple(dict.fromkeys(_notes(plan, results, judged))),
         checks=tuple(row_checks(baseline.name, judged)),
-        sizes=tuple(_size_rows(judged)) if judged.comparison else (),
-        counted=tuple(run.number for pair in pairs for run in pair),
-        **(_numbers(judged.comparison, judged.samples.in_seconds) if judged.comparison else {}),
+        sizes=tuple(_size_rows(judged)) if comparison and judged.samples.sizes else (),
+        judged=judged,
+        traced=traced,
+        **(_numbers(comparison, judged.samples.in_seconds) if comparison else {}),
     )
 
 
@@ -201,8 +209,6 @@ def _is_control(plan: Plan, cell: Cell, candidate: Arm) -> bool:
 
 
 def _size_rows(judged: Judgement) -> Iterator[SizeRow]:
-    if not judged.samples.sizes:
-        return
     rates = {run.number: transfer_values(run, "bus_bandwidth") for pair in judged.samples.pairs for run in pair}
     for size, samples in sorted(judged.samples.sizes.items()):
         comparison = compare_samples(samples, judged.rule)

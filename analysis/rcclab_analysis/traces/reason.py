@@ -15,6 +15,13 @@ LEAST_PERCENT = 2.0
 _AGREEMENT = 2.0
 """The traced and the timed difference agree if neither is more than this many times the other."""
 
+PARTS: dict[str, Callable[[RankTime], float]] = {
+    "compute": lambda rank: rank.compute_seconds,
+    "exposed communication": lambda rank: rank.exposed_communication_seconds,
+    "exposed copy": lambda rank: rank.exposed_copy_seconds,
+    "idle": lambda rank: rank.idle_seconds,
+}
+
 
 class CollectiveChange(NamedTuple):
     """One kind and size of collective in each arm. Calls and seconds are for one step."""
@@ -41,12 +48,7 @@ def _milliseconds(seconds: float, sign: str = "") -> str:
 
 def describe_arm(arm: ArmTime) -> ExplainedRow:
     """Say where one arm's time went."""
-    totals = {
-        "compute": sum(rank.compute_seconds for rank in arm.ranks),
-        "exposed communication": sum(rank.exposed_communication_seconds for rank in arm.ranks),
-        "exposed copy": sum(rank.exposed_copy_seconds for rank in arm.ranks),
-        "idle": sum(rank.idle_seconds for rank in arm.ranks),
-    }
+    totals = {name: sum(map(part, arm.ranks)) for name, part in PARTS.items()}
     whole = sum(totals.values()) or 1
     shares = ", ".join(
         f"{100 * totals[part] / whole:.0f} % {part}" for part in sorted(totals, key=lambda p: -totals[p])

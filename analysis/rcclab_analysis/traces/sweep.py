@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.layout import Folder, RunFolder
-from rcclab_analysis.results.reading import Recorded
+from rcclab_analysis.results.reading import CellResults
 from rcclab_analysis.results.records import Run
 from rcclab_analysis.traces.explanation import ArmTime, ExplainedRow
 from rcclab_analysis.traces.files import is_other_file, read_trace, traces_under
@@ -27,18 +27,14 @@ class _Summary(Struct, frozen=True):
     arm: ArmTime
 
 
-def explain_row(
-    recorded: Recorded, cell: str, arms: tuple[str, str], timed_percent: float | None
-) -> ExplainedRow | None:
-    """Explain the delta between a baseline and a candidate, if there is one and both were given a profiled run."""
-    if recorded.path is None or timed_percent is None:
-        return None
-    results = next(results for results in recorded.cells if results.cell.name == cell)
+def explain_row(path: Path, results: CellResults, arms: tuple[str, str], timed_percent: float) -> ExplainedRow | None:
+    """Explain the delta between a baseline and a candidate, if both were given a profiled run."""
+    cell = results.cell.name
     profiled = [run for run in results.runs if run.purpose == "profiled" and run.status != "running"]
     tries = [[run for run in profiled if run.arm == arm] for arm in arms]
     if not all(tries):
         return None
-    files = Folder(recorded.path).cell(results.cell.index, cell)
+    files = Folder(path).cell(results.cell.index, cell)
     try:
         runs = _closest_runs(*map(_sound_runs, tries))
         baseline, candidate = (_read_run(files.run(run.number, run.arm), run, results.cell.nodes) for run in runs)
