@@ -18,7 +18,8 @@ def run_cell(path: str, index: int, local_job: str | None = None) -> None:
     from rcclab.cell.driver import Driver
     from rcclab.overlay.checkouts import started_in_copies
     from rcclab.scheduler.backend import CELL_FAILED
-    from rcclab.scheduler.backends import backend_of
+    from rcclab.scheduler.backends import LOCAL, backend_of
+    from rcclab.scheduler.fanout import Fanout, LocalFanout, SlurmFanout
 
     hide_in_output()
     folder = Folder(Path(path))
@@ -29,7 +30,11 @@ def run_cell(path: str, index: int, local_job: str | None = None) -> None:
     if stop := read_stop(folder, cell):
         print(f"{cell.name}: {stop.detail}", flush=True)
         sys.exit(CELL_FAILED)
-    succeeded = Driver(folder, plan, launch, cell, backend_of(local_job).fanout(launch, cell, local_job)).drive()
+    if local_job and backend_of(local_job) is LOCAL:
+        fanout: Fanout = LocalFanout(cell.nodes, local_job)
+    else:
+        fanout = SlurmFanout(launch.cells[index].slurm.seconds, local_job)
+    succeeded = Driver(folder, plan, launch, cell, fanout).drive()
     with suppress(OSError):
         print(END_MARK, flush=True)
     if not succeeded:

@@ -1,6 +1,5 @@
 """Extend a finished sweep: more pairs for its undecided rows, and new arms and cells from a sweep file."""
 
-import fnmatch
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,9 +16,9 @@ from rcclab.overlay import bases
 from rcclab.overlay.builds import follow_move
 from rcclab.overlay.cache import Cache
 from rcclab.sweep import Sweep
+from rcclab.sweep.cells import chosen_cells
 from rcclab.sweep.policy import MAX_PAIRS
 from rcclab.sweep.resolved import read_sweep, stored_sweep, write_sweep
-from rcclab.sweep.tree import suggest
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.files import write_whole
 from rcclab_analysis.results.jobs import latest_jobs
@@ -128,7 +127,7 @@ def _without_left_out(typed: Sweep, plan: Plan, only: Sequence[str]) -> Sweep:
     others = [cell.name for cell in typed.plan.cells if cell.name not in stored]
     left_out = set(plan.left_out or ())
     if only:
-        left_out = (left_out | set(others)) - _chosen([*stored, *others], only)
+        left_out = (left_out | set(others)) - chosen_cells(only, [*stored, *others])
     elif plan.left_out is None and any(word.startswith("--only=") for word in plan.rerun):
         left_out = set(others)
     kept = [cell.index for cell in typed.plan.cells if cell.name not in left_out]
@@ -144,8 +143,7 @@ def _unused_arms(recorded: Recorded, launch: Launch) -> set[str]:
 def _with_more_pairs(plan: Plan, recorded: Recorded, pairs: int | None, only: Sequence[str]) -> tuple[Plan, list[Cell]]:
     """Return the plan with its new caps, and the chosen cells that need runs under it."""
     earlier = {results.cell.index: results for results in recorded.cells}
-    names = [cell.name for cell in plan.cells]
-    chosen = _chosen(names, only) if only else names
+    chosen = chosen_cells(only, [cell.name for cell in plan.cells])
     cells, due = list(plan.cells), []
     for cell in (cell for cell in plan.cells if cell.name in chosen):
         results = replace(earlier.get(cell.index) or CellResults(cell=cell), cell=cell)
@@ -153,17 +151,6 @@ def _with_more_pairs(plan: Plan, recorded: Recorded, pairs: int | None, only: Se
         if schedule.next_round(plan, cells[cell.index], results.runs):
             due.append(cells[cell.index])
     return replace(plan, cells=tuple(cells)), due
-
-
-def _chosen(names: Sequence[str], only: Sequence[str]) -> set[str]:
-    chosen: set[str] = set()
-    for wanted in only:
-        # A named item of `cells` that multiplies out gives names such as NAME-2n.
-        found = [wanted] if wanted in names else fnmatch.filter(names, wanted) or fnmatch.filter(names, f"{wanted}-*")
-        if not found:
-            raise InputError(f"--only {wanted}: no cell has this name. {suggest(wanted, names)}")
-        chosen.update(found)
-    return chosen
 
 
 def _require_same_bases(launch: Launch, new_arms: Sequence[int], recorded: Recorded) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar, NamedTuple
 
 from rcclab.launch import Launch
-from rcclab.scheduler.fanout import Fanout
 from rcclab.scheduler.queue_records import Job
 from rcclab_analysis.results.layout import Folder
 from rcclab_analysis.results.plan import Cell, Plan
@@ -62,7 +61,3 @@ class Backend(ABC):
     def ended_at(self, folder: Folder, job_id: str, job: Job | None) -> float | None:
         """Return when a job ended, if its driver got to close its records on another machine."""
         return None
-
-    @abstractmethod
-    def fanout(self, launch: Launch, cell: Cell, job: str | None) -> Fanout:
-        """Called inside a job: return the nodes on which it runs the cell."""

@@ -20,14 +20,11 @@ from rcclab.host.commands import for_exec
 from rcclab.host.owner import owner_name
 from rcclab.scheduler import queue
 from rcclab.scheduler.ending import cause_in_state
-from rcclab.scheduler.fanout import srun_command
+from rcclab.scheduler.fanout import NODES_VARIABLE, srun_command
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import check_folder_is_same, keep_to
 from rcclab_analysis.results.jobs import JobEnding, cancelled_jobs, job_log, record_ending
 from rcclab_analysis.results.layout import Folder
-
-NODES_VARIABLE = "RCCLAB_NODES"
-"""The part of the allocation that a cell's driver may use."""
 
 _PR_SET_PDEATHSIG = 1
 _CANCELLATION_SECONDS = 1.0

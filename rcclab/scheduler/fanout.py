@@ -19,6 +19,9 @@ from rcclab.scheduler import queue
 from rcclab.scheduler.hostlist import hostnames
 from rcclab_analysis.errors import CheckError
 
+NODES_VARIABLE = "RCCLAB_NODES"
+"""The part of the allocation that a cell's driver may use."""
+
 _MOST_MESSAGES = 200
 _LONGEST_LINE = 1 << 16
 
@@ -139,12 +142,13 @@ class LocalFanout(Fanout):
 class SlurmFanout(Fanout):
     """The Slurm job that this process runs in."""
 
-    def __init__(self, seconds: float, job: str | None = None, nodes: Sequence[str] = ()) -> None:
+    def __init__(self, seconds: float, job: str | None = None) -> None:
         """`seconds` is the time that was asked for, which is used until Slurm says what is really left.
 
-        Under `--here`, `job` is the sweep's own name for its work, and `nodes` is the cell's part of the allocation.
+        Under `--here`, `job` is the sweep's own name for its work, and the cell has only a part of the allocation.
         """
         env = os.environ
+        nodes = env[NODES_VARIABLE].split(",") if job else []
         self._raw_job = env["SLURM_JOB_ID"]
         in_array = "SLURM_ARRAY_JOB_ID" in env
         self.job = job or (f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}" if in_array else self._raw_job)

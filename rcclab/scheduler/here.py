@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from rcclab.launch import Launch, SlurmOptions
 from rcclab.scheduler import fit, queue, queue_commands
 from rcclab.scheduler.backend import Work
-from rcclab.scheduler.background import NODES_VARIABLE, BackgroundRequest, BackgroundTask
-from rcclab.scheduler.fanout import Fanout, SlurmFanout
+from rcclab.scheduler.background import BackgroundRequest, BackgroundTask
 from rcclab.scheduler.hostlist import hostnames
 from rcclab.scheduler.local import LocalBackend
 from rcclab.scheduler.sbatch import require_slurm, submission_environment
@@ -47,9 +46,6 @@ class HereBackend(LocalBackend):
 
     def may_answer_later(self) -> bool:
         return True
-
-    def fanout(self, launch: Launch, cell: Cell, job: str | None) -> Fanout:
-        return SlurmFanout(launch.cells[cell.index].slurm.seconds, job, os.environ[NODES_VARIABLE].split(","))
 
     def _request(self, work: Work) -> BackgroundRequest:
         launch, (number, nodes) = work.launch, self._allocation()

@@ -16,7 +16,6 @@ from rcclab.launch import Launch
 from rcclab.scheduler import background
 from rcclab.scheduler.backend import Backend, Work
 from rcclab.scheduler.background import BackgroundRequest, BackgroundTask, owner_here
-from rcclab.scheduler.fanout import Fanout, LocalFanout
 from rcclab.scheduler.queue_records import Job
 from rcclab.scheduler.sbatch import GRANTED_GPUS, submission_environment
 from rcclab_analysis.errors import CheckError
@@ -68,10 +67,6 @@ class LocalBackend(Backend):
             if not is_dead(owner):
                 with suppress(ProcessLookupError):
                     os.kill(owner_pid(owner), signal.SIGTERM)
-
-    def fanout(self, launch: Launch, cell: Cell, job: str | None) -> Fanout:
-        assert job
-        return LocalFanout(cell.nodes, job)
 
     def _request(self, work: Work) -> BackgroundRequest:
         return BackgroundRequest(

@@ -21,7 +21,6 @@ from rcclab.scheduler.arrays import (
     plan_arrays,
 )
 from rcclab.scheduler.backend import CELL_FAILED, Backend, Work
-from rcclab.scheduler.fanout import Fanout, SlurmFanout
 from rcclab.scheduler.queue_records import Job
 from rcclab_analysis.errors import CheckError, InputError
 from rcclab_analysis.results.jobs import END_MARK, Submission, job_log, last_allocation, record_submission
@@ -121,9 +120,6 @@ class SlurmBackend(Backend):
             if job and (job.state in ("COMPLETED", "TIMEOUT") or job.exit_code == CELL_FAILED):
                 return queue_commands.end_time(job_id)
         return None
-
-    def fanout(self, launch: Launch, cell: Cell, job: str | None) -> Fanout:
-        return SlurmFanout(launch.cells[cell.index].slurm.seconds)
 
 
 def _record_array(folder: Folder, cells: Sequence[int], ids: list[str]) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rcclab.host import logins, secrets
 from rcclab.sweep import values
-from rcclab.sweep.cells import expand, name_cells, select
+from rcclab.sweep.cells import chosen_cells, expand, name_cells
 from rcclab.sweep.checks import refuse_placeholders, run_checks
 from rcclab.sweep.duplicates import without_duplicates
 from rcclab.sweep.keys import check_keys, without_anchors
@@ -67,11 +67,12 @@ def resolve(root: Node, file: Path, text: str, only: Sequence[str] = ()) -> Swee
     plan, launch = make_plan(shared, cells, names, file.stem), make_launch(shared, cells)
     if any(logins.names_in(leaf.text()) for tree in (root, profile) for leaf in tree.leaves()):
         launch = replace(launch, login_files=tuple(map(str, (file.resolve(), *profile_files))))
-    kept = select(entries, names, only)
+    chosen = chosen_cells(only, names, entries)
     warnings = (*duplicates, *run_checks(cells, shared))
     # A comment, or a value that --set replaces, may hold a secret that no check has seen.
     whole = Sweep(plan=plan, launch=launch, text=secrets.hidden(text), warnings=warnings)
-    return whole.select(cells=kept).with_plan(left_out=tuple(sorted(set(names) - {names[index] for index in kept})))
+    kept = [index for index, name in enumerate(names) if name in chosen]
+    return whole.select(cells=kept).with_plan(left_out=tuple(sorted(set(names) - chosen)))
 
 
 def completed(root: Node, overrides: Sequence[str], allow: Sequence[str]) -> Node:

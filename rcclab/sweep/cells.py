@@ -1,10 +1,10 @@
 """Multiply the `cells` list out, name each cell, and pick those that `--only` asks for."""
 
+import fnmatch
 import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from rcclab.sweep import values
 from rcclab.sweep.env import Env
@@ -79,13 +79,18 @@ def _digest(workload: Node) -> str:
     return short_hash(repr(sorted((leaf.path.removeprefix(workload.path), leaf.text()) for leaf in workload.leaves())))
 
 
-def select(entries: Sequence[CellEntry], names: Sequence[str], only: Sequence[str]) -> list[int]:
-    """Return the indexes of the cells that `only` names: exactly, by the name in the file, or by a glob."""
-    chosen: set[int] = set()
+def chosen_cells(only: Sequence[str], names: Sequence[str], entries: Sequence[CellEntry] = ()) -> set[str]:
+    """Return the cells that `--only` names: exactly, by their item's name in the file, or by a glob.
+
+    With no `only`, that is all of them. A stored sweep has no `entries`, so there an item is known by the names that it
+    multiplied out to, such as NAME-2n.
+    """
+    items = {name: entry.node["name"].value for name, entry in zip(names, entries, strict=False)}
+    chosen: set[str] = set()
     for wanted in only:
-        found = [index for index, name in enumerate(names) if wanted in (name, entries[index].node["name"].value)]
-        found = found or [index for index, name in enumerate(names) if fnmatchcase(name, wanted)]
+        found = [name for name in names if wanted in (name, items.get(name))]
+        found = found or fnmatch.filter(names, wanted) or ([] if entries else fnmatch.filter(names, f"{wanted}-*"))
         if not found:
             raise InputError(f"--only {wanted}: no cell has this name. {suggest(wanted, names)}")
         chosen.update(found)
-    return sorted(chosen) if only else list(range(len(names)))
+    return chosen or set(names)
