@@ -36,6 +36,8 @@ RUNTIMES = {
     "none": RuntimeTraits(has_container=False, passes_pmi=True),
 }
 ENGINES = tuple(name for name, traits in RUNTIMES.items() if traits.is_engine)
+SBATCH_KEYS = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
+"""The keys that have the same name in a sweep, in SlurmOptions and for sbatch."""
 
 
 class SlurmOptions(Struct, frozen=True, kw_only=True):

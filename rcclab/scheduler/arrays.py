@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rcclab.launch import Launch, SlurmOptions
+from rcclab.launch import SBATCH_KEYS, Launch, SlurmOptions
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.results.plan import Cell, Plan
 
@@ -63,13 +63,7 @@ def directives(name: str, nodes: int, options: SlurmOptions, directory: str) -> 
         "nodes": str(nodes),
         "ntasks-per-node": "1",
         "time": f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}",
-        "partition": options.partition,
-        "account": options.account,
-        "qos": options.qos,
-        "reservation": options.reservation,
-        "constraint": options.constraint,
-        "nodelist": options.nodelist,
-        "exclude": options.exclude,
+        **{key: getattr(options, key) for key in SBATCH_KEYS},
         "exclusive": "" if options.exclusive else None,
         "mem": "0" if asks_for_all_memory(options) else None,
         "gpus-per-node": str(options.gpus_per_node) if options.gpus_per_node else None,

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, TypeAlias
 
+from rcclab.launch import SBATCH_KEYS
+
 
 class Key(NamedTuple):
     meaning: str
@@ -32,7 +34,6 @@ WORKLOAD: Keys = {
     "args": Key("More options for torchrun or for the test program."),
     "sizes": Key("The message sizes that the verdict rests on."),
 }
-SBATCH_KEYS = ("partition", "account", "qos", "reservation", "constraint", "nodelist", "exclude")
 _SLURM: Keys = {
     **dict.fromkeys(SBATCH_KEYS, Key("As for sbatch.")),
     "exclusive": Key("Ask for whole nodes, with all their memory.", "true"),

@@ -5,9 +5,8 @@ import re
 
 from msgspec.structs import replace
 
-from rcclab.launch import BuildJob, SlurmOptions
+from rcclab.launch import SBATCH_KEYS, BuildJob, SlurmOptions
 from rcclab.sweep import values
-from rcclab.sweep.schema import SBATCH_KEYS
 from rcclab.sweep.tree import Node, merge
 
 _RESERVED = {

@@ -1,6 +1,6 @@
 """`kind: command`: any program, run as it is once on each node."""
 
-from rcclab.workloads.spec import STEP_KEYS, Command, Kind, Target, Workload, WorkloadError
+from rcclab.workloads.spec import Command, Target, Workload, WorkloadError
 
 
 def build(workload: Workload, target: Target) -> Command:
@@ -8,6 +8,3 @@ def build(workload: Workload, target: Target) -> Command:
         raise WorkloadError("command", "this key is required. Add it, such as: command: [python, train.py]")
     only_markers = workload.success and not (workload.steps or workload.step_pattern)
     return Command(argv=workload.command, steps=workload.steps, measure="markers" if only_markers else "steps")
-
-
-KIND = Kind(build, ("command", *STEP_KEYS))

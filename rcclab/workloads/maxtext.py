@@ -6,7 +6,7 @@ from rcclab.launch import RUNTIMES
 from rcclab.workloads import xla
 from rcclab.workloads.hardware import architecture_env
 from rcclab.workloads.models import precision_in
-from rcclab.workloads.spec import STEP_KEYS, Command, Kind, Target, Workload, WorkloadError, override_words
+from rcclab.workloads.spec import Command, Target, Workload, WorkloadError, override_words
 
 ROOT = "/workspace/maxtext"
 
@@ -82,6 +82,3 @@ def _gpu_env(target: Target, autotune_level: str) -> dict[str, str]:
     flags, env = (xla.TUNED_FLAGS, _ROCM) if target.gpu_vendor == "amd" else ({}, {})
     words = (f"{flag}={value}" for flag, value in (flags | {xla.AUTOTUNE_FLAG: autotune_level}).items())
     return {"XLA_FLAGS": " ".join(words)} | env | architecture_env(target)
-
-
-KIND = Kind(build, ("python", "config", "overrides", *STEP_KEYS), sets_steps=True)

@@ -8,7 +8,7 @@ from rcclab.launch import RUNTIMES
 from rcclab.workloads import maxtext, xla
 from rcclab.workloads.hardware import architecture_env
 from rcclab.workloads.models import precision_in
-from rcclab.workloads.spec import STEP_KEYS, Command, Expanded, Kind, Target, Workload, WorkloadError, override_words
+from rcclab.workloads.spec import Command, Expanded, Target, Workload, WorkloadError, override_words
 from rcclab.workloads.torchrun import cache_env
 
 ROOT = "/workspace/Primus"
@@ -143,6 +143,3 @@ def _env(framework: str, target: Target, autotune_level: str) -> dict[str, str]:
         if RUNTIMES[target.runtime].has_container:
             env |= {"MAXTEXT_PATH": maxtext.ROOT, "BACKEND_PATH": maxtext.ROOT}
     return env | xla.NO_CACHE
-
-
-KIND = Kind(build, ("config", "framework", "suite", "overrides", *STEP_KEYS), sets_steps=True)

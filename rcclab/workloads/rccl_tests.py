@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from rcclab.launch import RUNTIMES
 from rcclab.workloads.hardware import architecture_env
-from rcclab.workloads.spec import Command, Kind, Target, Workload, WorkloadError
+from rcclab.workloads.spec import Command, Target, Workload, WorkloadError
 
 _RANGE = (8, 1 << 30)
 
@@ -32,6 +32,3 @@ def build(workload: Workload, target: Target) -> Command:
         mpi=(target.mpi or "pmix") if target.nodes > 1 else None,
         gpu_ranks=target.gpu_ranks,
     )
-
-
-KIND = Kind(build, ("command", "args", "sizes"))

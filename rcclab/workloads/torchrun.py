@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rcclab.launch import RUNTIMES
 from rcclab.workloads import command
 from rcclab.workloads.hardware import architecture_env
-from rcclab.workloads.spec import STEP_KEYS, Command, Kind, Target, Workload, WorkloadError
+from rcclab.workloads.spec import Command, Target, Workload, WorkloadError
 
 # torchrun takes the default of each of its options from PET_<OPTION>.
 ALIASES = {f"PET_{name}": name for name in ("NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")}
@@ -34,6 +34,3 @@ def build(workload: Workload, target: Target) -> Command:
 def cache_env(target: Target) -> dict[str, str]:
     """Keep one arm from running what the other compiled. A Docker or podman container starts with no cache."""
     return {} if RUNTIMES[target.runtime].is_engine else {"TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}
-
-
-KIND = Kind(build, ("command", "args", "python", *STEP_KEYS))

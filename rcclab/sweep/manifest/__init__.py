@@ -9,11 +9,11 @@ from typing import Any
 import yaml
 
 from rcclab.host.secrets import CREDENTIAL_NAME
+from rcclab.launch import SBATCH_KEYS
 from rcclab.sweep.env import INTERFACES, RANK_VARIABLES
 from rcclab.sweep.manifest.fields import Fields, ScriptParser, shorten_placeholders, split_words
 from rcclab.sweep.manifest.workload import find_workload
 from rcclab.sweep.parsing import read_text
-from rcclab.sweep.schema import SBATCH_KEYS
 from rcclab.workloads.primus import TAG
 from rcclab_analysis.errors import InputError
 
