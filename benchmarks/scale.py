@@ -101,7 +101,7 @@ def driver(place: Path) -> bool:
     began, used = time.monotonic(), time.process_time()
     observed = supervisor.run(lambda: False, lambda watchdog: None)
     share = 100 * (time.process_time() - used) / (time.monotonic() - began)
-    assert (observed.ending.kind, len(observed.exit_codes)) == ("exited", RANKS)
+    assert (observed.ending.kind, len(observed.ending.exit_codes)) == ("exited", RANKS)
     return report(f"driver, {RANKS:,} simulated ranks", f"{share:.0f} % of a core", "under 25 %", share < 25)
 
 

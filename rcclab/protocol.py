@@ -4,9 +4,11 @@ The driver writes an `Assignment` to the run's folder, and sends `Command` lines
 of that input means "clean up and exit". Agents send `Event` lines on stdout, each so short that srun never splices two.
 """
 
+from functools import reduce
+from operator import or_
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from rcclab.launch import Container, Launch, Program, RuntimeName, Site, is_library_variable
@@ -83,17 +85,17 @@ class Inspect(Struct, frozen=True, tag=True):
 Command = Start | Look | Finish | Inspect
 
 
-class _Event(Struct, frozen=True, tag=True, omit_defaults=True):
+class Event(Struct, frozen=True, tag=True, omit_defaults=True):
     rank: int
 
 
-class Hello(_Event, frozen=True):
+class Hello(Event, frozen=True):
     node: str
     host: str
     step_id: str | None = None
 
 
-class Ready(_Event, frozen=True):
+class Ready(Event, frozen=True):
     """The image is there. Rank 0 adds the coordinator's port, and its address if the site names an interface."""
 
     image_id: str | None = None
@@ -101,11 +103,11 @@ class Ready(_Event, frozen=True):
     address: str | None = None
 
 
-class Beat(_Event, frozen=True):
+class Beat(Event, frozen=True):
     pass
 
 
-class Progress(_Event, frozen=True):
+class Progress(Event, frozen=True):
     """A step, a table row or a success marker."""
 
     count: Count = Count()
@@ -120,7 +122,7 @@ class Progress(_Event, frozen=True):
     by_probe: bool = False
 
 
-class StepTime(_Event, frozen=True):
+class StepTime(Event, frozen=True):
     """One for each new step line, for a driver that may stop the run early."""
 
     done: int
@@ -128,32 +130,32 @@ class StepTime(_Event, frozen=True):
     by_probe: bool = False
 
 
-class Output(_Event, frozen=True):
+class Output(Event, frozen=True):
     """The workload is printing lines that are not training steps."""
 
     evaluation: bool = False
 
 
-class Relaunched(_Event, frozen=True):
+class Relaunched(Event, frozen=True):
     """The step numbers fell back, and a new process prints them."""
 
 
-class LogClosed(_Event, frozen=True):
+class LogClosed(Event, frozen=True):
     """A shared file system may show the driver the whole log only later."""
 
     size: int
 
 
-class Stuck(_Event, frozen=True):
+class Stuck(Event, frozen=True):
     key: str
     line: str
 
 
-class Unstuck(_Event, frozen=True):
+class Unstuck(Event, frozen=True):
     key: str | None = None
 
 
-class Sample(_Event, frozen=True):
+class Sample(Event, frozen=True):
     """The state, from /proc, of a workload that is making no steps."""
 
     busy: bool = False
@@ -161,18 +163,18 @@ class Sample(_Event, frozen=True):
     file_limit: int | None = None
 
 
-class AwaitingGpus(_Event, frozen=True):
+class AwaitingGpus(Event, frozen=True):
     pass
 
 
-class Stranger(_Event, frozen=True):
+class Stranger(Event, frozen=True):
     """A process that is not this rank's holds one of the job's GPUs."""
 
     pid: int
     text: str
 
 
-class CounterChange(_Event, frozen=True):
+class CounterChange(Event, frozen=True):
     device: str
     counter: str
     change: int
@@ -180,17 +182,17 @@ class CounterChange(_Event, frozen=True):
     """No arm can cause it, so the run does not count."""
 
 
-class CountersRead(_Event, frozen=True):
+class CountersRead(Event, frozen=True):
     """Every change has been sent. They were counted over this many seconds."""
 
     seconds: float
 
 
-class Remark(_Event, frozen=True):
+class Remark(Event, frozen=True):
     text: str
 
 
-class Trouble(_Event, frozen=True):
+class Trouble(Event, frozen=True):
     """The agent knows that the run cannot count."""
 
     cause: str
@@ -199,54 +201,33 @@ class Trouble(_Event, frozen=True):
     ends_cell: bool = False
 
 
-class Exit(_Event, frozen=True):
+class Exit(Event, frozen=True):
     code: int
     out_of_memory: bool = False
 
 
-class EvidencePart(_Event, frozen=True):
+class EvidencePart(Event, frozen=True):
     """A piece of the answer to `Inspect`, which is a compressed `RankEvidence`. The last piece is empty."""
 
     number: int
     data: bytes = b""
 
 
-class Finished(_Event, frozen=True):
+class Finished(Event, frozen=True):
     """The answer to `Finish`."""
 
 
-class Terminated(_Event, frozen=True):
+class Terminated(Event, frozen=True):
     """The agent got a signal to stop."""
 
 
-class Done(_Event, frozen=True):
+class Done(Event, frozen=True):
     """The agent has cleaned up, and exits."""
 
 
-Event = (
-    Hello
-    | Ready
-    | Beat
-    | Progress
-    | StepTime
-    | Output
-    | Relaunched
-    | LogClosed
-    | Stuck
-    | Unstuck
-    | Sample
-    | AwaitingGpus
-    | Stranger
-    | CounterChange
-    | CountersRead
-    | Remark
-    | Trouble
-    | Exit
-    | EvidencePart
-    | Finished
-    | Terminated
-    | Done
-)
+def event_decoder() -> json.Decoder[Event]:
+    """Return a decoder of every kind of event."""
+    return json.Decoder(reduce(or_, Event.__subclasses__()))
 
 
 def assignment_for(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rcclab_analysis.results.files import check_folder_is_same, is_disk_full, write_record
 from rcclab_analysis.results.layout import CellFolder, Folder, RunFolder
@@ -120,14 +120,7 @@ class Journal:
         if self._allocation:
             allocations = (*allocations[:-1], replace(self._allocation, ended=time.time()))
         last_run = self.runs[-1].number if self.runs else None
-        self._record = replace(
-            self._record,
-            state=end.state,
-            cause=end.cause,
-            detail=end.detail,
-            allocations=allocations,
-            last_run=last_run,
-        )
+        self._record = replace(self._record, **asdict(end), allocations=allocations, last_run=last_run)
         self._write(self.files.record, self._record)
 
     def _write(self, path: Path, record: object) -> None:

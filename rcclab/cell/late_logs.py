@@ -2,20 +2,21 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from rcclab.protocol import LogClosed
 from rcclab_analysis.results.layout import RunFolder
 
 LATE_FILE_SECONDS = 90.0
 """NFS remembers for up to a minute, by default, that a file was missing or short."""
 
 
-def late_logs(files: RunFolder, sizes: Mapping[int, int], wait: Callable[[float], bool]) -> list[int]:
+def late_logs(files: RunFolder, closed: Sequence[LogClosed], wait: Callable[[float], bool]) -> list[int]:
     """Wait until each rank's log shows all that its agent wrote. Return the ranks whose log never did."""
     deadline = time.monotonic() + LATE_FILE_SECONDS
-    while late := [rank for rank, size in sizes.items() if _size(files.log(rank)) < size]:
+    while late := [log.rank for log in closed if _size(files.log(log.rank)) < log.size]:
         if time.monotonic() > deadline or wait(0.5):
             break
     return late

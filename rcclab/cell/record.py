@@ -8,13 +8,13 @@ from rcclab.proof import prove
 from rcclab.proof.library import wrapper_note
 from rcclab.proof.observations import ProofResult, RunObservations
 from rcclab.proof.reading import unread_settings
+from rcclab.protocol import CountersRead, Exit, Remark
 from rcclab_analysis.diagnosis.blame import blame
-from rcclab_analysis.logs.facts import slowest_transport
 from rcclab_analysis.results.records import Rank, Run
 from rcclab_analysis.runs.ending import Ending, exit_described
 from rcclab_analysis.runs.faults import Fault, with_fault
 from rcclab_analysis.runs.judge import Required, judge_run, passed_errors
-from rcclab_analysis.runs.reading import RunReading
+from rcclab_analysis.runs.reading import RunReading, with_reading
 
 _ONE_RANK_PRINTS = ("megatron", "torchtitan")
 
@@ -35,22 +35,15 @@ def complete(
     ):
         fault = replace(fault, cause="container-error", advice=None)
     run = replace(
-        with_fault(run, fault),
+        with_fault(with_reading(run, reading), fault),
         checks=tuple(finding.check for finding in findings),
         unread=unread_settings(observations) if findings else {},
-        log_format=reading.format,
-        rate_only=reading.rate_only,
-        resolution=reading.resolution,
-        transport=slowest_transport(seen.facts.transport for seen in observations.ranks),
-        network=reading.network,
-        tuning=reading.tuning,
-        work=reading.work,
         arrivals=tuple(next(iter(reports.arrivals.values()), ())),
         health=reports.health,
-        health_seconds=reports.health_seconds,
+        health_seconds=max((read.seconds for read in reports.all(CountersRead)), default=None),
         restarted=bool(reading.restarts) or ending.relaunched,
         ranks=_ranks(observations, reports, reading, required, counts=not fault or fault.status == "ok"),
-        notes=tuple(f"{ending.named(ranks)}: {text}" for text, ranks in reports.notes.items()),
+        notes=_remarks(reports),
     )
     if run.status == "ok":
         notes = (*run.notes, *_notes(reading, required, ending), *filter(None, [wrapper_note(observations)]))
@@ -89,17 +82,26 @@ def _ranks(
     """The code with which rcclab killed a rank says nothing of a run that counts."""
     ending = reports.ending
     kept = required.steps if ending.kind == "overshoot" else ending.stopped_after
+    codes = ending.exit_codes if counts else {one.rank: one.code for one in reports.all(Exit)}
     return tuple(
         Rank(
             rank=seen.rank,
             node=ending.nodes.get(seen.rank, ""),
-            exit_code=(ending.exit_codes if counts else reports.exit_codes).get(seen.rank),
+            exit_code=codes.get(seen.rank),
             steps=read.steps[:kept],
             transfers=read.transfers,
             libraries=seen.libraries,
         )
         for seen, read in zip(observations.ranks, reading.ranks, strict=True)
     )
+
+
+def _remarks(reports: AgentReports) -> tuple[str, ...]:
+    """Give each text once, with the ranks that sent it."""
+    senders: dict[str, list[int]] = {}
+    for remark in reports.all(Remark):
+        senders.setdefault(remark.text, []).append(remark.rank)
+    return tuple(f"{reports.ending.named(ranks)}: {text}" for text, ranks in senders.items())
 
 
 def _notes(reading: RunReading, required: Required, ending: Ending) -> list[str]:

@@ -19,7 +19,7 @@ from rcclab.cell.watchdog import Watchdog
 from rcclab.proof.inputs import InputTracker
 from rcclab.proof.observations import RankObservation, RunObservations
 from rcclab.proof.trainers import Trainer, find_trainers, read_rank_reports
-from rcclab.protocol import Assignment, assignment_for
+from rcclab.protocol import Assignment, Hello, LogClosed, Ready, assignment_for
 from rcclab.scheduler.ending import controller_was_silent
 from rcclab.scheduler.fanout import Fanout
 from rcclab_analysis.results.causes import cause_named
@@ -77,7 +77,7 @@ class Runner:
         self._may_have_leftovers = reports.ending.kind == "lost"
         for message in reports.messages:
             print(message, flush=True)
-        late = late_logs(files, reports.log_sizes, self._interruption.wait)
+        late = late_logs(files, reports.all(LogClosed), self._interruption.wait)
         reports.ending = self._final_ending(reports, late)
         reading = _read_logs(files, assignment, reports)
         trainers = find_trainers(read_rank_reports(files, assignment.nodes), len(reading.steps))
@@ -135,7 +135,7 @@ class Runner:
             supervisor = Supervisor(self._fanout, files, assignment, self._watchdog(run, assignment), early_stop)
             reports = supervisor.run(self._interruption.received, partial(self._show, run))
             unanswered = any(map(controller_was_silent, reports.messages))
-            if reports.hellos or not unanswered or time.monotonic() > deadline or self._interruption.wait(2):
+            if reports.all(Hello) or not unanswered or time.monotonic() > deadline or self._interruption.wait(2):
                 return reports
             self._journal.note("slurmctld did not answer for a while, and the driver waited for it")
 
@@ -188,13 +188,14 @@ def _read_logs(files: RunFolder, assignment: Assignment, reports: AgentReports) 
 def _rank_observations(
     trainers: list[Trainer], reports: AgentReports, reading: RunReading
 ) -> tuple[RankObservation, ...]:
+    images = {ready.rank: ready.image_id for ready in reports.all(Ready)}
     return tuple(
         RankObservation(
             rank=rank,
             name=reports.ending.named([rank]),
             facts=read.facts,
             trainer=trainers[rank],
-            image_id=reports.readies[rank].image_id if rank in reports.readies else None,
+            image_id=images.get(rank),
         )
         for rank, read in enumerate(reading.ranks)
     )

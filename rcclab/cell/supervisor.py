@@ -42,13 +42,11 @@ class Supervisor:
         self._early_stop = early_stop
         self._fanout, self._assignment, self._watchdog = fanout, assignment, watchdog
         self._step = fanout.start([sys.executable, "-P", "-m", "rcclab.rank", str(folder.path)], assignment.mpi)
-        self._reports = AgentReports(messages=self._step.messages)
+        self._reports = AgentReports(self._step.messages)
         self._now, self._read_at = 0.0, time.monotonic()
         self._heard: dict[int, float] = {}
         self._live = LiveInspector(folder, watchdog, self._step.send)
         self._inspection: RunInspection | None = None
-        self._finished: set[int] = set()
-        self._left: set[int] = set()
         self._sent_look = False
 
     def run(self, interrupted: Callable[[], bool], on_tick: Callable[[Watchdog], None]) -> AgentReports:
@@ -61,8 +59,8 @@ class Supervisor:
         finally:
             self._stop_agents()
         if ending.kind != "interrupted":  # It also explains a crash or a hang.
-            ending = reports.outside_fault() or ending
-        gone = [rank for rank in range(self._assignment.nodes) if rank not in self._left]
+            ending = reports.outside_fault(ranks) or ending
+        gone = sorted(range(len(ranks)) - reports.by_rank(protocol.Done).keys())
         ending = replace(
             ending,
             exit_codes={index: rank.exit.code for index, rank in enumerate(ranks) if rank.exit},
@@ -79,7 +77,7 @@ class Supervisor:
     def _with_lost_agents(self, ending: Ending, gone: list[int]) -> Ending:
         messages = self._reports.messages
         ending = replace(ending, evidence=tuple(messages[-5:]))
-        if ending.rank is not None or not self._reports.hellos or not gone:
+        if ending.rank is not None or not self._reports.all(protocol.Hello) or not gone:
             return ending
         dead = [rank for rank in gone if rank == first_dead_task(messages)] or gone
         whose = "the agents" if len(dead) == self._assignment.nodes > 1 else f"the agent of {ending.named(dead)}"
@@ -98,7 +96,7 @@ class Supervisor:
             if not urgent and self._now - judged < _TICK_SECONDS:
                 continue
             judged = self._now
-            spoilt = self._reports.outside_fault()
+            spoilt = self._reports.outside_fault(self._watchdog.ranks)
             if ending := spoilt or self._watchdog.verdict(self._now) or self._start_when_ready():
                 return ending
             if self._early_stop and (ending := self._early_stop.ending(self._watchdog)):
@@ -134,14 +132,16 @@ class Supervisor:
         if may_count and self._assignment.probe:
             self._step.send(protocol.Finish())
             deadline = self._now + protocol.FINISH_SECONDS + _LONGEST_TICK
-            while len(self._finished) < self._assignment.nodes and self._now < deadline and not self._step.broken:
+            while self._now < deadline and not self._step.broken:
+                if len(self._reports.all(protocol.Finished)) >= self._assignment.nodes:
+                    break
                 self._read()
 
     def _start_when_ready(self) -> Ending | None:
         """Ranks start together, so that one node's slow image load cannot use up the others' coordinator timeout."""
         if self._watchdog.has_started or not self._watchdog.all_ready:
             return None
-        first, hellos = self._reports.readies[0], self._reports.hellos
+        first, hellos = self._reports.by_rank(protocol.Ready)[0], self._reports.by_rank(protocol.Hello)
         named = chosen_address(self._assignment.program.env) or first.address
         try:
             hosts = [hello.host for hello in hellos.values()]
@@ -176,10 +176,11 @@ class Supervisor:
         began = self._now
         while not self._step.ended and self._now - began < _CLEANUP_SECONDS:
             self._read()
-            last_heard = max((heard for rank, heard in self._heard.items() if rank not in self._left), default=began)
+            left = self._reports.by_rank(protocol.Done)
+            last_heard = max((heard for rank, heard in self._heard.items() if rank not in left), default=began)
             if self._now - max(last_heard, began) > _CLEANUP_SILENCE_SECONDS:
                 break
-        self._fanout.finish(self._step, next((hello.step_id for hello in self._reports.hellos.values()), None))
+        self._fanout.finish(self._step, next((hello.step_id for hello in self._reports.all(protocol.Hello)), None))
 
     def _read(self) -> list[protocol.Event]:
         events = [event for event in self._step.read(_TICK_SECONDS) if 0 <= event.rank < self._assignment.nodes]
@@ -189,17 +190,8 @@ class Supervisor:
         self._read_at = moment
         for event in events:
             self._heard[event.rank] = self._now
-            if not isinstance(event, _ROUTINE):
-                self._keep(event)
-        return events
-
-    def _keep(self, event: protocol.Event) -> None:
-        match event:
-            case protocol.EvidencePart() if inspection := self._inspection or self._live.inspection:
+            if isinstance(event, protocol.EvidencePart) and (inspection := self._inspection or self._live.inspection):
                 inspection.take(event)
-            case protocol.Finished():
-                self._finished.add(event.rank)
-            case protocol.Done():
-                self._left.add(event.rank)
-            case _:
+            elif not isinstance(event, _ROUTINE):
                 self._reports.keep(event)
+        return events

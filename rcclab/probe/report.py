@@ -75,6 +75,10 @@ class ProcessReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     captured: bool = False
     """Its step was captured in a CUDA graph, so the probe saw only the steps before that."""
 
+    @property
+    def makes_steps(self) -> bool:
+        return self.role in ("optimizer", "printer")
+
 
 class SettingNames(Struct, frozen=True, omit_defaults=True):
     """Which NCCL_* and RCCL_* names the workload's code holds. Code cannot read a variable whose name it lacks."""
@@ -93,4 +97,4 @@ class RankReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The run's own variables on this rank, which an expanded setting may name."""
     setting_names: SettingNames = SettingNames()
     doubt: str = "its agent left no record of the workload's processes"
-    """Why the trainer is not known, if none of the processes turns out to be it."""
+    """Why the trainer, its library or one of its variables is not known, where it is not."""

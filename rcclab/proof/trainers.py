@@ -7,19 +7,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from rcclab.probe.report import ProcessReport, RankReport, SettingNames
+from rcclab.probe.report import ProcessReport, RankReport
 from rcclab_analysis.results.files import DamagedRecordError, read_record
 from rcclab_analysis.results.layout import RunFolder
 from rcclab_analysis.results.records import Library
 
 
-class Trainer(Struct, frozen=True, kw_only=True):
-    """The library and the variables of the processes that made a rank's steps."""
+class Trainer(RankReport, frozen=True, kw_only=True):
+    """A rank's report with only the processes that made its steps, and their library and variables."""
 
-    processes: tuple[ProcessReport, ...] = ()
     libraries: tuple[Library, ...] = ()
     libraries_known: bool = False
     """Whether it is known which libraries the trainer had mapped, which may be none."""
@@ -28,13 +26,6 @@ class Trainer(Struct, frozen=True, kw_only=True):
     """Each watched variable's distinct values among the trainer's processes. None is unset."""
     started_with: dict[str, str | None] = {}
     """The first value of each variable that the trainer has changed itself."""
-    doubt: str = "the trainer was not seen"
-    """Why the library or a variable is not known, where it is not."""
-    logged: dict[str, Library] = {}
-    """The file behind each path that the library's banner may give for itself."""
-    variables: dict[str, str] = {}
-    """The run's own variables on this rank, which an expanded setting may name."""
-    setting_names: SettingNames = SettingNames()
 
     @property
     def only_at_start(self) -> bool:

@@ -154,7 +154,7 @@ def _process(before: Stat, after: Stat, seconds: float, answer: _Answer) -> Proc
 
 def _recorder(dumps: Sequence[str]) -> Recorder | None:
     with suppress(ValueError):
-        recorder = read_dumps(*map(str.encode, dumps)).recorder
+        recorder = read_dumps(*map(str.encode, dumps))
         return recorder if recorder.calls else None  # It may be switched off.
     return None
 
@@ -186,7 +186,7 @@ def _rank_in(world: World | None) -> int | None:
 
 
 def _trained(report: ProcessReport) -> bool:
-    return _rank_in(report.world) is not None or report.role in ("optimizer", "printer")
+    return _rank_in(report.world) is not None or report.makes_steps
 
 
 def _with_the_gone(

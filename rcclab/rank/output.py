@@ -44,14 +44,7 @@ class Pump:
         # Whatever `max_log` says, one run's logs may not take more than a quarter of the disk.
         share = shutil.disk_usage(log).total // (4 * assignment.nodes)
         self._limit, self._flooded = min(assignment.site.max_log, share or assignment.site.max_log), False
-        self._reporter = Reporter(
-            rank,
-            assignment.step_pattern,
-            assignment.steps,
-            assignment.success_markers,
-            assignment.step_times,
-            assignment.steps_from == "probe",
-        )
+        self._reporter = Reporter(rank, assignment)
         self.joins = self._reporter.log.joins
         self._size, self._next_report, self._began = 0, 0.0, time.monotonic()
         self._redactor = Redactor()

@@ -1,8 +1,8 @@
 """Turn what a rank's log says into the few events that the driver needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from rcclab.protocol import Event, Output, Progress, StepTime, Stuck, Trouble, Unstuck
+from rcclab.protocol import Assignment, Event, Output, Progress, StepTime, Stuck, Trouble, Unstuck
 from rcclab_analysis.logs.count import Count
 from rcclab_analysis.logs.passes import Expected
 from rcclab_analysis.results.records import Arrival
@@ -17,18 +17,11 @@ _OUTPUT_SECONDS = 1.0
 class Reporter:
     """Feed it the workload's output. Many lines between two calls of `events` give few events."""
 
-    def __init__(
-        self,
-        rank: int,
-        step_pattern: str | None = None,
-        steps: int | None = None,
-        markers: Sequence[str] = (),
-        step_times: int = 0,
-        by_probe: bool = False,
-    ) -> None:
-        expected = Expected(True, steps, by_probe)
-        self.log = RankLog(step_pattern, expected, markers, facts=False, errors=False)
-        self._rank, self._awaited, self._most_times = rank, set(markers), step_times
+    def __init__(self, rank: int, assignment: Assignment) -> None:
+        expected = Expected(True, assignment.steps, assignment.steps_from == "probe")
+        markers = assignment.success_markers
+        self.log = RankLog(assignment.step_pattern, expected, markers, facts=False, errors=False)
+        self._rank, self._awaited, self._most_times = rank, set(markers), assignment.step_times
         self._count, self._arrived = Count(), 0.0
         self._by_probe = False
         self._times = self._rows = self._evaluations = 0

@@ -123,7 +123,7 @@ class Watcher:
 
     def _look_for_trainer(self) -> None:
         reports = self.probes.reports()
-        if any(report.role in ("optimizer", "printer") and report.ended is None for report in reports):
+        if any(report.makes_steps and report.ended is None for report in reports):
             self._has_trainer = True
             return
         self._outside.look_for_printers()
@@ -133,7 +133,7 @@ class Watcher:
 
     def _follow_fall(self) -> None:
         """The step numbers have fallen back: for a new epoch, or because a new process makes the steps."""
-        if probed := [report for report in self.probes.reports() if report.role in ("optimizer", "printer")]:
+        if probed := [report for report in self.probes.reports() if report.makes_steps]:
             relaunches = min(_generations(probed) - 1, self._falls_handled)
         else:
             now = {stat.id for stat in trainers(self._workload.processes())}

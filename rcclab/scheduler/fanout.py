@@ -14,7 +14,7 @@ import msgspec
 from rcclab.host import commands, secrets
 from rcclab.host.owner import owner_name
 from rcclab.host.placement import LOCAL_RANK_VARIABLE
-from rcclab.protocol import Command, Event
+from rcclab.protocol import Command, Event, event_decoder
 from rcclab.scheduler import queue
 from rcclab.scheduler.hostlist import hostnames
 from rcclab_analysis.errors import CheckError
@@ -34,7 +34,7 @@ class JobStep:
         """The latest lines that were not events."""
         self.broken = False
         """Whether any of the processes has closed its output."""
-        self._decoder = msgspec.json.Decoder(Event)
+        self._decoder = event_decoder()
         self._selector = selectors.DefaultSelector()
         pipe = subprocess.PIPE
         self.processes = [

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from rcclab import protocol as p
-from rcclab.rank.reporter import Reporter
+from support.clock import reporter_for
 from support.logs import maxtext, table_row, titan
 
 STUCK = "[id=6] This thread has been waiting for `[1] [rank={}] {}` for 10 seconds and may be stuck. Expected 8"
@@ -17,7 +17,7 @@ def told(reporter, chunk):
 
 
 def feed(*lines, **options):
-    return told(Reporter(0, **options), "".join(f"{line}\n" for line in lines).encode())
+    return told(reporter_for(**options), "".join(f"{line}\n" for line in lines).encode())
 
 
 def steps(events):
@@ -25,7 +25,7 @@ def steps(events):
 
 
 def test_step_is_reported_once_its_line_is_whole():
-    reporter, line = Reporter(0), maxtext(3).encode()
+    reporter, line = reporter_for(), maxtext(3).encode()
     assert told(reporter, line[:30]) == []
     assert steps(told(reporter, line[30:] + b"\n" + maxtext(4).encode())) == [(3, 3.083)]
     reporter.log.close()
@@ -33,7 +33,7 @@ def test_step_is_reported_once_its_line_is_whole():
 
 
 def test_steps_rows_and_the_first_marker_are_progress():
-    reporter, lines = Reporter(0, markers=["PASSED"]), [titan(1), table_row(1024, 30.0), "PASSED", "PASSED"]
+    reporter, lines = reporter_for(success_markers=("PASSED",)), [titan(1), table_row(1024, 30.0), "PASSED", "PASSED"]
     events = [told(reporter, f"{line}\n".encode()) for line in lines]
     assert [[event.marker for event in each] for each in events] == [[False], [False], [True], []]
 
@@ -67,7 +67,7 @@ def test_a_wait_that_a_step_follows_is_over():
 
 def test_steps_inside_an_endless_line_are_each_seen_once():
     text = b"".join(b"." * (5000 + 997 * step) + maxtext(step).encode() + b" " for step in range(60))
-    reporter = Reporter(0)
+    reporter = reporter_for()
     events = [event for at in range(0, len(text), 4096) for event in told(reporter, text[at : at + 4096])]
     assert events[-1].count.made > 50
     reporter.log.close()

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from rcclab.protocol import Output, Progress, Stuck, Unstuck
-from rcclab.rank.reporter import Reporter
 from rcclab_analysis.logs.count import Count
+from support.clock import reporter_for
 
 TAIL = (
     "for 10 seconds and may be stuck. Expected 8 threads to join the rendezvous, but not all of them arrived on time."
@@ -13,7 +13,7 @@ TAIL = (
 
 
 def events(text):
-    reporter = Reporter(0)
+    reporter = reporter_for()
     reporter.feed(text.encode())
     return [event for event in reporter.events(0) if not isinstance(event, Output)]
 

@@ -10,13 +10,12 @@ import yaml
 
 from rcclab.cli import main
 from rcclab.protocol import Progress
-from rcclab.rank.reporter import Reporter
 from rcclab_analysis.diagnosis.blame import blame
 from rcclab_analysis.results.reading import read_folder
 from rcclab_analysis.runs.ending import Ending
 from rcclab_analysis.runs.judge import Required, judge_run, passed_errors
 from rcclab_analysis.runs.reading import read_run
-from support.clock import step_line
+from support.clock import reporter_for, step_line
 from support.fanout import Printed, prints, run_in_process
 
 PATTERN = r"step (?P<step>\d+) took (?P<seconds>[\d.]+) s, loss (?P<loss>\S+)"
@@ -68,7 +67,7 @@ def test_the_live_count_is_the_count_from_the_file_and_is_right(tmp_path, seed):
     rng = random.Random(seed)
     trainer = Trainer.drawn(rng)
     chunks = trainer.printed(1.0, rng).chunks
-    reporter, events = Reporter(0, PATTERN, STEPS), []
+    reporter, events = reporter_for(step_pattern=PATTERN, steps=STEPS), []
     for chunk in chunks:
         reporter.feed(chunk)
         events += reporter.events(0)

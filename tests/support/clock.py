@@ -2,7 +2,7 @@
 
 from rcclab import protocol as p
 from rcclab.cell.watchdog import Watchdog
-from rcclab.launch import Budgets
+from rcclab.launch import Budgets, Program, Site
 from rcclab.rank.reporter import Reporter
 from rcclab_analysis.logs.count import Count
 
@@ -15,7 +15,7 @@ class Clock:
     def __init__(self, ranks=2, steps=50, start=True, awaits_marker=False, pattern=None, **budgets):
         self.dog = Watchdog(ranks, Budgets(**budgets), steps, awaits_marker=awaits_marker)
         self.now, self.ranks = 0.0, range(ranks)
-        self._reporter = Reporter(0, pattern, steps, [MARKER])
+        self._reporter = reporter_for(step_pattern=pattern, steps=steps, success_markers=(MARKER,))
         self.tell(*(p.Hello(rank, f"n{rank + 1}", "host") for rank in self.ranks))
         if start:
             self.tell(*(p.Ready(rank) for rank in self.ranks))
@@ -50,6 +50,11 @@ class Clock:
             if ending := self.wait(seconds) or self.prints(step_line(number, seconds)):
                 return ending
         return None
+
+
+def reporter_for(**keys):
+    """Return rank 0's reporter for an assignment with these keys."""
+    return Reporter(0, p.Assignment(nodes=1, program=Program(argv=()), runtime="none", site=Site(cache="/"), **keys))
 
 
 def step_line(number, seconds=1, loss="2.5"):

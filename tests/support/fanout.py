@@ -86,9 +86,7 @@ class _Agents:
         if printed.code is not None:
             self._deliver(rank)
         self._files.log(rank).write_bytes(b"".join(printed.chunks))
-        reporter = Reporter(
-            rank, job.step_pattern, job.steps, job.success_markers, job.step_times, job.steps_from == "probe"
-        )
+        reporter = Reporter(rank, job)
         for chunk, seconds in itertools.zip_longest(printed.chunks, printed.arrivals, fillvalue=0.0):
             reporter.feed(chunk, seconds)
             self._events += reporter.events(0)

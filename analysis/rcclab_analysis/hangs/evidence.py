@@ -50,6 +50,8 @@ class Recorder(Struct, frozen=True):
     groups: dict[str, ProcessGroup]
     calls: tuple[RecordedCall, ...]
     """The oldest first."""
+    frames: tuple[Frame, ...] = ()
+    """Where its first pending call was made, if the dump has stacks."""
 
 
 class ProcessState(Struct, frozen=True, kw_only=True):

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from rcclab_analysis.errors import InputError
 from rcclab_analysis.hangs.answer import explain_hang
-from rcclab_analysis.hangs.evidence import ProcessState, RankEvidence, RasCommunicator, Thread
+from rcclab_analysis.hangs.evidence import ProcessState, RankEvidence, RasCommunicator, Recorder, Thread
 from rcclab_analysis.hangs.ras import read_ras
-from rcclab_analysis.hangs.recorder import Recording, is_dump, read_dumps
+from rcclab_analysis.hangs.recorder import is_dump, read_dumps
 from rcclab_analysis.logs.joins import Join
 from rcclab_analysis.results.hang import Hang
 
@@ -30,24 +30,24 @@ def dumps_in(path: Path) -> list[Path]:
 
 
 def explain_dumps(paths: Sequence[Path]) -> ExplainedHang:
-    recordings: dict[int, Recording] = {}
+    recorders: dict[int, Recorder] = {}
     unread = []
     for rank, path in _by_rank(paths).items():
         try:
-            recordings[rank] = read_dumps(path.read_bytes())
+            recorders[rank] = read_dumps(path.read_bytes())
         except ValueError as error:
             unread.append(f"{path} is not a whole flight recorder dump of PyTorch 2.4 or later: {error}")
-    if not recordings:
+    if not recorders:
         raise InputError(unread[0])
-    world = max((group.size or 0 for one in recordings.values() for group in one.recorder.groups.values()), default=0)
+    world = max((group.size or 0 for one in recorders.values() for group in one.groups.values()), default=0)
     ranks = [
-        RankEvidence(rank=rank, processes=(_recorded(rank, recordings[rank]),) if rank in recordings else ())
-        for rank in sorted({*recordings, *range(world)})
+        RankEvidence(rank=rank, processes=(_recorded(rank, recorders[rank]),) if rank in recorders else ())
+        for rank in sorted({*recorders, *range(world)})
     ]
     hang = explain_hang(ranks)
     if hang.collective is None:
         return ExplainedHang(None, (*unread, "no collective is pending in these dumps, and no rank is behind"))
-    lacking = [f"{world - len(recordings)} of the {world} ranks have no dump here"] if world > len(recordings) else []
+    lacking = [f"{world - len(recorders)} of the {world} ranks have no dump here"] if world > len(recorders) else []
     return ExplainedHang(hang, (*unread, *lacking))
 
 
@@ -106,9 +106,9 @@ def _by_rank(paths: Sequence[Path]) -> dict[int, Path]:
     return found
 
 
-def _recorded(rank: int, recording: Recording) -> ProcessState:
-    threads = (Thread(recording.frames),) if recording.frames else ()
-    return ProcessState(world_rank=rank, recorder=recording.recorder, threads=threads)
+def _recorded(rank: int, recorder: Recorder) -> ProcessState:
+    threads = (Thread(recorder.frames),) if recorder.frames else ()
+    return ProcessState(world_rank=rank, recorder=recorder, threads=threads)
 
 
 def _in_trouble(communicator: RasCommunicator) -> bool:

@@ -6,7 +6,7 @@ import pickle
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import msgspec
 from msgspec import Struct
@@ -57,12 +57,6 @@ class _Dump(Struct):
     pg_config: dict[str, _Config] = {}
 
 
-class Recording(NamedTuple):
-    recorder: Recorder
-    frames: tuple[Frame, ...]
-    """Where its first pending call was made, if the dump has stacks."""
-
-
 class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it holds a Python object ({module}.{name}), and only plain data is read")
@@ -75,7 +69,7 @@ def is_dump(start: bytes) -> bool:
     )
 
 
-def read_dumps(*contents: bytes) -> Recording:
+def read_dumps(*contents: bytes) -> Recorder:
     """Read the dumps of one process, which has a recorder for NCCL and one for Gloo. Raise ValueError on bad input."""
     dumps = [replace(dump, entries=_launches(dump.entries)) for dump in map(_decoded, contents)]
     groups: dict[str, ProcessGroup] = {}
@@ -85,7 +79,7 @@ def read_dumps(*contents: bytes) -> Recording:
     pending = (entry for dump in dumps for entry in dump.entries if entry.pending)
     frames = next((entry.frames for entry in pending), [])
     stack = tuple(Frame(frame.filename, frame.line, frame.name) for frame in frames)
-    return Recording(Recorder(groups, tuple(calls)), stack)
+    return Recorder(groups, tuple(calls), stack)
 
 
 def _decoded(content: bytes) -> _Dump:

@@ -28,7 +28,7 @@ from rcclab_analysis.results.records import CellRecord, Check, Rank, Run
 from rcclab_analysis.runs.ending import Ending
 from rcclab_analysis.runs.faults import with_fault
 from rcclab_analysis.runs.judge import Required, judge_run
-from rcclab_analysis.runs.reading import read_run
+from rcclab_analysis.runs.reading import read_run, with_reading
 
 RunLogs = Sequence[Path]
 """The files or the folder of one run."""
@@ -141,22 +141,13 @@ def _read(arm: str, pair: int, logs: RunLogs, step_pattern: str | None) -> Logge
 
 
 def _run(number: int, read: LoggedRun, required: Required, work: dict[str, str]) -> Run:
-    reading, diagnosis = read.reading, read.diagnosis
-    transport = Check(name="transport", outcome="proved", detail=diagnosis.transport or "")
+    reading = read.reading
+    transport = Check(name="transport", outcome="proved", detail=reading.transport or "")
     unknown = replace(transport, outcome="unchecked", detail="the log names none; run with NCCL_DEBUG=INFO")
-    run = Run(
-        number=number,
-        arm=read.arm,
-        pair=read.pair,
-        allocation="",
-        status="ok",
-        checks=(_LIBRARY, transport if diagnosis.transport else unknown),
-        log_format=reading.format,
-        rate_only=reading.rate_only,
-        resolution=reading.resolution,
-        transport=diagnosis.transport,
-        network=reading.network,
-        tuning=reading.tuning,
+    run = Run(number=number, arm=read.arm, pair=read.pair, allocation="", status="ok")
+    run = replace(
+        with_reading(run, reading),
+        checks=(_LIBRARY, transport if reading.transport else unknown),
         work=work,
         ranks=tuple(Rank(rank=rank.rank, steps=rank.steps, transfers=rank.transfers) for rank in reading.ranks),
     )

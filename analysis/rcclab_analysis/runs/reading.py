@@ -14,7 +14,7 @@ from rcclab_analysis.errors import InputError
 from rcclab_analysis.logs import worlds
 from rcclab_analysis.logs.attempts import merge_steps
 from rcclab_analysis.logs.count import Count
-from rcclab_analysis.logs.facts import LibraryFacts
+from rcclab_analysis.logs.facts import LibraryFacts, slowest_transport
 from rcclab_analysis.logs.formats import step_formats
 from rcclab_analysis.logs.formats.base import Trust
 from rcclab_analysis.logs.passes import Expected
@@ -23,7 +23,7 @@ from rcclab_analysis.logs.setup import precision
 from rcclab_analysis.logs.sources import LogPaths, log_name, named_rank
 from rcclab_analysis.logs.tables import merge_transfers
 from rcclab_analysis.logs.work import Range, describe_work
-from rcclab_analysis.results.records import Step, Transfer
+from rcclab_analysis.results.records import Run, Step, Transfer
 from rcclab_analysis.runs.log_files import read_file, read_logs
 from rcclab_analysis.runs.rank_log import LogReading, RankLog
 
@@ -67,6 +67,7 @@ class RunReading(Struct, frozen=True, kw_only=True):
     """The batch size, tokens a step, ranks and so on, where the logs give one value for the whole run."""
     tokens: Range | None
     """The tokens of its steps, which vary where sequences are packed."""
+    transport: str | None
     network: str | None
     tuning: str | None
     epochs: int
@@ -85,6 +86,20 @@ class RunReading(Struct, frozen=True, kw_only=True):
     """The key of a JSON record that gave the times."""
     ranks_alone: bool
     """Whether rccl-tests ran a world in each process. Its tables are then left out."""
+
+
+def with_reading(run: Run, reading: RunReading) -> Run:
+    """Return the run's record with what its logs say of the run as a whole."""
+    return replace(
+        run,
+        log_format=reading.format,
+        rate_only=reading.rate_only,
+        resolution=reading.resolution,
+        transport=reading.transport,
+        network=reading.network,
+        tuning=reading.tuning,
+        work=reading.work,
+    )
 
 
 def _rank_reading(log: LogReading, rank: int, printed: Sequence[RankSteps]) -> RankReading:
@@ -172,6 +187,7 @@ def read_run(
         errors=logs.errors,
         work=work | ({"source of the times": source} if source else {}),
         tokens=tokens,
+        transport=slowest_transport(log.transport for log in logs.errors),
         network=_distinct(name for rank in ranks for name in (rank.facts.network or "").split(", ")),
         tuning=_distinct(rank.facts.tuning for rank in ranks),
         epochs=max((log.epochs for log in files), default=1),
