@@ -20,6 +20,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
+
 from rcclab.host.console import say
 from rcclab.launch import ENGINES, Launch, Recipe, SlurmOptions
 from rcclab.overlay.builder import Builder
@@ -116,10 +118,9 @@ def _build(args: argparse.Namespace) -> None:
     pinned = {arm: arms.pin(recipe, cache, engine) for arm, recipe in recipes.items()}
     builders = {arm: Builder(cache, engine, cache.new_log(arm)) for arm in pinned}
     missing = {arm: recipe for arm, recipe in pinned.items() if not arms.find(recipe, cache)}
-    for arm, recipe in missing.items():  # What can fail without compiling goes first, for all the arms.
+    for arm, recipe in missing.items():
         say(f"building {arm}; its log is {builders[arm].log}")
-        step = arms.prepare if recipe.commit else arms.build
-        step(recipe, builders[arm])
+        arms.prepare(recipe, builders[arm])
     for arm, recipe in pinned.items():
         build = arms.find(recipe, cache) or arms.build(recipe, builders[arm])
         if notes := build.provenance.get("notes"):
@@ -162,7 +163,7 @@ def _inspect(args: argparse.Namespace) -> None:
     from rcclab.overlay import inspection
 
     found = inspection.inspect(args.target, args.name, _engine(args, None))
-    print(json.dumps(inspection.as_json(found), indent=1) if args.json else "\n".join(inspection.as_lines(found)))
+    print(json.dumps(msgspec.to_builtins(found), indent=1) if args.json else "\n".join(inspection.as_lines(found)))
 
 
 def _prune(args: argparse.Namespace) -> None:

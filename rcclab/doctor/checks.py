@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -12,9 +13,9 @@ from rcclab.doctor import login, overlays
 from rcclab.doctor.files import wanted_files
 from rcclab.doctor.job import check_nodes
 from rcclab.host.paths import check_storable
-from rcclab.launch import RUNTIMES, Launch, Recipe, SlurmOptions
+from rcclab.launch import RUNTIMES, Launch, SlurmOptions
 from rcclab.overlay import bases, checkouts, stack
-from rcclab.overlay.cache import ARCHIVE, Cache
+from rcclab.overlay.cache import Cache
 from rcclab.preflight.findings import CheckResult, Level, NodeRequest, Trial
 from rcclab.protocol import assignment_for
 from rcclab.scheduler import fit
@@ -22,7 +23,6 @@ from rcclab.sweep import Sweep
 from rcclab.workloads import primus
 from rcclab_analysis.errors import RcclabError
 from rcclab_analysis.results.plan import Cell
-from rcclab_analysis.results.records import Build
 from rcclab_analysis.wording import some
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
@@ -39,8 +39,9 @@ def examine(
         yield from login.check_sweep(sweep)
         arms = overlays.check_arms(sweep.launch)
         yield from arms.findings
+        cached = partial(checkouts.fetch, cache=Cache.of(sweep.launch))  # No workload runs, so no copy is needed.
         try:
-            sweep = replace(sweep, launch=checkouts.started_in_cache(sweep.launch))
+            sweep = replace(sweep, launch=checkouts.started_in(sweep.launch, cached))
         except RcclabError as error:
             yield CheckResult("sources", "failed", " ".join(str(error).split()))
             return
@@ -104,13 +105,15 @@ def _build_tools(launch: Launch, checked: SlurmOptions, arms: overlays.Arms) -> 
 
 def _trials(launch: Launch, cells: Sequence[Cell], arms: overlays.Arms) -> tuple[Trial, ...]:
     """Return one for each image, program and folder that the arms have between them, with every cell's files."""
+    cache = Cache.of(launch)
     trials: dict[object, Trial] = {}
     names: dict[object, dict[int, str]] = {}
     for cell, (index, arm) in product(cells, enumerate(launch.arms)):
         recipe = arms.unbuilt.get(index)
         base_only = bool(recipe and recipe.base_image)
         build = arms.built.get(index)
-        assignment = assignment_for(launch, cell, index, _cached_base(recipe, launch) if recipe else build)
+        base = bases.saved(bases.known(recipe.base_image, cache), cache) if recipe and recipe.base_image else None
+        assignment = assignment_for(launch, cell, index, build or base)
         program, files = assignment.program, wanted_files(assignment.program, launch)
         if recipe and recipe.primus:  # The build brings the program and its folder.
             program = replace(program, argv=("sh",), workdir=None)
@@ -130,11 +133,3 @@ def _trials(launch: Launch, cells: Sequence[Cell], arms: overlays.Arms) -> tuple
             files=tuple(dict.fromkeys((*trial.files, *files))),
         )
     return tuple(trials.values())
-
-
-def _cached_base(recipe: Recipe, launch: Launch) -> Build | None:
-    cache = Cache(Path(launch.site.cache))
-    base = bases.known(recipe.base_image or "", cache)
-    if base and (archive := cache.base(base.id) / ARCHIVE).is_file():
-        return Build(key="", image_id=base.id, archive=str(archive))
-    return None

@@ -1,9 +1,10 @@
-"""Keep two runs off each other's ports, and two sweeps in one allocation off each other's nodes.
+"""Keep what only one process may have from the others: a port, a node of an allocation, or the loading of images.
 
 A claim is a name in the kernel's abstract socket namespace. Nothing listens on it: it only cannot be taken twice on
 one machine, needs no file, and ends with its process.
 """
 
+import errno
 import hashlib
 import os
 import socket
@@ -15,8 +16,10 @@ def claim(name: str) -> socket.socket | None:
     holder = socket.socket(socket.AF_UNIX)
     try:
         holder.bind(f"\0rcclab-{name}")
-    except OSError:
+    except OSError as error:
         holder.close()
+        if error.errno != errno.EADDRINUSE:
+            raise
         return None
     return holder
 

@@ -7,15 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import assembly, bases, images, libraries, prebuilt, publishing, sources, stack, swap, tables
 from rcclab.overlay.blame import SourceError
-from rcclab.overlay.builder import Builder, build_folder
-from rcclab.overlay.cache import Cache, digest, lock_file
+from rcclab.overlay.builder import Builder
+from rcclab.overlay.cache import Cache, digest, entry_lock
 from rcclab.overlay.engine import Engine, StoredImage
-from rcclab.overlay.publishing import Parent
-from rcclab.overlay.trees import container_tree
 from rcclab_analysis.errors import CheckError, RcclabError
 from rcclab_analysis.results.records import Build
 
@@ -55,16 +52,22 @@ def find(recipe: Recipe, cache: Cache) -> Build | None:
     return libraries.describe(Path(recipe.library)) if recipe.library else Build(key="stock")
 
 
-def prepare(recipe: Recipe, builder: Builder) -> None:
-    """Do all of a build that comes before the compile, and raise what can be known to fail without compiling."""
+def prepare(recipe: Recipe, builder: Builder) -> Build | None:
+    """Do all of a build that comes before the compile, and return the build if it needs no compile.
+
+    It raises what can be known to fail without compiling, so every arm is prepared before any is built.
+    """
+    if not recipe.commit:
+        return build(recipe, builder)
     with _logged(builder):
         recipe = pin_refs(recipe, builder.cache)
         if find(recipe, builder.cache):
-            return
+            return None
         if recipe.base_image:
             _prepare_image(recipe, recipe.base_image, builder)
         else:
             libraries.checkout(recipe, builder.cache)
+    return None
 
 
 def build(recipe: Recipe, builder: Builder) -> Build:
@@ -110,7 +113,7 @@ def _possible_keys(recipe: Recipe, base: StoredImage, cache: Cache) -> list[str]
     return [_key(recipe, base, with_tables=True), _key(recipe, base)]
 
 
-def _prepare_image(recipe: Recipe, base_name: str, builder: Builder) -> tuple[StoredImage, Parent]:
+def _prepare_image(recipe: Recipe, base_name: str, builder: Builder) -> tuple[StoredImage, Build]:
     """Return the base, and the image that the arm is built on."""
     cache, engine = builder.cache, builder.engine
     base = bases.present(base_name, cache, engine)
@@ -118,13 +121,12 @@ def _prepare_image(recipe: Recipe, base_name: str, builder: Builder) -> tuple[St
     if (recipe.commit or recipe.library) and stack.is_needed(recipe):
         # apt and pip give other versions on another day, so they run once and every arm is built on the stock one.
         plain = replace(recipe, commit=None, library=None)
-        stock = find(plain, cache) or _build_image(plain, base_name, builder)
-        parent = Parent(images.ensure_loaded(stock, engine.program), Path(stock.archive or ""))
+        parent = find(plain, cache) or _build_image(plain, base_name, builder)
     else:
-        parent = Parent(base.id, bases.stored(base, cache, engine))
+        parent = bases.stored(base, cache, engine)
+    parent_id = images.ensure_loaded(parent, engine.program)
     if recipe.commit and not libraries.find_compiled(recipe, base, cache):
-        with build_folder() as scratch, container_tree(base_name, engine, parent.id, scratch) as tree:
-            swap.check_ready(tree, recipe.library_name)
+        swap.check_ready(base_name, engine, parent_id, recipe.library_name)
         if not shutil.which("tar"):
             raise CheckError("tar is not installed, and a build needs it to unpack the library. Install it.")
         libraries.checkout(recipe, cache)
@@ -140,7 +142,7 @@ def _build_image(recipe: Recipe, base_name: str, builder: Builder) -> Build:
         if recipe.commit:
             library = libraries.compiled(recipe, base, builder)
         key = _possible_keys(recipe, base, cache)[0]
-        with locked(lock_file(cache.image(key))):
+        with entry_lock(cache.image(key)):
             if not cache.image(key).exists():
                 assembly.assemble(recipe, key, base, parent, library, builder)
     if found := publishing.find(key, cache):

@@ -12,7 +12,6 @@ from rcclab.overlay import markers, publishing, stack, swap
 from rcclab.overlay.builder import Builder, build_folder
 from rcclab.overlay.cache import RECORD
 from rcclab.overlay.engine import Engine, StoredImage
-from rcclab.overlay.publishing import Parent
 from rcclab.overlay.trees import ContainerTree, container_tree
 from rcclab.version import __version__
 from rcclab_analysis.errors import CheckError
@@ -24,24 +23,28 @@ ARM_FILE = "arm.Dockerfile"
 
 
 def assemble(
-    recipe: Recipe, key: str, base: StoredImage, parent: Parent, library: Build | None, builder: Builder
+    recipe: Recipe, key: str, base: StoredImage, parent: Build, library: Build | None, builder: Builder
 ) -> None:
     """Make the image and put it in the cache: `parent` with `library` swapped in, or with none, with the stack."""
     engine = builder.engine
     with build_folder() as scratch, ExitStack() as images:
         context = scratch / "context"
         context.mkdir()
-        below = parent.id if library else images.enter_context(stack.installed(recipe, base, builder))
+        below = (parent.image_id or "") if library else images.enter_context(stack.installed(recipe, base, builder))
         with (
             tarfile.open(context / "layer.tar", "w") as layer,
-            container_tree(recipe.base_image or below, engine, below, scratch, layer) as tree,
+            container_tree(recipe.base_image or below, engine, below, layer) as tree,
         ):
-            swapped, build = _swapped(recipe, tree, library, scratch) if library else _stock(recipe, tree)
+            if library:
+                file, build = Path(library.library or ""), replace(library, library=None)
+                swapped = swap.swap(file, tree, recipe.library_name, scratch, whole_install=bool(recipe.commit))
+            else:
+                swapped, build = _stock(recipe, tree)
             for line in (*(f"bridged {bridge}" for bridge in swapped.bridges), *swapped.notes):
                 builder.say(line)
             provenance = _provenance(recipe, base, swapped, tree) | build.provenance
             build = replace(build, key=key, sha256s=tuple(sorted(set(swapped.copies.values()))), provenance=provenance)
-            mounts = _mounts(tree, swapped) if below == parent.id else None
+            mounts = _mounts(tree, swapped) if below == parent.image_id else None
             write_record(scratch / RECORD, build)
             tree.put(PROVENANCE, scratch / RECORD)
         if tree.removed:  # ADD cannot delete.
@@ -51,12 +54,6 @@ def assemble(
         images.enter_context(engine.tagged(image))
         _verify(image, swapped.copies, engine)
         publishing.publish(build, image, base, parent, mounts, builder)
-
-
-def _swapped(recipe: Recipe, tree: ContainerTree, library: Build, scratch: Path) -> tuple[swap.Swapped, Build]:
-    file = Path(library.library or "")
-    swapped = swap.swap(file, tree, recipe.library_name, scratch, whole_install=bool(recipe.commit))
-    return swapped, replace(library, library=None)
 
 
 def _stock(recipe: Recipe, tree: ContainerTree) -> tuple[swap.Swapped, Build]:

@@ -6,13 +6,13 @@ import tempfile
 from pathlib import Path
 
 from rcclab.host import commands
-from rcclab.host.lock import locked
 from rcclab.launch import RUNTIMES
 from rcclab.overlay import images, space
-from rcclab.overlay.cache import ARCHIVE, Cache, filling, lock_file, mark_used, write_shared
+from rcclab.overlay.cache import ARCHIVE, Cache, made_once, write_shared
 from rcclab.overlay.engine import Engine, StoredImage
 from rcclab_analysis.errors import CheckError
 from rcclab_analysis.results.files import read_record
+from rcclab_analysis.results.records import Build
 
 ARM_SHARE = 0.05
 """What an arm's library, layer and build files may take, as a share of the base. A real base is some 50 GB."""
@@ -24,6 +24,13 @@ def known(name: str, cache: Cache) -> StoredImage | None:
     return read_record(cache.base_tag(name), StoredImage)
 
 
+def saved(image: StoredImage | None, cache: Cache) -> Build | None:
+    """Return the cache's copy of a base, if it has one."""
+    if image and (archive := cache.base(image.id) / ARCHIVE).is_file():
+        return Build(key="", image_id=image.id, archive=str(archive))
+    return None
+
+
 def follow(name: str, cache: Cache, engine: Engine) -> None:
     """Update the id of a known name, if this machine has pulled or built a newer image under it."""
     old = known(name, cache)
@@ -33,12 +40,11 @@ def follow(name: str, cache: Cache, engine: Engine) -> None:
         _store(name, new, cache, engine)
 
 
-def fetch(name: str, cache: Cache, engine: Engine) -> Path:
-    """Put this machine's image of that name in the cache, pulling it if neither has one. Return the archive."""
-    old = known(name, cache)
+def fetch(name: str, cache: Cache, engine: Engine) -> Build:
+    """Put this machine's image of that name in the cache, pulling it if neither has one."""
     own = local(name, engine) if engine.answers() else None
-    if old and not own and (archive := cache.base(old.id) / ARCHIVE).is_file():
-        return archive
+    if not own and (copy := saved(known(name, cache), cache)):
+        return copy
     return _store(name, own or _pull(name, engine), cache, engine)
 
 
@@ -48,8 +54,8 @@ def present(name: str, cache: Cache, engine: Engine) -> StoredImage:
     if base is None:
         base = local(name, engine) or _pull(name, engine)
         write_shared(cache.base_tag(name), base)
-    elif (archive := cache.base(base.id) / ARCHIVE).is_file():
-        images.load(engine, base.id, archive)
+    elif copy := saved(base, cache):
+        images.ensure_loaded(copy, engine.program)
     elif not engine.image(base.id) and _pull(name, engine).id != base.id:
         raise CheckError(
             f"{name} is no longer the image that the cache's other arms were built on ({base.id[:19]}). "
@@ -73,22 +79,21 @@ def _pull(name: str, engine: Engine) -> StoredImage:
     )
 
 
-def stored(image: StoredImage, cache: Cache, engine: Engine) -> Path:
-    """Return the archive of a base that the engine has, after saving it if the cache lacks it."""
-    entry = cache.base(image.id)
-    with locked(lock_file(entry)):
-        if not (entry / ARCHIVE).is_file():
-            require_room(image, 0, cache, engine)
-            with filling(entry) as folder, (folder / ARCHIVE).open("wb") as archive:
-                engine.run("save", image.id, stdout=archive)  # By id, so that loading it moves no tag on a node.
-                os.fsync(archive.fileno())
-    mark_used(entry)
-    return entry / ARCHIVE
+def stored(image: StoredImage, cache: Cache, engine: Engine) -> Build:
+    """Return the cache's copy of a base that the engine has, after saving it if the cache lacks it."""
+
+    def save(file: Path) -> None:
+        require_room(image, 0, cache, engine)
+        with file.open("wb") as archive:
+            engine.run("save", image.id, stdout=archive)  # By id, so that loading it moves no tag on a node.
+            os.fsync(archive.fileno())
+
+    return Build(key="", image_id=image.id, archive=str(made_once(cache.base(image.id) / ARCHIVE, save)))
 
 
 def room_needed(base: StoredImage, arms: int, cache: Cache) -> int:
     """Return the bytes that the cache needs for that many arms, and for their base if it lacks it."""
-    return int(base.size * (arms * ARM_SHARE + (not (cache.base(base.id) / ARCHIVE).is_file())))
+    return int(base.size * (arms * ARM_SHARE + (not saved(base, cache))))
 
 
 def require_cache_room(needed: int, cache: Cache) -> None:
@@ -106,7 +111,7 @@ def require_room(base: StoredImage, arms: int, cache: Cache, engine: Engine) -> 
         space.require(Path(tempfile.gettempdir()), int(base.size * ARM_SHARE), "the build", fix)
 
 
-def _store(name: str, image: StoredImage, cache: Cache, engine: Engine) -> Path:
-    archive = stored(image, cache, engine)
+def _store(name: str, image: StoredImage, cache: Cache, engine: Engine) -> Build:
+    copy = stored(image, cache, engine)
     write_shared(cache.base_tag(name), image)
-    return archive
+    return copy

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.host.secrets import hidden
+from rcclab.host.secrets import storable
 from rcclab.launch import ArmLaunch, Launch, Recipe
 from rcclab.overlay import checkouts, sources
 from rcclab.overlay.blame import SourceError
@@ -85,19 +85,15 @@ def build_missing(folder: Folder, launch: Launch) -> bool:
     """Return whether every arm is built. It stops at the first failure, and records it."""
     from rcclab.overlay.arms import build, prepare
 
-    # What can fail without compiling goes first, for all the arms.
-    recipes = unbuilt(folder, launch).items()
-    steps = [(prepare if recipe.commit else build, index, recipe) for index, recipe in recipes]
-    for step, index, recipe in [*steps, *((build, index, recipe) for index, recipe in recipes if recipe.commit)]:
-        try:
-            made = step(recipe, Builder(Cache.of(launch), Engine(launch.engine), folder.build_log(index)))
-        except (RcclabError, OSError) as error:
-            # JSON cannot hold a file name that is not UTF-8.
-            message = hidden(str(error)).encode(errors="replace").decode()
-            write_build_failure(folder, BuildFailure(index, message, isinstance(error, SourceError)))
-            return False
-        if made:
-            write_record(folder.build(index), made)
+    for step in (prepare, build):
+        for index, recipe in unbuilt(folder, launch).items():
+            try:
+                made = step(recipe, Builder(Cache.of(launch), Engine(launch.engine), folder.build_log(index)))
+            except (RcclabError, OSError) as error:
+                write_build_failure(folder, BuildFailure(index, storable(str(error)), isinstance(error, SourceError)))
+                return False
+            if made:
+                write_record(folder.build(index), made)
     return True
 
 

@@ -14,11 +14,12 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rcclab.host import logins
+from rcclab.host.lock import locked
 from rcclab.host.sharing import as_shared
 from rcclab.host.shipped import shipped
 from rcclab.launch import Launch
@@ -117,9 +118,9 @@ def digest(*inputs: object, recipes: tuple[str, ...] = ()) -> str:
     return hashlib.sha256(json.dumps([inputs, files], sort_keys=True).encode()).hexdigest()
 
 
-def lock_file(entry: Path) -> Path:
-    """Return the lock of an entry, which is also that of its partial folders."""
-    return entry.parent / ".locks" / entry.name.lstrip(".").partition(PARTIAL)[0]
+def entry_lock(entry: Path, *, wait: bool = True) -> AbstractContextManager[bool]:
+    """Hold the lock of an entry, which is also that of its partial folders."""
+    return locked(entry.parent / ".locks" / entry.name.lstrip(".").partition(PARTIAL)[0], wait=wait)
 
 
 @contextmanager
@@ -143,6 +144,17 @@ def filling(entry: Path) -> Iterator[Path]:
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
+
+
+def made_once(file: Path, make: Callable[[Path], None]) -> Path:
+    """Return the only file of an entry. If it is missing, `make` writes it to the path that it is given."""
+    if not file.exists():
+        with entry_lock(file.parent):
+            if not file.exists():
+                with filling(file.parent) as folder:
+                    make(folder / file.name)
+    mark_used(file.parent)
+    return file
 
 
 def write_shared(path: Path, record: object) -> None:

@@ -70,11 +70,6 @@ def started_in_copies(launch: Launch, folder: Folder) -> Launch:
     return started_in(launch, lambda source: folder.checkout(source.commit).resolve())
 
 
-def started_in_cache(launch: Launch) -> Launch:
-    """For a check that runs no workload."""
-    return started_in(launch, lambda source: fetch(source, Cache.of(launch)))
-
-
 def _import_folders(checkout: Path) -> list[Path]:
     """In a project that is not packaged, `src` is imported by that name, and its modules would hide others."""
     source = checkout / "src"

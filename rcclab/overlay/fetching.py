@@ -37,7 +37,7 @@ def fetch(recipe: Recipe, builder: Builder) -> Fetched:
         fetched.paths.append(source)
         _fetch_downloads(source, cache, fetched)
     if recipe.base_image:
-        fetched.paths.append(bases.fetch(recipe.base_image, cache, builder.engine))
+        fetched.paths.append(Path(bases.fetch(recipe.base_image, cache, builder.engine).archive or ""))
         _fetch_packages(recipe, source, builder, fetched)
     fetched.gaps.extend(_HOOKS_AT_LAUNCH[hook] for hook in recipe.primus_hooks if hook in _HOOKS_AT_LAUNCH)
     return fetched

@@ -1,14 +1,13 @@
 """Bring an arm's image from the shared cache to a node: into an engine's store, or to a runtime that converts it."""
 
-import errno
 import os
-import socket
 import tarfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rcclab.host.claims import claim
 from rcclab.launch import Mount
 from rcclab.overlay import archives, space
 from rcclab.overlay.cache import ARCHIVE, filling, mark_used
@@ -17,20 +16,23 @@ from rcclab_analysis.errors import CheckError, naming
 from rcclab_analysis.results.records import Build
 
 
-def ensure_loaded(build: Build, engine: str) -> str:
+def ensure_loaded(build: Build, program: str) -> str:
     """Return the id to run, after loading the image if the store lacks it. A tag can be moved, and an id cannot."""
     if not (build.image_id and build.archive):
         raise CheckError("this arm was built without an image. Give the sweep an `image`, or use `runtime: none`.")
-    load(Engine(engine), build.image_id, Path(build.archive))
+    engine, archive = Engine(program), Path(build.archive)
+    mark_used(archive.parent)
+    if not engine.image(build.image_id):
+        _load(engine, build.image_id, archive)
     return build.image_id
 
 
-def load(engine: Engine, image_id: str, archive: Path) -> None:
-    """Load an archive unless the store has the image. Of several callers on one host, one does the work."""
-    mark_used(archive.parent)
-    if engine.image(image_id):
-        return
-    with _only_loader():
+def _load(engine: Engine, image_id: str, archive: Path) -> None:
+    """Of several callers on one host, one does the work."""
+    # Not a lock file, whose folder may be shared between nodes, or private to a job.
+    while not (only_loader := claim(f"load-{os.getuid()}")):
+        time.sleep(0.2)
+    with only_loader:
         if engine.image(image_id):
             return
         with _reading(archive):
@@ -103,18 +105,3 @@ def _reading(archive: Path) -> Iterator[None]:
 
 def _advice(archive: Path) -> str:
     return f"Delete {archive.parent}, and fetch or build it again."
-
-
-@contextmanager
-def _only_loader() -> Iterator[None]:
-    """Lock this node by binding an abstract socket name. A lock file's folder may be shared, or private to a job."""
-    with socket.socket(socket.AF_UNIX) as lock:
-        while True:
-            try:
-                lock.bind(f"\0rcclab-load-{os.getuid()}")
-                break
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-                time.sleep(0.2)
-        yield

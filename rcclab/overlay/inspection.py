@@ -2,12 +2,11 @@
 
 import glob
 import json
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from rcclab.overlay import elf, kernels, markers, swap
 from rcclab.overlay.assembly import PROVENANCE
@@ -16,14 +15,16 @@ from rcclab.overlay.trees import Tree, container_tree, folder_tree
 from rcclab_analysis.errors import InputError
 
 
-class Copy(msgspec.Struct, frozen=True, kw_only=True):
+class Copy(elf.ElfFacts, frozen=True, kw_only=True):
     path: str
-    facts: elf.ElfFacts
     unresolved: tuple[str, ...]
+    fault_injection: bool | None
 
 
-class Inspection(msgspec.Struct, frozen=True, kw_only=True):
-    copies: tuple[Copy, ...]
+class Inspection(Struct, frozen=True):
+    """The fields are the keys of `--json`."""
+
+    libraries: tuple[Copy, ...]
     provenance: dict[str, str] = {}
 
 
@@ -32,48 +33,33 @@ def inspect(target: str, name: str, engine: Engine) -> Inspection:
     path = Path(target)
     if path.is_dir():
         with folder_tree(path) as tree:
-            return Inspection(copies=_copies(tree, name))
+            return Inspection(_copies(tree, name))
     if path.exists():
         facts = elf.read(path)
         with folder_tree(Path("/")) as tree:
             files = kernels.kpack_files(path, facts.kpack)
-            return Inspection(copies=(_copy(tree, PurePosixPath(path.absolute()), facts, files),))
+            return Inspection((_copy(tree, PurePosixPath(path.absolute()), facts, files),))
     image = engine.image(target) if engine.answers() else None
     if image is None:
         raise InputError(f"{target} is no file or folder, and no image that {engine.program} has on this machine.")
-    with tempfile.TemporaryDirectory() as scratch, container_tree(target, engine, image.id, Path(scratch)) as inside:
+    with container_tree(target, engine, image.id) as inside:
         record = json.loads(inside.run("sh", "-c", f"cat {PROVENANCE} 2>/dev/null || echo {{}}"))
-        return Inspection(copies=_copies(inside, name), provenance=record.get("provenance", {}))
-
-
-def as_json(inspection: Inspection) -> dict[str, Any]:
-    libraries = [
-        {
-            "path": copy.path,
-            **msgspec.to_builtins(copy.facts),
-            "unresolved": copy.unresolved,
-            "fault_injection": markers.has_fault_injection(copy.facts.markers),
-        }
-        for copy in inspection.copies
-    ]
-    return {"libraries": libraries, "provenance": inspection.provenance}
+        return Inspection(_copies(inside, name), provenance=record.get("provenance", {}))
 
 
 def as_lines(inspection: Inspection) -> Iterator[str]:
-    for copy in inspection.copies:
-        facts = copy.facts
-        faults = {True: "on", False: "off", None: "unknown"}[markers.has_fault_injection(facts.markers)]
+    for copy in inspection.libraries:
         rows = {
-            "soname": facts.soname,
-            "build id": facts.build_id,
-            "sha256": facts.sha256,
-            "search path": f"{facts.search_path.kind} {facts.search_path.value}" if facts.search_path else None,
-            "needs": ", ".join(facts.needs),
+            "soname": copy.soname,
+            "build id": copy.build_id,
+            "sha256": copy.sha256,
+            "search path": f"{copy.search_path.kind} {copy.search_path.value}" if copy.search_path else None,
+            "needs": ", ".join(copy.needs),
             "unresolved": ", ".join(copy.unresolved),
-            "markers": ", ".join(facts.markers),
-            "fault injection": faults,
-            "GPU targets": ", ".join(facts.gpu_targets) or "none found",
-            "kpack files": ", ".join(facts.kpack),
+            "markers": ", ".join(copy.markers),
+            "fault injection": {True: "on", False: "off", None: "unknown"}[copy.fault_injection],
+            "GPU targets": ", ".join(copy.gpu_targets) or "none found",
+            "kpack files": ", ".join(copy.kpack),
         }
         yield from _block(copy.path, rows)
     if inspection.provenance:
@@ -97,5 +83,10 @@ def _copies(tree: Tree, name: str) -> tuple[Copy, ...]:
 
 
 def _copy(tree: Tree, path: PurePosixPath, facts: elf.ElfFacts, kpack_files: Iterable[str]) -> Copy:
-    facts = msgspec.structs.replace(facts, gpu_targets=facts.gpu_targets or kernels.named_targets(kpack_files))
-    return Copy(path=str(path), facts=facts, unresolved=tuple(sorted(swap.unresolved(tree, path))))
+    facts = replace(facts, gpu_targets=facts.gpu_targets or kernels.named_targets(kpack_files))
+    return Copy(
+        **asdict(facts),
+        path=str(path),
+        unresolved=tuple(sorted(swap.unresolved(tree, path))),
+        fault_injection=markers.has_fault_injection(facts.markers),
+    )

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import compiling, elf, markers, sources, tables, toolchain
 from rcclab.overlay.blame import SourceError
 from rcclab.overlay.builder import Builder
-from rcclab.overlay.cache import RECORD, Cache, digest, filling, lock_file, mark_used
+from rcclab.overlay.cache import RECORD, Cache, digest, entry_lock, filling, mark_used
 from rcclab.overlay.engine import StoredImage
 from rcclab.overlay.swap import kernel_files
 from rcclab_analysis.errors import CheckError, InputError
@@ -77,7 +76,7 @@ def checkout(recipe: Recipe, cache: Cache) -> Path:
 def compiled(recipe: Recipe, base: StoredImage | None, builder: Builder) -> Build:
     """Return the recipe's library, after compiling it in the base image or on this machine if the cache lacks it."""
     cache, key = builder.cache, compiled_key(recipe, base)
-    with locked(lock_file(cache.library(key))):
+    with entry_lock(cache.library(key)):
         if not find_compiled(recipe, base, cache):
             builder.say(f"compiling {recipe.commit} of {sources.shown(recipe.repo)}")
             source = checkout(recipe, cache)

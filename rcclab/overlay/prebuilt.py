@@ -5,9 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rcclab.host.lock import locked
 from rcclab.overlay import elf, sources, unpacking, web
-from rcclab.overlay.cache import RECORD, Cache, digest, filling, lock_file, mark_used, scratch_for, write_shared
+from rcclab.overlay.cache import RECORD, Cache, digest, entry_lock, filling, mark_used, scratch_for, write_shared
 from rcclab.overlay.libraries import copy_library
 from rcclab_analysis.errors import InputError, RcclabError
 from rcclab_analysis.results.files import read_record, write_record
@@ -23,7 +22,7 @@ def library(given: str, name: str, cache: Cache) -> Path:
     """`name` is how the library's file name starts, such as `librccl.so`."""
     if "://" in given:
         place = cache.library(digest("download", given))
-        with locked(lock_file(place)):
+        with entry_lock(place):
             return _from_address(given, name, place, cache)
     file = Path(given)
     if file.is_file() and unpacking.is_archive(file):
@@ -83,7 +82,7 @@ def _unpacked(file: Path, shown: str, sha256: str, name: str, cache: Cache) -> P
     if kept := _cached(sha256, name, cache):
         return kept
     entry = _entry(sha256, name, cache)
-    with locked(lock_file(entry)), filling(entry) as folder, scratch_for(entry) as unpacked:
+    with entry_lock(entry), filling(entry) as folder, scratch_for(entry) as unpacked:
         found = unpacking.unpack_library(file, shown, name, unpacked) if unpacking.is_archive(file) else file
         if not unpacking.is_elf(found):
             raise InputError(f"{shown} is neither a library nor an archive. Is it a page that asks you to log in?")

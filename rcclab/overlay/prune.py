@@ -12,10 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rcclab.host.lock import locked
 from rcclab.launch import SlurmOptions
 from rcclab.overlay.archives import lineage
-from rcclab.overlay.cache import ARCHIVE, PARTIAL, Cache, Made, lock_file, partial_name
+from rcclab.overlay.cache import ARCHIVE, PARTIAL, Cache, Made, entry_lock, partial_name
 from rcclab.overlay.engine import Engine
 from rcclab.overlay.space import readable
 from rcclab_analysis.errors import CheckError, InputError, RcclabError
@@ -77,7 +76,7 @@ def prune_cache(cache: Cache, limit: int, *, dry_run: bool) -> Iterator[str]:
     files = [Path(file).resolve() for build in needs.builds for file in (build.archive, build.library) if file]
     items = []
     for entry in cache.entries():
-        with locked(lock_file(entry), wait=False) as free, suppress(FileNotFoundError):
+        with entry_lock(entry, wait=False) as free, suppress(FileNotFoundError):
             held = any(file.is_relative_to(entry.resolve()) for file in files)
             used = 0.0 if PARTIAL in entry.name else entry.stat().st_mtime
             items.append(Item(str(entry), _size(entry), used, needed=held or needs.unbuilt or not free))

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,13 +11,6 @@ from rcclab.overlay.cache import ARCHIVE, LAYERING, RECORD, Cache, Made, filling
 from rcclab.overlay.engine import StoredImage
 from rcclab_analysis.results.files import read_record, write_record
 from rcclab_analysis.results.records import Build
-
-
-class Parent(NamedTuple):
-    """An image that is both in the engine's store and in the cache."""
-
-    id: str
-    archive: Path
 
 
 def find(key: str, cache: Cache) -> Build | None:
@@ -31,9 +23,9 @@ def find(key: str, cache: Cache) -> Build | None:
 
 
 def publish(
-    build: Build, image: str, base: StoredImage, parent: Parent, mounts: tuple[str, ...] | None, builder: Builder
+    build: Build, image: str, base: StoredImage, parent: Build, mounts: tuple[str, ...] | None, builder: Builder
 ) -> None:
-    cache, engine = builder.cache, builder.engine
+    cache, engine, below = builder.cache, builder.engine, Path(parent.archive or "")
     # Builds are not reproducible. With the id in the tag, an image rebuilt after a prune cannot take the old tag.
     version = f"{build.key[:20]}-{image.removeprefix('sha256:')[:8]}"
     tag = f"localhost/rcclab-overlay:{version}"
@@ -42,10 +34,10 @@ def publish(
     builder.say(f"saving {tag} in the cache")
     with filling(cache.image(build.key)) as folder:
         with (folder / ARCHIVE).open("wb") as archive:
-            shared = archives.write_difference(lambda: engine.piped("save", tag, into=False), parent.archive, archive)
+            shared = archives.write_difference(lambda: engine.piped("save", tag, into=False), below, archive)
             archive.flush()
             os.fsync(archive.fileno())
-        entry = str(parent.archive.parent.relative_to(cache.path))
-        layering = archives.Layering(parent=entry, parent_id=parent.id, shared=shared, mounts=mounts)
+        entry = str(below.parent.relative_to(cache.path))
+        layering = archives.Layering(parent=entry, parent_id=parent.image_id or "", shared=shared, mounts=mounts)
         write_record(folder / LAYERING, layering)
         write_record(folder / RECORD, replace(build, image=tag, image_id=image, archive=ARCHIVE))

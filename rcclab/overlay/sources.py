@@ -9,8 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rcclab.host import commands, logins, secrets
-from rcclab.host.lock import locked
-from rcclab.overlay.cache import MIRRORS, Cache, filling, lock_file, mark_used
+from rcclab.overlay.cache import MIRRORS, Cache, entry_lock, filling, mark_used
 from rcclab_analysis.errors import CheckError, InputError, RcclabError
 
 _PROBE_SECONDS = 30
@@ -34,7 +33,7 @@ def checkout(repo: str, ref: str, cache: Cache, *, submodules: bool = False) -> 
     entry, mirror = cache.checkout(commit, submodules=submodules), _mirror(repo, cache)
     if not entry.is_dir():
         _mirrored(repo, commit, cache)
-        with locked(lock_file(entry)):
+        with entry_lock(entry):
             if not entry.is_dir():
                 with filling(entry) as folder:
                     _git(folder, "init", "--quiet")
@@ -210,7 +209,7 @@ def _fetch(repo: str, ref: str, listing: str, cache: Cache) -> None:
     whole = f"refs/{ref.removeprefix('refs/')}"  # Neither branch nor tag, as `pull/7/head` is.
     if not whole.startswith(("refs/heads/", "refs/tags/")) and f"\t{whole}\n" in f"{listing}\n":
         wanted.append(f"+{whole}:{whole}")
-    with locked(lock_file(mirror)):
+    with entry_lock(mirror):
         if not mirror.is_dir():
             if not Path(repo).exists():
                 logging.getLogger(__name__).warning("mirroring %s in the cache, once", shown(repo))

@@ -14,7 +14,8 @@ from rcclab.host import commands
 from rcclab.overlay import elf, kernels, tables
 from rcclab.overlay.blame import SourceError
 from rcclab.overlay.elf import ElfFacts, NotALibraryError, SearchPath
-from rcclab.overlay.trees import Tree
+from rcclab.overlay.engine import Engine
+from rcclab.overlay.trees import Tree, container_tree
 from rcclab_analysis.errors import CheckError
 
 _AMD_SMI = "libamd_smi.so."
@@ -72,13 +73,14 @@ def swap(library: Path, tree: Tree, name: str, scratch: Path, *, whole_install: 
     )
 
 
-def check_ready(tree: Tree, name: str) -> None:
-    """Raise CheckError if a swap in this tree would fail whatever the new library is."""
-    targets, _ = copies(tree, name)
-    if not targets:
-        raise _no_targets(tree, name)
-    for path in targets:
-        unresolved(tree, path)
+def check_ready(image_name: str, engine: Engine, image_id: str, name: str) -> None:
+    """Raise CheckError if a swap in this image would fail whatever the new library is."""
+    with container_tree(image_name, engine, image_id) as tree:
+        targets, _ = copies(tree, name)
+        if not targets:
+            raise _no_targets(tree, name)
+        for path in targets:
+            unresolved(tree, path)
     _patchelf("--version")
 
 

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from rcclab.host.lock import locked
 from rcclab.overlay import bases, compiling, downloads, images, publishing, stack
 from rcclab.overlay.builder import Builder, build_folder
-from rcclab.overlay.cache import Cache, digest, lock_file
+from rcclab.overlay.cache import Cache, digest, entry_lock
 from rcclab.overlay.engine import Engine, StoredImage
 from rcclab_analysis.results.records import Build
 
@@ -21,7 +20,7 @@ def image_for(source: Path, base: StoredImage, cache: Cache, engine: Engine) -> 
 def fetch(source: Path, base: StoredImage, builder: Builder) -> Build | None:
     """Put the image in the cache and return it, or return None if the base has every tool."""
     cache, engine, key = builder.cache, builder.engine, _key(source, base)
-    with locked(lock_file(cache.image(key))), build_folder() as context:
+    with entry_lock(cache.image(key)), build_folder() as context:
         if not cache.image(key).exists():
             # The build script alone knows which tools it needs, so it is run on a source that builds nothing.
             compiling.write_context(context, [], [])
@@ -32,8 +31,7 @@ def fetch(source: Path, base: StoredImage, builder: Builder) -> Build | None:
                 return None
             files = {path.name: path for path in context.iterdir()}
             with stack.after_command(_INSTALL, base.id, base.user, files, builder) as image:
-                parent = publishing.Parent(base.id, bases.stored(base, cache, engine))
-                publishing.publish(Build(key=key), image, base, parent, None, builder)
+                publishing.publish(Build(key=key), image, base, bases.stored(base, cache, engine), None, builder)
     return publishing.find(key, cache)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Protocol
 
 from rcclab.host import commands
+from rcclab.overlay.builder import build_folder
 from rcclab.overlay.engine import Engine
 from rcclab_analysis.errors import CheckError, InputError, naming
 
@@ -216,12 +217,13 @@ class ContainerTree:
 
 @contextmanager
 def container_tree(
-    name: str, engine: Engine, image_id: str, scratch: Path, layer: tarfile.TarFile | None = None
+    name: str, engine: Engine, image_id: str, layer: tarfile.TarFile | None = None
 ) -> Iterator[ContainerTree]:
     """Give a container of an image, which messages call `name`. It ends with its stdin, and so with this process."""
     container = f"rcclab-overlay-{os.urandom(6).hex()}"
     argv = [engine.program, *engine.throwaway("sh"), f"--name={container}", image_id, "-c", "echo ready; exec cat"]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    pipe = subprocess.PIPE
+    with build_folder() as scratch, subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe) as process:
         assert process.stdout
         if not process.stdout.readline():
             complaint = process.communicate()[1].decode(errors="replace").strip()

@@ -3,6 +3,7 @@
 import resource
 from collections.abc import Iterator, Mapping
 
+from rcclab.launch import RUNTIMES
 from rcclab.preflight.findings import CheckResult
 from rcclab.protocol import Assignment
 
@@ -23,7 +24,7 @@ def inherited_limits(wanted: Mapping[str, int]) -> dict[str, int]:
     return limits
 
 
-def check_limits(seen: Mapping[str, int], assignment: Assignment, *, inherited: bool) -> Iterator[CheckResult]:
+def check_limits(seen: Mapping[str, int], assignment: Assignment) -> Iterator[CheckResult]:
     site = assignment.site
     matters = {"nofile": site.gpus > 0 and assignment.nodes >= 4, "memlock": site.rdma and assignment.nodes > 1}
     for name, value in seen.items():
@@ -34,7 +35,7 @@ def check_limits(seen: Mapping[str, int], assignment: Assignment, *, inherited: 
         if capped:
             text += f", not {_shown(wanted or 0)}"
             fix = "Look for another limit in `container.args`."
-        if capped and inherited:
+        if capped and not RUNTIMES[assignment.runtime].has_daemon:
             fix = f"Ask the site to raise slurmd's hard limit (Limit{name.upper()} in its systemd unit)."
         if matters[name] and _size(value) < _ENOUGH[name]:
             yield CheckResult(name, "failed", f"{text}: {_CONSEQUENCE[name]}", fix)

@@ -27,13 +27,13 @@ from rcclab_analysis.results.files import read_record, write_record
 
 
 def check_node(request: NodeRequest) -> list[CheckResult]:
-    assignment, runtime = request.assignment, runtime_named(request.assignment.runtime)
+    assignment = request.assignment
     findings = [*_runtime(assignment), *_paths(assignment)]
     startable = not any(finding.level == "failed" for finding in findings)
     findings += [*_cache(request), *_build_tools(request), *_hardware(request)]
-    if not request.trials and runtime.inherits_limits:
+    if not request.trials and not RUNTIMES[assignment.runtime].has_daemon:
         # Only a run can show that a limit is too low for this workload, and each run notes one that was capped.
-        limits = check_limits(inherited_limits(assignment.container.ulimits), assignment, inherited=True)
+        limits = check_limits(inherited_limits(assignment.container.ulimits), assignment)
         findings += [replace(finding, level="warning") for finding in limits if finding.level == "failed"]
     if request.trials:
         from rcclab.preflight.trial import check_trial

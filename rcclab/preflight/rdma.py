@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from rcclab.host.kernel_files import read_number
 from rcclab.preflight.findings import CheckResult
 from rcclab_analysis.wording import counted, some
 
@@ -26,10 +27,7 @@ def read_ports(root: Path) -> list[Port]:
         with suppress(OSError):
             ports.append(Port(file.parents[2].name, file.parent.name, file.read_text().strip() == "4: ACTIVE"))
     for card in sorted(root.glob("sys/class/cxi/cxi*")):  # Slingshot's cards are no verbs devices.
-        link = "1"
-        with suppress(OSError):
-            link = (card / "device/properties/link").read_text().strip()
-        ports.append(Port(card.name, "1", link != "0", verbs=False))
+        ports.append(Port(card.name, "1", read_number(card / "device/properties/link") != 0, verbs=False))
     return ports
 
 

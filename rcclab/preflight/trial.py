@@ -77,7 +77,7 @@ def check_trial(trial: Trial) -> Iterator[CheckResult]:
         yield CheckResult("devices", "failed", f"the workload cannot open {device}", fix)
     unit = {"nofile": 1, "memlock": 1024}
     limits = {name: UNLIMITED if text == "unlimited" else int(text) * unit[name] for name, text in seen.items()}
-    yield from check_limits(limits, assignment, inherited=runtime.inherits_limits)
+    yield from check_limits(limits, assignment)
 
 
 def _base(trial: Trial, image: Image) -> Iterator[CheckResult]:
@@ -86,19 +86,16 @@ def _base(trial: Trial, image: Image) -> Iterator[CheckResult]:
     if not (trial.base_only and RUNTIMES[assignment.runtime].is_engine):
         return
     from rcclab.overlay import bases, swap
-    from rcclab.overlay.builder import build_folder
     from rcclab.overlay.cache import Cache
     from rcclab.overlay.engine import Engine
     from rcclab.overlay.space import NoSpaceError
-    from rcclab.overlay.trees import container_tree
 
     engine = Engine(assignment.runtime)
     try:
         if base := engine.image(image.reference):
             bases.require_room(base, trial.unbuilt_arms, Cache(Path(assignment.site.cache)), engine)
-        if base and trial.swaps:
-            with build_folder() as folder, container_tree(assignment.image or "", engine, base.id, folder) as tree:
-                swap.check_ready(tree, assignment.library_name)
+            if trial.swaps:
+                swap.check_ready(assignment.image or "", engine, base.id, assignment.library_name)
     except RcclabError as error:
         yield CheckResult("disk" if isinstance(error, NoSpaceError) else "build", "failed", str(error))
 

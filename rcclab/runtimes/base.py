@@ -68,8 +68,6 @@ class Invocation(Struct, frozen=True, kw_only=True):
 class Runtime(ABC):
     appends_inside = False
     """Whether it appends `Task.append` inside the container, because it cannot report `Image.env`."""
-    inherits_limits = True
-    """Whether the workload's limits are bounded by the job's."""
     leaves_job = False
     """Whether the workload runs outside the job's control group, so that Slurm does not restrict its GPUs."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from rcclab.launch import Container, Mount
+from rcclab.launch import RUNTIMES, Container, Mount
 from rcclab.protocol import Assignment
 from rcclab.runtimes import grant
 from rcclab.runtimes.base import SCRATCH_INSIDE, Image, Invocation, Runtime, Task, mount_option, run_runtime
@@ -23,7 +23,6 @@ _DYING_SECONDS = 120
 
 class Docker(Runtime):
     engine = "docker"
-    inherits_limits = False
     leaves_job = True
     engine_options: tuple[str, ...] = ()
     """Options for every container of this engine."""
@@ -54,7 +53,7 @@ class Docker(Runtime):
         argv += [f"--env={name}={value}" for name, value in task.env.items()]
         argv += [f"--env={name}" for name in task.secrets]
         argv += [*task.container.args, "--", task.image.reference, *task.argv]
-        ulimits = task.container.ulimits if self.inherits_limits else {}
+        ulimits = {} if RUNTIMES[self.engine].has_daemon else task.container.ulimits
         return Invocation(argv=tuple(argv), env=dict(host_env), ulimits=ulimits)
 
     def root_pid(self, task: Task, started: int) -> int | None:

@@ -2,14 +2,12 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rcclab.host.lock import locked
-from rcclab.overlay.cache import Cache, filling, lock_file, mark_used
+from rcclab.overlay.cache import Cache, made_once
 from rcclab.protocol import Assignment
 from rcclab.runtimes.base import Image
 from rcclab_analysis.errors import CheckError
@@ -27,7 +25,7 @@ def image_file(assignment: Assignment, suffix: str, make: Callable[[Assignment, 
         parent, mounts = parent_and_mounts(build)
         # Inside the build's own entry, so that `overlay prune` keeps and drops the two together.
         entry = Path(parent.archive or "").parent / suffix
-        file = _cached(entry, suffix, partial(make, replace(assignment, build=parent)))
+        file = made_once(entry / f"image.{suffix}", partial(make, replace(assignment, build=parent)))
         return Image(reference=str(file), id=build.image_id, mounts=mounts)
     if name.startswith("/"):
         file = Path(name)
@@ -36,23 +34,13 @@ def image_file(assignment: Assignment, suffix: str, make: Callable[[Assignment, 
         target = str(file.resolve())
         return Image(reference=target, id=_identity(file) if file.is_file() else None, lasting_names=(target,))
     entry = Cache(Path(assignment.site.cache)).base(hashlib.sha256(f"{suffix} {name}".encode()).hexdigest())
-    file = _cached(entry, suffix, partial(make, assignment))
-    mark_used(entry)
+    file = made_once(entry / f"image.{suffix}", partial(make, assignment))
     return Image(reference=str(file), id=_identity(file))
 
 
 def registry_address(name: str) -> str:
     """Give a bare name its scheme. Apptainer's schemes for local images have no slashes."""
     return name if "://" in name or name.startswith(_LOCAL_SCHEMES) else f"docker://{name}"
-
-
-def _cached(entry: Path, suffix: str, make: Callable[[Path], None]) -> Path:
-    file = entry / f"image.{suffix}"
-    with locked(lock_file(entry)) if not file.exists() else nullcontext():
-        if not file.exists():
-            with filling(entry) as folder:
-                make(folder / file.name)
-    return file
 
 
 def _identity(file: Path) -> str:

@@ -15,7 +15,6 @@ from rcclab.runtimes.docker import Docker
 
 class Podman(Docker):
     engine = "podman"
-    inherits_limits = True
 
     def __init__(self, *, rootless: bool) -> None:
         self._rootless, self.leaves_job = rootless, not rootless

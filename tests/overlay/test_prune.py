@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from rcclab.host.lock import locked
 from rcclab.launch import Recipe
 from rcclab.overlay import arms
 from rcclab.overlay.builder import Builder
-from rcclab.overlay.cache import Cache, filling, lock_file
+from rcclab.overlay.cache import Cache, entry_lock, filling
 from rcclab.overlay.engine import Engine
 from rcclab.overlay.prune import Item, surplus
 from rcclab_analysis.results.files import write_record
@@ -41,7 +40,7 @@ def test_a_shared_base_counts_once():
 def test_the_least_recently_used_go_first_and_nothing_foreign(cache, overlay):
     newest, oldest, busy = entry(cache, "a", 300), entry(cache, "b", 200), entry(cache, "c", 100)
     (notes := cache / "images/notes").mkdir()
-    with locked(lock_file(busy)):
+    with entry_lock(busy):
         assert f"would remove {oldest} (1 kB)" in overlay("prune", "--max-size", "2K", "--dry-run").out
         assert oldest.exists()
         assert "the cache holds 2 kB\n" in overlay("prune", "--max-size", "2K").out

@@ -112,7 +112,7 @@ def test_rdma_is_needed_only_between_nodes(hardware, nodes, levels):
 def test_a_low_limit_fails_only_where_it_matters(nodes, seen, levels):
     container = Container(ulimits={"nofile": 1048576, "memlock": -1})
     asked = assignment(nodes, site=site(gpus=8, rdma=True), container=container)
-    assert [one.level for one in check_limits(seen, asked, inherited=True)] == levels
+    assert [one.level for one in check_limits(seen, asked)] == levels
 
 
 @pytest.mark.parametrize(
