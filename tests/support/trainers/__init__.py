@@ -8,7 +8,14 @@ import pytest
 
 SCRIPTS = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-ENV = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+ENV = {
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    # OpenMP registers in /dev/shm by process id. The test nodes' containers share that folder and have the same ids, so
+    # one that starts together with another can take it for a second copy of the library, and abort.
+    "KMP_DUPLICATE_LIB_OK": "TRUE",
+}
 
 
 class Environment(NamedTuple):
