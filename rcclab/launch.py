@@ -1,5 +1,6 @@
 """`launch.json`: the half of the resolved plan that says how to run it. Host paths are absolute, times in seconds."""
 
+import shutil
 from typing import Literal
 
 from msgspec import Struct
@@ -235,7 +236,12 @@ class Launch(Struct, frozen=True, kw_only=True):
     @property
     def engine(self) -> str:
         """What builds the arms' images."""
-        return self.runtime if RUNTIMES[self.runtime].is_engine else "docker"
+        return self.runtime if self.runtime in ENGINES else installed_engine()
+
+
+def installed_engine() -> str:
+    """Return this machine's container engine. With none it is Docker, which the error will then name."""
+    return next(filter(shutil.which, ENGINES), "docker")
 
 
 def read_launch(folder: Folder) -> Launch:

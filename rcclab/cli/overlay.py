@@ -14,7 +14,6 @@ example:
 import argparse
 import json
 import shlex
-import shutil
 import signal
 import tempfile
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from pathlib import Path
 import msgspec
 
 from rcclab.host.console import say
-from rcclab.launch import ENGINES, Launch, Recipe, SlurmOptions
+from rcclab.launch import ENGINES, Launch, Recipe, SlurmOptions, installed_engine
 from rcclab.overlay.builder import Builder
 from rcclab.overlay.cache import Cache
 from rcclab.overlay.engine import Engine
@@ -211,11 +210,7 @@ def _cache(args: argparse.Namespace, launch: Launch | None) -> Cache:
 
 
 def _engine(args: argparse.Namespace, launch: Launch | None) -> Engine:
-    if args.engine:
-        return Engine(args.engine)
-    if launch and launch.runtime in ENGINES:
-        return Engine(launch.runtime)
-    return Engine(next(filter(shutil.which, ENGINES), "docker"))
+    return Engine(args.engine or (launch.engine if launch else installed_engine()))
 
 
 def _bytes(text: str) -> int:

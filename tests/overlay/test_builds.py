@@ -254,3 +254,16 @@ def test_the_dry_run_warns_of_uncommitted_changes_too(repository, lab):
         in lab.submit("--dry-run", "--allow=uncommitted").stdout
     )
     assert "allow: [uncommitted]" in lab.submit("--dry-run", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("runtime", "installed", "engine"),
+    [("apptainer", "podman", "podman"), ("pyxis", "podman docker", "docker"), ("docker", "podman", "docker")],
+)
+def test_a_runtime_that_builds_no_images_takes_the_engine_that_is_installed(
+    tmp_path, monkeypatch, runtime, installed, engine
+):
+    for name in installed.split():
+        (tmp_path / name).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert Launch(runtime=runtime, site=Site(cache=str(tmp_path)), arms=(), cells=()).engine == engine
